@@ -1,0 +1,1 @@
+//! Reads a machine and decides which GPU, NIC and CPUs belong together.
