@@ -1,0 +1,134 @@
+//! Sets of logical CPUs.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::text::{ParseError, serialize_as_text};
+
+/// CPU numbers stay below this; Linux itself stops at 8,192.
+pub const MAX_CPUS: u32 = 16_384;
+
+/// Logical CPUs, written as the kernel does: `0-15,128-143`.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CpuSet {
+    /// Inclusive, ascending, with a gap between neighbours.
+    ranges: Vec<(u32, u32)>,
+}
+
+serialize_as_text!(CpuSet);
+
+impl CpuSet {
+    /// Parses comma-separated 32-bit hex words, highest first, as sysfs, hwloc and NCCL write
+    /// them. hwloc leaves words of zeros empty.
+    pub fn from_mask(mask: &str) -> Result<Self, ParseError> {
+        let invalid = || ParseError::new(mask, "a CPU mask");
+        let mut cpus = Vec::new();
+        for (position, word) in (0u32..).zip(mask.trim().rsplit(',')) {
+            if position >= MAX_CPUS / 32 {
+                return Err(invalid());
+            }
+            let bits = match word.trim_start_matches("0x") {
+                "" => 0,
+                digits => u32::from_str_radix(digits, 16).map_err(|_| invalid())?,
+            };
+            let set_bits = (0..32).filter(|bit| bits >> bit & 1 == 1);
+            cpus.extend(set_bits.map(|bit| position * 32 + bit));
+        }
+        Ok(cpus.into_iter().collect())
+    }
+
+    fn from_ranges(mut unordered: Vec<(u32, u32)>) -> Self {
+        unordered.sort_unstable();
+        let mut ranges: Vec<(u32, u32)> = Vec::new();
+        for (first, last) in unordered {
+            match ranges.last_mut() {
+                Some((_, end)) if first <= end.saturating_add(1) => *end = last.max(*end),
+                _ => ranges.push((first, last)),
+            }
+        }
+        Self { ranges }
+    }
+
+    /// The CPUs in ascending order.
+    pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+        self.ranges.iter().flat_map(|&(first, last)| first..=last)
+    }
+
+    /// The lowest CPU.
+    pub fn first(&self) -> Option<u32> {
+        self.ranges.first().map(|&(first, _)| first)
+    }
+
+    /// How many CPUs the set holds.
+    pub fn len(&self) -> usize {
+        let size = |&(first, last): &(u32, u32)| (last - first) as usize + 1;
+        self.ranges.iter().map(size).sum()
+    }
+
+    /// Whether the set holds no CPU.
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty()
+    }
+
+    /// Whether the set holds `cpu`.
+    pub fn contains(&self, cpu: u32) -> bool {
+        let position = self.ranges.partition_point(|&(_, last)| last < cpu);
+        self.ranges
+            .get(position)
+            .is_some_and(|&(first, _)| first <= cpu)
+    }
+
+    /// The CPUs in both sets.
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.iter().filter(|&cpu| other.contains(cpu)).collect()
+    }
+
+    /// Whether the sets have a CPU in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.iter().any(|cpu| other.contains(cpu))
+    }
+}
+
+impl FromIterator<u32> for CpuSet {
+    fn from_iter<I: IntoIterator<Item = u32>>(cpus: I) -> Self {
+        Self::from_ranges(cpus.into_iter().map(|cpu| (cpu, cpu)).collect())
+    }
+}
+
+/// The union of the sets.
+impl<'a> FromIterator<&'a CpuSet> for CpuSet {
+    fn from_iter<I: IntoIterator<Item = &'a CpuSet>>(sets: I) -> Self {
+        let ranges = sets.into_iter().flat_map(|set| &set.ranges);
+        Self::from_ranges(ranges.copied().collect())
+    }
+}
+
+impl FromStr for CpuSet {
+    type Err = ParseError;
+
+    fn from_str(list: &str) -> Result<Self, ParseError> {
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+            (first <= last && last < MAX_CPUS).then_some((first, last))
+        };
+        let items = list.split(',').filter(|item| !item.trim().is_empty());
+        let ranges: Option<Vec<_>> = items.map(range).collect();
+        ranges
+            .map(Self::from_ranges)
+            .ok_or_else(|| ParseError::new(list, "a CPU list such as 0-3,8"))
+    }
+}
+
+impl fmt::Display for CpuSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, &(first, last)) in self.ranges.iter().enumerate() {
+            let separator = if position == 0 { "" } else { "," };
+            write!(f, "{separator}{first}")?;
+            if last > first {
+                write!(f, "-{last}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! Things about a machine that its operator should know.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One problem or notable fact. Findings sort worst first.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// How much it matters: `error`, `warning` or `info`.
+    pub severity: Severity,
+    /// A stable name for this kind of finding, such as `FarPair`.
+    pub code: String,
+    /// The device, bridge or setting at fault.
+    pub subject: String,
+    /// What was found, and what it costs.
+    pub message: String,
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+impl Finding {
+    /// Adds the remedy.
+    #[must_use]
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self {
+            fix: Some(fix.into()),
+            ..self
+        }
+    }
+}
+
+/// How much a finding matters.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Hardware that should work cannot be used.
+    Error,
+    /// Jobs may run slower, or on less hardware.
+    Warning,
+    /// Nothing needs to be done.
+    Info,
+}
+
+impl Severity {
+    /// A finding of this severity.
+    pub fn finding(
+        self,
+        code: Code,
+        subject: impl ToString,
+        message: impl Into<String>,
+    ) -> Finding {
+        Finding {
+            severity: self,
+            code: format!("{code:?}"),
+            subject: subject.to_string(),
+            message: message.into(),
+            fix: None,
+        }
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Info => "info",
+        })
+    }
+}
+
+/// The kinds of finding. Objects carry the name as text, so that old readers accept new kinds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Code {
+    /// A device's files in sysfs or procfs cannot be read.
+    DeviceUnreadable,
+    /// A GPU has no driver, or the wrong one.
+    GpuNoDriver,
+    /// A GPU is bound to vfio.
+    GpuVfio,
+    /// A GPU is in MIG mode.
+    GpuMig,
+    /// A GPU has left the bus.
+    GpuMissing,
+    /// A GPU is not of the node's main vendor.
+    GpuOtherVendor,
+    /// A GPU has no compute NIC within `pairing.maxPath`.
+    GpuTooFar,
+    /// A node with GPUs has no compute NIC.
+    NoComputeNic,
+    /// A paired NIC is down.
+    NicDown,
+    /// A NIC has left the bus.
+    NicMissing,
+    /// A compute NIC has never been up, while others have.
+    NicUncabled,
+    /// A paired NIC is slower than the others.
+    NicSlow,
+    /// Several GPUs share one NIC.
+    NicShared,
+    /// A GPU's NIC is across the CPU.
+    FarPair,
+    /// A better pairing waits for pods to end.
+    PairingDeferred,
+    /// The machine does not say where its devices sit.
+    TopologyHidden,
+    /// A GPU's NUMA node has no cores left for it.
+    NoCpuSlice,
+    /// The node has more NUMA nodes than the kubelet's Topology Manager takes by default.
+    ManyNumaNodes,
+    /// A topology file gave the PCIe tree.
+    OverlayApplied,
+    /// A topology file does not fit the machine.
+    OverlayMismatch,
+    /// The topology file in the settings cannot be used.
+    OverlayUnusable,
+    /// NVIDIA's management library does not load or answer.
+    NvmlUnavailable,
+    /// NVIDIA's container toolkit gives no CDI spec for the GPUs.
+    NvidiaToolkitMissing,
+    /// A device file has no link in `/dev/char`.
+    DevCharLinkMissing,
+}
+
+impl Code {
+    /// Whether `finding` is of this kind.
+    pub fn matches(self, finding: &Finding) -> bool {
+        finding.code == format!("{self:?}")
+    }
+}

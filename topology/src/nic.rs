@@ -1,0 +1,204 @@
+//! RDMA NICs and their ports.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::pci::{Location, PciAddress};
+use crate::text::{ParseError, is_false, serialize_as_text};
+
+/// A NIC that has, or could have, an RDMA device.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Nic {
+    /// PCI address, or `virtual/INTERFACE` for soft RDMA on an interface that has none of its own.
+    pub address: NicAddress,
+    /// Whether it has an RDMA device. Assumed where the source says nothing about drivers.
+    #[serde(default)]
+    pub rdma: bool,
+    /// RDMA device name, such as `mlx5_0`. It can change at boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rdma_device: Option<String>,
+    /// Network interface name; for bonded functions, the bond's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub netdev: Option<String>,
+    /// The kernel driver bound to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver: Option<String>,
+    /// Where it sits.
+    #[serde(flatten)]
+    pub location: Location,
+    /// The kind of fabric: `infiniband`, `ethernet` (RoCE) or `efa`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link_layer: Option<LinkLayer>,
+    /// The rate of its fastest port in Gb/s, when last seen up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rate_gbps: Option<f64>,
+    /// Its RDMA ports. Empty when the source does not list them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<Port>,
+    /// The device files that give access to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub device_nodes: Vec<String>,
+    /// Other PCI functions that a bond joins into this RDMA device.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bonded_with: Vec<PciAddress>,
+    /// How many SR-IOV virtual functions it has. They are not NICs of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub virtual_functions: Option<u32>,
+    /// It carries the node's IPv4 default route.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub default_route: bool,
+    /// Its slot manages the NVSwitches.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub manages_nvlink: bool,
+    /// A port has been up at some time since Topo first saw the NIC.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub seen_up: bool,
+    /// It was here and has left the bus.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub missing: bool,
+    /// What it is for: `compute`, `frontend`, `storage`, `management`, `excluded` or `noRdma`.
+    /// Only compute NICs are paired.
+    #[serde(default)]
+    pub role: NicRole,
+    /// Why it is in no pair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Position among the node's compute NICs in PCI order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rail: Option<u32>,
+}
+
+impl Nic {
+    /// A NIC of which only the place is known.
+    pub fn new(address: NicAddress, location: Location) -> Self {
+        Self {
+            address,
+            rdma: false,
+            rdma_device: None,
+            netdev: None,
+            driver: None,
+            location,
+            link_layer: None,
+            rate_gbps: None,
+            ports: Vec::new(),
+            device_nodes: Vec::new(),
+            bonded_with: Vec::new(),
+            virtual_functions: None,
+            default_route: false,
+            manages_nvlink: false,
+            seen_up: false,
+            missing: false,
+            role: NicRole::default(),
+            reason: None,
+            rail: None,
+        }
+    }
+
+    /// Whether it is known to carry no traffic now. A port in an unknown state is not down.
+    pub fn is_down(&self) -> bool {
+        let every_port_down =
+            !self.ports.is_empty() && self.ports.iter().all(|port| port.up == Some(false));
+        self.missing || !self.rdma || every_port_down
+    }
+}
+
+/// One RDMA port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Port {
+    /// Port number, from 1.
+    pub number: u32,
+    /// Whether the port is active.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub up: Option<bool>,
+}
+
+/// What identifies a NIC across boots.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum NicAddress {
+    /// Its PCI function.
+    Pci(PciAddress),
+    /// The interface that a soft RDMA device runs on.
+    Virtual(String),
+}
+
+serialize_as_text!(NicAddress);
+
+impl FromStr for NicAddress {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.strip_prefix("virtual/") {
+            Some(interface) => Ok(Self::Virtual(interface.to_owned())),
+            None => text.parse().map(Self::Pci),
+        }
+    }
+}
+
+impl fmt::Display for NicAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pci(address) => address.fmt(f),
+            Self::Virtual(interface) => write!(f, "virtual/{interface}"),
+        }
+    }
+}
+
+/// A kind of RDMA fabric.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum LinkLayer {
+    /// RoCE or iWARP.
+    Ethernet,
+    /// Amazon's Elastic Fabric Adapter.
+    Efa,
+    /// InfiniBand.
+    Infiniband,
+}
+
+impl fmt::Display for LinkLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ethernet => "ethernet",
+            Self::Efa => "efa",
+            Self::Infiniband => "infiniband",
+        })
+    }
+}
+
+/// What a NIC is for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum NicRole {
+    /// GPU-to-GPU traffic.
+    #[default]
+    Compute,
+    /// It carries the node's default route.
+    Frontend,
+    /// It is slower than the compute NICs, or on another fabric.
+    Storage,
+    /// It manages the NVSwitches.
+    Management,
+    /// `nics.exclude` names it.
+    Excluded,
+    /// It has no RDMA device.
+    NoRdma,
+}
+
+impl fmt::Display for NicRole {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Compute => "compute",
+            Self::Frontend => "frontend",
+            Self::Storage => "storage",
+            Self::Management => "management",
+            Self::Excluded => "excluded",
+            Self::NoRdma => "noRdma",
+        })
+    }
+}
