@@ -1,0 +1,126 @@
+//! Builds container images without a container engine.
+
+mod busybox;
+mod elf;
+mod layer;
+mod oci;
+mod topo;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::busybox::BUSYBOX_IMAGE;
+pub(crate) use self::busybox::busybox_image;
+use self::layer::Layer;
+pub use self::topo::{Profile, TOPO_IMAGE, build_topo_image};
+use crate::files;
+
+/// An image of one layer. Equal contents give an equal archive, byte for byte.
+pub struct Image {
+    name: String,
+    default_command: Vec<String>,
+    layer: Layer,
+}
+
+impl Image {
+    /// An empty image. `name` is a full one, such as `localhost/topo:dev`.
+    pub fn new(name: &str) -> Result<Self> {
+        ensure!(
+            is_full_name(name),
+            "`{name}` is not an image name of the form HOST/NAME:TAG, such as {TOPO_IMAGE}"
+        );
+        Ok(Self {
+            name: name.to_owned(),
+            default_command: Vec::new(),
+            layer: Layer::default(),
+        })
+    }
+
+    /// Adds a stripped copy of a program to `/usr/bin`, with the libraries that it links and those
+    /// that NVML needs should the program load it.
+    pub fn add_binary(&mut self, binary: &Path) -> Result<()> {
+        let name = binary
+            .file_name()
+            .with_context(|| format!("{} is not a file", binary.display()))?;
+        self.add_file(Path::new("/usr/bin").join(name), elf::stripped(binary)?);
+        for library in elf::libraries(binary)? {
+            self.add_file(&library, files::read(&library)?);
+        }
+        Ok(())
+    }
+
+    /// Adds a file that everyone may read and run.
+    pub fn add_file(&mut self, path: impl AsRef<Path>, contents: Vec<u8>) {
+        self.layer.add_file(path.as_ref(), contents);
+    }
+
+    /// Sets what a container runs unless it is told otherwise.
+    pub fn set_default_command(&mut self, words: &[&str]) {
+        self.default_command = words.iter().map(|&word| word.to_owned()).collect();
+    }
+
+    /// Writes the image as an OCI archive.
+    pub fn write(&self, archive: &Path) -> Result<()> {
+        let bytes = oci::archive(&self.name, &self.default_command, self.layer.to_tar()?)?;
+        files::replace(archive, bytes)
+    }
+}
+
+/// The kubelet completes a shorter name with a default registry, and then misses the loaded image.
+fn is_full_name(name: &str) -> bool {
+    let made_of = |text: &str, punctuation: &str| {
+        text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+    };
+    let Some((host, rest)) = name.split_once('/') else {
+        return false;
+    };
+    let Some((repository, tag)) = rest.split_once(':') else {
+        return false;
+    };
+    (host == "localhost" || host.contains(['.', ':']))
+        && made_of(host, ".:-")
+        && repository.split('/').all(|part| made_of(part, "._-"))
+        && !repository.contains(char::is_uppercase)
+        && made_of(tag, "._-")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_must_be_full() {
+        for name in [TOPO_IMAGE, BUSYBOX_IMAGE, "r.example:5000/a/b:V1.0-rc"] {
+            assert!(is_full_name(name), "{name}");
+        }
+        for name in [
+            "",
+            "topo:1",
+            "team/topo:1",
+            "localhost/topo",
+            "localhost/Topo:1",
+            "localhost/a:b c",
+        ] {
+            assert!(!is_full_name(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_order_of_adding_does_not_change_the_archive() {
+        let directory = tempfile::tempdir().unwrap();
+        let build = |paths: [&str; 2]| {
+            let mut image = Image::new("localhost/test:1").unwrap();
+            for path in paths {
+                image.add_file(path, path.into());
+            }
+            let archive = directory.path().join("image.tar");
+            image.write(&archive).unwrap();
+            files::read(archive).unwrap()
+        };
+        assert_eq!(build(["/a/x", "/b"]), build(["/b", "/a/x"]));
+    }
+}

@@ -1,0 +1,88 @@
+//! Topo's own image, from source.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::Image;
+use crate::Run;
+
+/// The name under which tests and the demo load Topo's image.
+pub const TOPO_IMAGE: &str = concat!("localhost/topo:", env!("CARGO_PKG_VERSION"));
+
+/// Each of these packages has one binary of the same name.
+const PACKAGES: [&str; 2] = ["topo-node-agent", "topo-device-plugin"];
+
+/// How Cargo compiles the programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Profile {
+    /// Quick to build.
+    Debug,
+    /// Fit to ship.
+    Release,
+}
+
+/// Compiles Topo's programs and packs them as the image `name`, usually [`TOPO_IMAGE`]. Returns
+/// the archive, which is `output` or else lies beside the programs in Cargo's target directory.
+pub fn build_topo_image(profile: Profile, name: &str, output: Option<&Path>) -> Result<PathBuf> {
+    let mut image = Image::new(name)?;
+    let messages = cargo_build(profile).run()?;
+    let mut binary = PathBuf::new();
+    for package in PACKAGES {
+        binary = executable(&messages, package)?;
+        image.add_binary(&binary)?;
+    }
+    let archive = output.map_or_else(|| binary.with_file_name("topo-image.tar"), Path::to_owned);
+    image.write(&archive)?;
+    Ok(archive)
+}
+
+fn cargo_build(profile: Profile) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .args(["build", "--message-format=json-render-diagnostics"])
+        .args(PACKAGES.map(|package| format!("--package={package}")))
+        .args((profile == Profile::Release).then_some("--release"))
+        .stderr(Stdio::inherit());
+    // Cargo describes the running package in these. Build scripts that watch them would run again.
+    for (variable, _) in env::vars_os() {
+        let name = variable.to_string_lossy();
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&variable);
+        }
+    }
+    cargo
+}
+
+/// Where Cargo's messages say that it put the binary `name`.
+fn executable(messages: &str, name: &str) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        executable: PathBuf,
+    }
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Artifact>(line).ok())
+        .map(|artifact| artifact.executable)
+        .find(|path| path.ends_with(name))
+        .with_context(|| format!("cargo built no program named {name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_a_binary_among_other_messages() {
+        let messages = r#"{"reason": "compiler-artifact", "executable": null}
+            {"reason": "compiler-artifact", "executable": "/target/debug/agent"}
+            {"reason": "build-finished", "success": true}"#;
+        let found = executable(messages, "agent").unwrap();
+        assert_eq!(found, Path::new("/target/debug/agent"));
+        assert!(executable(messages, "gent").is_err());
+    }
+}

@@ -1,0 +1,31 @@
+//! A real Kubernetes cluster in Linux namespaces, and images to run on it.
+//!
+//! A cluster is a *hub*, which runs the control plane, and any number of *nodes*, each with a
+//! kubelet and containerd. Every such [`Host`] has namespaces and cgroups of its own, and no route
+//! to the real machine or beyond. It takes root on x86-64, with Linux 5.11 and glibc 2.34 or later.
+//!
+//! ```no_run
+//! use topo_rig::Cluster;
+//!
+//! let cluster = Cluster::up("example", &["worker-1", "worker-2"])?;
+//! println!("{}", cluster.kubectl(["get", "nodes"])?);
+//! Cluster::down("example")?;
+//! # anyhow::Ok(())
+//! ```
+
+mod cluster;
+mod digest;
+mod directories;
+mod files;
+mod image;
+mod linux;
+mod progress;
+mod run;
+mod tools;
+mod wait;
+
+pub use cluster::{Cluster, Daemon, Host, KUBELET_DROP_INS, MACHINE_ROOT};
+pub use image::{BUSYBOX_IMAGE, Image, Profile, TOPO_IMAGE, build_topo_image};
+pub use run::Run;
+pub use tools::Tools;
+pub use wait::wait_for;
