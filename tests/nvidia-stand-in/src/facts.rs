@@ -1,0 +1,66 @@
+//! The file that tells the stand-ins which GPUs their machine has.
+
+use std::path::Path;
+use std::{env, fs, io};
+
+use serde::{Deserialize, Serialize};
+
+/// The name of the file that holds [`Facts`], in [`library_directory`].
+pub const FACTS_FILE: &str = "nvidia-stand-in.json";
+
+/// Where the driver's libraries are, from the machine's root.
+pub fn library_directory() -> String {
+    format!("usr/lib/{}-linux-gnu", env::consts::ARCH)
+}
+
+/// What NVIDIA's driver knows about a machine.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Facts {
+    /// The driver's version.
+    pub driver_version: String,
+    /// The GPUs bound to it, in PCI order.
+    pub gpus: Vec<GpuFacts>,
+}
+
+impl Facts {
+    /// Reads the facts that lie in `directory`.
+    pub fn read(directory: &Path) -> io::Result<Self> {
+        Ok(serde_json::from_slice(&fs::read(
+            directory.join(FACTS_FILE),
+        )?)?)
+    }
+}
+
+/// What the driver knows about one GPU.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct GpuFacts {
+    /// Its PCI address as sysfs writes it.
+    pub address: String,
+    /// Its device ID in the upper half and its vendor ID in the lower.
+    pub pci_id: u32,
+    /// Its product name.
+    pub name: String,
+    /// Its `GPU-…` identifier.
+    pub uuid: String,
+    /// The number in `/dev/nvidiaN`.
+    pub minor: u32,
+    /// The size of its memory.
+    pub memory_bytes: u64,
+    /// Whether MIG mode is on; `None` if it has no such mode.
+    pub mig: Option<bool>,
+    /// The version of its NVLinks as NVML numbers it.
+    pub nvlink_version: u32,
+    /// Where each NVLink leads.
+    pub nvlinks: Vec<LinkEnd>,
+}
+
+/// The far end of an NVLink.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum LinkEnd {
+    /// The link is not up.
+    Inactive,
+    /// The GPU at this PCI address.
+    Gpu(String),
+    /// An NVSwitch, with its PCI address if it is on this machine's bus.
+    Switch(Option<String>),
+}

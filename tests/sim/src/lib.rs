@@ -1,0 +1,22 @@
+//! Simulated GPU machines for Topo's tests and demo.
+//!
+//! A [`Description`] says what a machine holds. Rendering it writes the `sys/`, `proc/` and `dev/`
+//! trees that Linux and the vendors' drivers would show, for Topo's host root setting to point at.
+//!
+//! ```
+//! use topo_sim::{Description, Options};
+//!
+//! let mut machine = Description::named("pcie-4gpu-2nic")?;
+//! machine.device_mut("17:00.0")?.driver = Some("vfio-pci".into());
+//!
+//! let root = tempfile::tempdir()?;
+//! machine.render(root.path(), &Options::default())?;
+//! assert!(!root.path().join("proc/driver/nvidia/gpus/0000:17:00.0").exists());
+//! # anyhow::Ok(())
+//! ```
+
+mod description;
+mod render;
+
+pub use description::*;
+pub use render::{DEVICE_MAJOR, Options};

@@ -1,0 +1,295 @@
+//! What amdgpu shows on each GPU, and the KFD topology.
+
+use super::boot::Boot;
+use super::functions::Function;
+use super::tree::{Minors, Tree};
+use crate::{Address, Device, Gpu, Processors};
+
+const TOPOLOGY: &str = "sys/devices/virtual/kfd/kfd/topology";
+
+/// A KFD node that is a GPU or one of its partitions.
+struct Partition<'a> {
+    node: usize,
+    index: u32,
+    device: &'a Device,
+    gpu: &'a Gpu,
+    render_minor: u32,
+}
+
+/// An entry of a KFD node's `io_links`.
+struct IoLink {
+    to: usize,
+    kind: u64,
+    weight: u64,
+    megabytes_per_second: u64,
+}
+
+impl IoLink {
+    fn between_cpus(to: usize, distance: u32) -> Self {
+        Self {
+            to,
+            kind: 1,
+            weight: distance.into(),
+            megabytes_per_second: 0,
+        }
+    }
+
+    fn pcie(to: usize) -> Self {
+        Self {
+            to,
+            kind: 2,
+            weight: 20,
+            megabytes_per_second: 64_000,
+        }
+    }
+
+    /// KFD links every two members of a hive, but gives a bandwidth only to direct links between
+    /// whole GPUs and to those within one GPU.
+    fn xgmi(from: &Partition, to: &Partition) -> Option<Self> {
+        let address = to.device.address();
+        let (weight, megabytes_per_second) = if from.node == to.node {
+            return None;
+        } else if from.device.address() == address {
+            (13, 819_200)
+        } else if from.gpu.hive? != to.gpu.hive? {
+            return None;
+        } else if from.gpu.partitions.max(to.gpu.partitions) > Some(1) {
+            (41, 0)
+        } else {
+            let peers = from.gpu.xgmi_peers.as_ref();
+            let direct = peers.map_or(Some(&64_000), |peers| peers.get(&address));
+            direct.map_or((30, 0), |&bandwidth| (15, bandwidth.into()))
+        };
+        Some(Self {
+            to: to.node,
+            kind: 11,
+            weight,
+            megabytes_per_second,
+        })
+    }
+}
+
+/// Takes the GPUs in probe order, each with its first render minor.
+pub fn render(tree: &mut Tree, processors: &Processors, gpus: &[(&Function, u32)], boot: Boot) {
+    let mut partitions = Vec::new();
+    for &(
+        Function {
+            device, directory, ..
+        },
+        first_minor,
+    ) in gpus
+    {
+        let Some(gpu) = &device.gpu else { continue };
+        pci_attributes(tree, directory, device.address(), gpu, boot);
+        for index in 0..gpu.partitions.unwrap_or(1) {
+            let node = processors.numa_nodes.len() + partitions.len();
+            partitions.push(Partition {
+                node,
+                index,
+                device,
+                gpu,
+                render_minor: first_minor + index,
+            });
+        }
+    }
+    if partitions.is_empty() {
+        return;
+    }
+    let kfd = tree.class_device(None, "kfd", "kfd");
+    tree.class_node(&kfd, "kfd", Minors::Kfd, 0);
+    tree.attribute("sys/module/amdgpu", "version", "6.12.12");
+    tree.attribute(TOPOLOGY, "generation_id", partitions.len() + 1);
+
+    let cpu_node_of = |partition: &Partition| {
+        let numa = partition.device.numa;
+        processors
+            .numa_nodes
+            .iter()
+            .position(|node| Some(node.id) == numa)
+            .unwrap_or(0)
+    };
+    for (node, numa) in processors.numa_nodes.iter().enumerate() {
+        let others = numa
+            .distances
+            .iter()
+            .enumerate()
+            .filter(|&(other, _)| other != node);
+        let local = partitions
+            .iter()
+            .filter(|partition| cpu_node_of(partition) == node);
+        let links = others
+            .map(|(other, &distance)| IoLink::between_cpus(other, distance))
+            .chain(local.map(|partition| IoLink::pcie(partition.node)));
+        let cpus = processors
+            .cpus
+            .iter()
+            .filter(|cpu| cpu.numa == numa.id)
+            .count();
+        let values = NodeValues {
+            cpus: cpus as u64,
+            memory_bytes: numa.memory_mib << 20,
+            ..NodeValues::default()
+        };
+        kfd_node(tree, node, &values, links.collect());
+    }
+    for partition in &partitions {
+        let peers = partitions
+            .iter()
+            .filter_map(|peer| IoLink::xgmi(partition, peer));
+        let links = [IoLink::pcie(cpu_node_of(partition))]
+            .into_iter()
+            .chain(peers);
+        kfd_node(
+            tree,
+            partition.node,
+            &NodeValues::of(partition, boot),
+            links.collect(),
+        );
+    }
+}
+
+fn hive_id(gpu: &Gpu, boot: Boot) -> Option<u64> {
+    gpu.hive.map(|hive| boot.serial(("hive", hive)))
+}
+
+fn pci_attributes(tree: &mut Tree, directory: &str, address: Address, gpu: &Gpu, boot: Boot) {
+    tree.attribute(directory, "product_name", &gpu.model);
+    tree.attribute(
+        directory,
+        "unique_id",
+        format!("{:016x}", boot.serial(address)),
+    );
+    tree.attribute(directory, "mem_info_vram_total", gpu.memory_mib << 20);
+    for idle in [
+        "mem_info_vram_used",
+        "gpu_busy_percent",
+        "mem_busy_percent",
+        "pcie_replay_count",
+    ] {
+        tree.attribute(directory, idle, 0);
+    }
+    tree.attribute(directory, "ras/umc_err_count", "ue: 0\nce: 0");
+    if let Some(hive) = hive_id(gpu, boot) {
+        tree.attribute(directory, "xgmi_hive_info/xgmi_hive_id", hive);
+    }
+    if let Some(count) = gpu.partitions {
+        let mode = match count {
+            1 => "SPX",
+            2 => "DPX",
+            3 => "TPX",
+            4 => "QPX",
+            _ => "CPX",
+        };
+        tree.attribute(directory, "current_compute_partition", mode);
+        tree.attribute(
+            directory,
+            "available_compute_partition",
+            "SPX, DPX, QPX, CPX",
+        );
+        tree.attribute(directory, "current_memory_partition", "NPS1");
+    }
+}
+
+/// What a KFD node says of itself. A CPU's node has zeros for what only GPUs have.
+#[derive(Default)]
+struct NodeValues {
+    cpus: u64,
+    memory_bytes: u64,
+    gpu_id: u64,
+    simds: u64,
+    gfx_target_version: u64,
+    vendor: u64,
+    device: u64,
+    location: u64,
+    domain: u64,
+    render_minor: u64,
+    hive: u64,
+    unique_id: u64,
+    compute_dies: u64,
+}
+
+impl NodeValues {
+    fn of(partition: &Partition, boot: Boot) -> Self {
+        let Partition {
+            device, gpu, index, ..
+        } = *partition;
+        let address = device.address();
+        let count = u64::from(gpu.partitions.unwrap_or(1));
+        Self {
+            cpus: 0,
+            memory_bytes: (gpu.memory_mib << 20) / count,
+            gpu_id: boot.serial((address, index)) % 0xffff + 1,
+            simds: u64::from(gpu.compute_units) * 4 / count,
+            gfx_target_version: gpu.gfx_target_version.into(),
+            vendor: device.id.vendor.into(),
+            device: device.id.device.into(),
+            location: u64::from(address.routing_id()) | u64::from(index),
+            domain: address.domain.into(),
+            render_minor: partition.render_minor.into(),
+            hive: hive_id(gpu, boot).unwrap_or(0),
+            unique_id: boot.serial(address),
+            compute_dies: if gpu.partitions.is_some() {
+                8 / count
+            } else {
+                1
+            },
+        }
+    }
+}
+
+fn kfd_node(tree: &mut Tree, node: usize, values: &NodeValues, links: Vec<IoLink>) {
+    let directory = format!("{TOPOLOGY}/nodes/{node}");
+    let is_gpu = values.gpu_id != 0;
+    tree.attribute(&directory, "gpu_id", values.gpu_id);
+    tree.attribute(&directory, "name", if is_gpu { "ip discovery" } else { "" });
+    let mut own = vec![
+        ("cpu_cores_count", values.cpus),
+        ("simd_count", values.simds),
+        ("mem_banks_count", 1),
+        ("io_links_count", links.len() as u64),
+        ("gfx_target_version", values.gfx_target_version),
+        ("vendor_id", values.vendor),
+        ("device_id", values.device),
+        ("location_id", values.location),
+        ("domain", values.domain),
+        ("drm_render_minor", values.render_minor),
+        ("hive_id", values.hive),
+    ];
+    if is_gpu {
+        own.extend([
+            ("unique_id", values.unique_id),
+            ("num_xcc", values.compute_dies),
+        ]);
+    }
+    properties(tree, &directory, &own);
+    let bank = [
+        ("heap_type", is_gpu.into()),
+        ("size_in_bytes", values.memory_bytes),
+    ];
+    properties(tree, &format!("{directory}/mem_banks/0"), &bank);
+    for (index, link) in links.iter().enumerate() {
+        let guaranteed = if link.kind == 11 {
+            link.megabytes_per_second
+        } else {
+            0
+        };
+        let values = [
+            ("type", link.kind),
+            ("node_from", node as u64),
+            ("node_to", link.to as u64),
+            ("weight", link.weight),
+            ("min_bandwidth", guaranteed),
+            ("max_bandwidth", link.megabytes_per_second),
+            ("flags", 1),
+        ];
+        properties(tree, &format!("{directory}/io_links/{index}"), &values);
+    }
+}
+
+fn properties(tree: &mut Tree, directory: &str, values: &[(&str, u64)]) {
+    let lines: String = values
+        .iter()
+        .map(|(key, value)| format!("{key} {value}\n"))
+        .collect();
+    tree.bytes(format!("{directory}/properties"), lines);
+}
