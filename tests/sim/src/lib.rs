@@ -17,6 +17,8 @@
 
 mod description;
 mod render;
+mod stand_ins;
 
 pub use description::*;
 pub use render::{DEVICE_MAJOR, Options};
+pub use stand_ins::install_nvidia_stand_ins;

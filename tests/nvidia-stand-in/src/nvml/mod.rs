@@ -1,0 +1,12 @@
+//! NVML's C interface, as far as discovery needs it.
+//!
+//! Callers are held to NVML's own contract: a pointer is null or valid, and a buffer is as long
+//! as its stated length. Results that are passed by pointer arrive here as `Option<&mut T>`,
+//! which has the same representation.
+
+#![allow(unsafe_code, reason = "exports C symbols")]
+
+mod device;
+mod nvlink;
+mod reply;
+mod session;

@@ -1,0 +1,99 @@
+//! Starting and stopping the library, and the facts that it holds in between.
+
+use std::ffi::{CStr, OsStr, c_char, c_uint};
+use std::fs;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use nvml_wrapper_sys::bindings::nvmlReturn_t;
+
+use super::reply::{self, Error};
+use crate::{FACTS_FILE, Facts};
+
+struct Session {
+    /// How many initializations still wait for their shutdown.
+    users: u32,
+    /// The facts, and the bytes that they were parsed from.
+    known: Option<(Vec<u8>, Facts)>,
+}
+
+static SESSION: Mutex<Session> = Mutex::new(Session {
+    users: 0,
+    known: None,
+});
+
+impl Session {
+    fn lock() -> MutexGuard<'static, Self> {
+        SESSION.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Looks at the file on every call, since a test may change the machine at any time.
+    fn facts(&mut self) -> Result<&Facts, Error> {
+        let file = own_path()
+            .ok_or(Error::DriverNotLoaded)?
+            .with_file_name(FACTS_FILE);
+        let bytes = fs::read(file).map_err(|_| Error::DriverNotLoaded)?;
+        let known = match self.known.take().filter(|(known, _)| *known == bytes) {
+            Some(known) => known,
+            None => {
+                let facts = serde_json::from_slice(&bytes).map_err(|_| Error::DriverNotLoaded)?;
+                (bytes, facts)
+            }
+        };
+        Ok(&self.known.insert(known).1)
+    }
+}
+
+/// The path that this copy of the library was loaded from.
+fn own_path() -> Option<PathBuf> {
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: dladdr only looks the address up, and `info` has room for its answer.
+    if unsafe { libc::dladdr((&raw const SESSION).cast(), info.as_mut_ptr()) } == 0 {
+        return None;
+    }
+    // SAFETY: dladdr filled `info` in with a C string that lives as long as this library.
+    let name = unsafe { CStr::from_ptr(info.assume_init().dli_fname) };
+    Some(Path::new(OsStr::from_bytes(name.to_bytes())).to_owned())
+}
+
+pub fn with_facts<T>(query: impl FnOnce(&Facts) -> Result<T, Error>) -> Result<T, Error> {
+    let mut session = Session::lock();
+    if session.users == 0 {
+        return Err(Error::Uninitialized);
+    }
+    query(session.facts()?)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
+    let mut session = Session::lock();
+    let loaded = session.facts().map(drop);
+    session.users += u32::from(loaded.is_ok());
+    reply::status(loaded)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlInitWithFlags(_flags: c_uint) -> nvmlReturn_t {
+    nvmlInit_v2()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlShutdown() -> nvmlReturn_t {
+    let mut session = Session::lock();
+    // Unloading the library would leak what it still holds.
+    session.known = None;
+    let users = session.users.checked_sub(1).ok_or(Error::Uninitialized);
+    reply::status(users.map(|users| session.users = users))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlSystemGetDriverVersion(
+    buffer: *mut c_char,
+    length: c_uint,
+) -> nvmlReturn_t {
+    let version = with_facts(|facts| Ok(facts.driver_version.clone()));
+    // SAFETY: the caller gives a buffer of that length.
+    unsafe { reply::text(buffer, length, version) }
+}
