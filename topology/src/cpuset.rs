@@ -27,7 +27,7 @@ impl CpuSet {
             if position >= MAX_CPUS / 32 {
                 return Err(invalid());
             }
-            let bits = match word.trim_start_matches("0x") {
+            let bits = match word.trim_start_matches("0x").trim_start_matches("0X") {
                 "" => 0,
                 digits => u32::from_str_radix(digits, 16).map_err(|_| invalid())?,
             };

@@ -80,6 +80,8 @@ impl fmt::Display for Severity {
 pub enum Code {
     /// A device's files in sysfs or procfs cannot be read.
     DeviceUnreadable,
+    /// A device has no file in `/dev`.
+    DeviceFileMissing,
     /// A GPU has no driver, or the wrong one.
     GpuNoDriver,
     /// A GPU is bound to vfio.

@@ -93,6 +93,14 @@ pub enum GpuVendor {
 }
 
 impl GpuVendor {
+    /// The kernel driver through which containers use the vendor's GPUs.
+    pub fn driver(self) -> &'static str {
+        match self {
+            Self::Amd => "amdgpu",
+            Self::Nvidia => "nvidia",
+        }
+    }
+
     /// The name of the vendor's GPU-to-GPU link.
     pub fn interconnect_name(self) -> &'static str {
         match self {

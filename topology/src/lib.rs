@@ -6,6 +6,7 @@ mod gpu;
 mod machine;
 mod nic;
 mod pci;
+pub mod read;
 mod text;
 
 pub use cpuset::CpuSet;
@@ -14,4 +15,4 @@ pub use gpu::{Gpu, GpuVendor, Interconnect, NotOffered, Partition};
 pub use machine::{Drive, Machine, NumaNode};
 pub use nic::{LinkLayer, Nic, NicAddress, NicRole, Port};
 pub use pci::{Bridge, Location, PciAddress, PciId, PcieLink};
-pub use text::{ParseError, join};
+pub use text::{ParseError, join, printable};

@@ -64,3 +64,8 @@ pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) ->
 pub(crate) fn is_false(flag: &bool) -> bool {
     !flag
 }
+
+/// Replaces control characters, so that text from a file cannot break lines or drive a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,88 @@
+//! What a PCI function is, from its class and vendor.
+
+use crate::{GpuVendor, LinkLayer, PciId};
+
+pub const AMD: u16 = 0x1002;
+pub const NVIDIA: u16 = 0x10de;
+pub const MELLANOX: u16 = 0x15b3;
+const PENSANDO: u16 = 0x1dd8;
+const AMAZON: u16 = 0x1d0f;
+/// ATI's ES1000 and Rage XL, the only BMC displays that carry a GPU vendor's number.
+const BMC_DISPLAYS: [u16; 3] = [0x515e, 0x5969, 0x4752];
+
+/// A PCI base class and subclass.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Class(pub u16);
+
+impl Class {
+    /// Parses `0x030200`, or hwloc's `0302`, which lacks the programming interface.
+    pub fn parse(text: &str) -> Option<Self> {
+        let digits = text
+            .trim()
+            .trim_start_matches("0x")
+            .trim_start_matches("0X");
+        let value = u32::from_str_radix(digits, 16).ok()?;
+        let class = if digits.len() > 4 { value >> 8 } else { value };
+        class.try_into().ok().map(Self)
+    }
+
+    pub fn could_be_gpu(self) -> bool {
+        matches!(self.0, 0x0300 | 0x0302 | 0x0380 | 0x1200)
+    }
+
+    pub fn is_network(self) -> bool {
+        self.0 >> 8 == 0x02 || self.is_infiniband()
+    }
+
+    pub fn is_infiniband(self) -> bool {
+        matches!(self.0, 0x0207 | 0x0c06)
+    }
+
+    pub fn is_nvme(self) -> bool {
+        self.0 == 0x0108
+    }
+}
+
+pub fn gpu_vendor(class: Class, id: PciId) -> Option<GpuVendor> {
+    match id.vendor {
+        _ if !class.could_be_gpu() => None,
+        AMD if !BMC_DISPLAYS.contains(&id.device) => Some(GpuVendor::Amd),
+        NVIDIA => Some(GpuVendor::Nvidia),
+        _ => None,
+    }
+}
+
+/// Whether a NIC does RDMA, for a source that says nothing about drivers.
+pub fn presumed_rdma(class: Class, id: Option<PciId>) -> bool {
+    let by_maker = |id: PciId| matches!(id.vendor, MELLANOX | PENSANDO) || is_efa(id);
+    class.is_infiniband() || class.is_network() && id.is_some_and(by_maker)
+}
+
+/// The link layer, where no port states it.
+pub fn link_layer(class: Class, id: Option<PciId>) -> Option<LinkLayer> {
+    match class.0 {
+        _ if id.is_some_and(is_efa) => Some(LinkLayer::Efa),
+        _ if class.is_infiniband() => Some(LinkLayer::Infiniband),
+        0x0200 => Some(LinkLayer::Ethernet),
+        _ => None,
+    }
+}
+
+fn is_efa(id: PciId) -> bool {
+    id.vendor == AMAZON && id.device >> 4 == 0xefa
+}
+
+/// Parses `0x10de` or `10de`.
+pub fn hex_id(text: &str) -> Option<u16> {
+    let digits = text
+        .trim()
+        .trim_start_matches("0x")
+        .trim_start_matches("0X");
+    u16::from_str_radix(digits, 16).ok()
+}
+
+/// The positive number in front of a unit, as in `32.0 GT/s PCIe` or `400 Gb/sec (4X NDR)`.
+pub fn quantity(text: &str) -> Option<f64> {
+    let number: f64 = text.split_whitespace().next()?.parse().ok()?;
+    (number.is_finite() && number > 0.0).then_some(number)
+}

@@ -1,0 +1,94 @@
+//! Reads sysfs and procfs. What cannot be read becomes a finding, never an error.
+
+mod amd;
+mod cpus;
+mod gpus;
+mod kfd;
+mod netdevs;
+mod nvidia;
+mod pci;
+mod rdma;
+
+use std::cell::RefCell;
+use std::io::ErrorKind;
+
+pub use nvidia::NvmlGpu;
+
+use super::tree::{Tree, trimmed};
+use super::{ReadError, limits};
+use crate::{Code, Drive, Finding, Machine, NumaNode, Severity};
+
+pub fn read(tree: &dyn Tree, nvml: &[NvmlGpu]) -> Result<Machine, ReadError> {
+    let scan = Scan {
+        tree,
+        findings: RefCell::default(),
+    };
+    let kfd = kfd::read(tree);
+    let mut numa_nodes = cpus::numa_nodes(tree)?;
+    if numa_nodes.is_empty() {
+        let node = |&id| NumaNode {
+            id,
+            ..NumaNode::default()
+        };
+        numa_nodes = kfd.cpu_nodes.iter().map(node).collect();
+    }
+    let bus = pci::Bus::read(&scan, &numa_nodes);
+    if numa_nodes.is_empty() && !tree.exists(pci::DEVICES) && kfd.gpu_nodes.is_empty() {
+        return Err(ReadError::NoSysfs);
+    }
+    ReadError::check(bus.functions.len(), limits::PCI_FUNCTIONS, "PCI devices")?;
+
+    let mut machine = Machine {
+        gpus: gpus::read(&scan, &bus, &kfd, nvml),
+        nics: rdma::nics(&scan, &bus),
+        drives: drives(tree, &bus),
+        numa_nodes,
+        ..Machine::default()
+    };
+    machine.bridges = pci::bridges(tree, &machine);
+    machine.findings = scan.findings.into_inner();
+    Ok(machine)
+}
+
+fn drives(tree: &dyn Tree, bus: &pci::Bus) -> Vec<Drive> {
+    let drive = |function: &pci::Function| Drive {
+        address: function.address,
+        name: tree.list(&function.file("nvme")).into_iter().next(),
+        location: function.location.clone(),
+    };
+    let drives = bus.functions.iter().filter(|found| found.class.is_nvme());
+    drives.map(drive).collect()
+}
+
+/// One pass over a tree, and the trouble that it meets.
+struct Scan<'a> {
+    tree: &'a dyn Tree,
+    findings: RefCell<Vec<Finding>>,
+}
+
+impl Scan<'_> {
+    /// A value that pairing depends on. A file that is there but unusable gives a finding.
+    fn value<T>(
+        &self,
+        subject: impl ToString,
+        path: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        let cause = match self.tree.read(path) {
+            Ok(content) => match parse(&trimmed(&content)) {
+                Some(value) => return Some(value),
+                None => "its content makes no sense".to_owned(),
+            },
+            Err(error) if error.kind() == ErrorKind::NotFound => return None,
+            Err(error) => error.to_string(),
+        };
+        self.unreadable(subject, format!("/{path} cannot be read: {cause}"));
+        None
+    }
+
+    fn unreadable(&self, subject: impl ToString, message: String) {
+        let finding = Severity::Warning.finding(Code::DeviceUnreadable, subject, message);
+        let finding = finding.fix("Look for this device's errors in the kernel log (dmesg).");
+        self.findings.borrow_mut().push(finding);
+    }
+}
