@@ -1,18 +1,34 @@
 //! Reads a machine and decides what goes with what. No Kubernetes, no drivers, no async.
+//!
+//! [`read`] gives a [`Machine`]; [`Layout::plan`] binds its GPUs to NICs and CPUs, and
+//! [`Layout::topology`] lists the pairs; [`choose`] picks some; a [`Grant`] is what a container
+//! gets for them.
 
+mod choose;
 mod cpuset;
+mod derive;
 mod finding;
 mod gpu;
+mod grant;
 mod machine;
 mod nic;
+mod path;
 mod pci;
+mod policy;
 pub mod read;
 mod text;
+mod topology;
 
+pub use choose::{ChooseError, choose, explain};
 pub use cpuset::CpuSet;
+pub use derive::Layout;
 pub use finding::{Code, Finding, Severity};
 pub use gpu::{Gpu, GpuVendor, Interconnect, NotOffered, Partition};
+pub use grant::{Grant, GrantedNic, GrantedPair, Manifest};
 pub use machine::{Drive, Machine, NumaNode};
 pub use nic::{LinkLayer, Nic, NicAddress, NicRole, Port};
+pub use path::{PathClass, Route};
 pub use pci::{Bridge, Location, PciAddress, PciId, PcieLink};
-pub use text::{ParseError, join, printable};
+pub use policy::Policy;
+pub use text::{ParseError, counted, join, printable};
+pub use topology::{Pair, Topology};

@@ -63,16 +63,12 @@ impl Machine {
     /// The NUMA node whose CPUs serve a device: its own, or the nearest that has CPUs.
     pub fn cpu_node_of(&self, location: &Location) -> Option<u32> {
         let own = location.numa_node?;
+        if self.numa_node(own).is_none_or(|node| !node.cpus.is_empty()) {
+            return Some(own);
+        }
         let with_cpus = self.numa_nodes.iter().filter(|node| !node.cpus.is_empty());
-        let distance = |id| {
-            if id == own {
-                Some(0)
-            } else {
-                self.numa_distance(own, id)
-            }
-        };
         let nearest = with_cpus
-            .filter_map(|node| Some((distance(node.id)?, node.id)))
+            .filter_map(|node| Some((self.numa_distance(own, node.id)?, node.id)))
             .min();
         Some(nearest.map_or(own, |(_, id)| id))
     }

@@ -36,6 +36,9 @@ pub struct Nic {
     /// The rate of its fastest port in Gb/s, when last seen up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate_gbps: Option<f64>,
+    /// The highest rate that Topo has seen it run at, in Gb/s. Absent when that is its rate now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best_rate_gbps: Option<f64>,
     /// Its RDMA ports. Empty when the source does not list them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<Port>,
@@ -84,6 +87,7 @@ impl Nic {
             location,
             link_layer: None,
             rate_gbps: None,
+            best_rate_gbps: None,
             ports: Vec::new(),
             device_nodes: Vec::new(),
             bonded_with: Vec::new(),
@@ -96,6 +100,17 @@ impl Nic {
             reason: None,
             rail: None,
         }
+    }
+
+    /// Its RDMA name, or else its address.
+    pub fn name(&self) -> String {
+        let name = self.rdma_device.clone();
+        name.unwrap_or_else(|| self.address.to_string())
+    }
+
+    /// Whether it has never been up, as far as Topo knows.
+    pub(crate) fn is_dark(&self) -> bool {
+        self.is_down() && !self.seen_up
     }
 
     /// Whether it is known to carry no traffic now. A port in an unknown state is not down.

@@ -69,3 +69,13 @@ pub(crate) fn is_false(flag: &bool) -> bool {
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
+
+/// `1 GPU`, `8 GPUs`, `2 switches`.
+pub fn counted(count: usize, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{count} {noun}{ending}")
+}

@@ -20,7 +20,7 @@ use std::path::Path;
 pub use device_files::{NVIDIA_DRIVER_ROOTS, find_device_files};
 pub use error::ReadError;
 pub use overlay::Overlay;
-pub use sysfs::NvmlGpu;
+pub use sysfs::{Known, NvmlGpu};
 
 use crate::Machine;
 
@@ -36,7 +36,7 @@ pub enum Source {
 /// Reads a folder that holds `sys/`, or any file that describes a machine.
 pub fn source(path: &Path) -> Result<Source, ReadError> {
     if path.is_dir() {
-        return host(path, &[]).map(Source::Machine);
+        return host(path, &Known::default()).map(Source::Machine);
     }
     bytes(&file(path)?)
 }
@@ -44,7 +44,7 @@ pub fn source(path: &Path) -> Result<Source, ReadError> {
 /// Reads the content of a file that describes a machine.
 pub fn bytes(content: &[u8]) -> Result<Source, ReadError> {
     if content.starts_with(archive::GZIP_MAGIC) {
-        let machine = sysfs::read(&archive::Archive::unpack(content)?, &[])?;
+        let machine = sysfs::read(&archive::Archive::unpack(content)?, &Known::default())?;
         return checked(machine).map(Source::Machine);
     }
     let text = text(content)?;
@@ -57,9 +57,9 @@ pub fn bytes(content: &[u8]) -> Result<Source, ReadError> {
     checked(machine).map(Source::Machine)
 }
 
-/// Reads the sysfs and procfs under `root`, and joins in what NVML says about its GPUs.
-pub fn host(root: &Path, nvml: &[NvmlGpu]) -> Result<Machine, ReadError> {
-    checked(sysfs::read(&tree::Folder(root), nvml)?)
+/// Reads the sysfs and procfs under `root`.
+pub fn host(root: &Path, known: &Known) -> Result<Machine, ReadError> {
+    checked(sysfs::read(&tree::Folder(root), known)?)
 }
 
 /// Puts a machine from any source in order, and refuses one that is past the limits.

@@ -16,9 +16,18 @@ pub use nvidia::NvmlGpu;
 
 use super::tree::{Tree, trimmed};
 use super::{ReadError, limits};
-use crate::{Code, Drive, Finding, Machine, NumaNode, Severity};
+use crate::{Code, Drive, Finding, Machine, Nic, NumaNode, Severity};
 
-pub fn read(tree: &dyn Tree, nvml: &[NvmlGpu]) -> Result<Machine, ReadError> {
+/// What the caller knows about a host besides its files.
+#[derive(Debug, Clone, Default)]
+pub struct Known {
+    /// What NVML says about the GPUs.
+    pub nvml: Vec<NvmlGpu>,
+    /// The NICs of an earlier scan. Their product data is slow to read and does not change.
+    pub nics: Vec<Nic>,
+}
+
+pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
     let scan = Scan {
         tree,
         findings: RefCell::default(),
@@ -39,8 +48,8 @@ pub fn read(tree: &dyn Tree, nvml: &[NvmlGpu]) -> Result<Machine, ReadError> {
     ReadError::check(bus.functions.len(), limits::PCI_FUNCTIONS, "PCI devices")?;
 
     let mut machine = Machine {
-        gpus: gpus::read(&scan, &bus, &kfd, nvml),
-        nics: rdma::nics(&scan, &bus),
+        gpus: gpus::read(&scan, &bus, &kfd, &known.nvml),
+        nics: rdma::nics(&scan, &bus, &known.nics),
         drives: drives(tree, &bus),
         numa_nodes,
         ..Machine::default()

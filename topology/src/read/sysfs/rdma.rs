@@ -11,7 +11,7 @@ use crate::{LinkLayer, Location, Nic, NicAddress, PciAddress, Port};
 const DEVICES: &str = "sys/class/infiniband";
 const VERBS: &str = "sys/class/infiniband_verbs";
 
-pub(super) fn nics(scan: &Scan, bus: &Bus) -> Vec<Nic> {
+pub(super) fn nics(scan: &Scan, bus: &Bus, known: &[Nic]) -> Vec<Nic> {
     let tree = scan.tree;
     let network = || {
         bus.functions
@@ -28,7 +28,7 @@ pub(super) fn nics(scan: &Scan, bus: &Bus) -> Vec<Nic> {
 
     let verbs_files = verbs_files(tree);
     let default_route = netdevs::default_route(tree);
-    let management_slots = nvlink_management_slots(tree, bus);
+    let management_slots = nvlink_management_slots(tree, bus, known);
     for nic in &mut nics {
         let verbs = nic
             .rdma_device
@@ -146,8 +146,8 @@ fn verbs_files(tree: &dyn Tree) -> BTreeMap<String, String> {
 }
 
 /// On HGX B200 and later a ConnectX with several functions manages the NVSwitches, and only the
-/// product data of some of them tells it from a real NIC. That data is slow to read.
-fn nvlink_management_slots(tree: &dyn Tree, bus: &Bus) -> BTreeSet<PciAddress> {
+/// product data of some of them tells it from a real NIC.
+fn nvlink_management_slots(tree: &dyn Tree, bus: &Bus, known: &[Nic]) -> BTreeSet<PciAddress> {
     const MARK: &[u8] = b"SW_MNG";
     let made_by = |vendor| {
         let is_theirs =
@@ -160,6 +160,10 @@ fn nvlink_management_slots(tree: &dyn Tree, bus: &Bus) -> BTreeSet<PciAddress> {
     let later_functions = made_by(MELLANOX).filter(|found| found.address.function > 0);
     let shared: BTreeSet<_> = later_functions.map(|found| found.address.slot()).collect();
     let is_marked = |function: &&Function| {
+        let address = NicAddress::Pci(function.address);
+        if let Some(nic) = known.iter().find(|nic| nic.address == address) {
+            return nic.manages_nvlink;
+        }
         let data = tree.read(&function.file("vpd")).unwrap_or_default();
         data.windows(MARK.len()).any(|window| window == MARK)
     };

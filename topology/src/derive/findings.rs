@@ -1,0 +1,219 @@
+//! What an operator should know about a machine's pairs.
+
+use super::slices;
+use crate::Severity::{Error, Info, Warning};
+use crate::{
+    Code, Finding, Gpu, Nic, NicRole, NotOffered, Pair, PathClass, Topology, counted, join,
+};
+
+/// The subject of a finding about the machine as a whole.
+const NODE: &str = "node";
+const FORGET: &str = "If it was removed on purpose, delete layout.json in the node's state folder \
+    and restart Topo's pod there.";
+/// The most that the kubelet's Topology Manager takes by default.
+const KUBELET_NUMA_NODES: usize = 8;
+
+pub fn of(topology: &Topology, deferred: bool) -> Vec<Finding> {
+    let machine = &topology.machine;
+    if machine.gpus.is_empty() {
+        return Vec::new();
+    }
+    let mut one_per_gpu: Vec<&Pair> = topology.pairs.iter().collect();
+    one_per_gpu.dedup_by_key(|pair| pair.gpu);
+
+    let mut findings: Vec<Finding> = machine.gpus.iter().filter_map(unusable_gpu).collect();
+    for nic in machine
+        .nics
+        .iter()
+        .filter(|nic| nic.role == NicRole::Compute)
+    {
+        findings.extend(nic_trouble(topology, nic));
+        findings.extend(shared_nic(&one_per_gpu, nic));
+    }
+    for pair in &one_per_gpu {
+        findings.extend(far_pair(topology, pair));
+        findings.extend(no_slice(topology, pair));
+    }
+    findings.extend(no_compute_nic(topology));
+    findings.extend(hidden_topology(&one_per_gpu));
+    findings.extend(many_numa_nodes(topology));
+    findings.extend(deferred.then(|| {
+        let message = "The hardware or the settings now call for other pairs, but pods hold some \
+            of those that would change. Topo pairs anew when they end.";
+        Info.finding(Code::PairingDeferred, NODE, message)
+    }));
+    findings
+}
+
+fn unusable_gpu(gpu: &Gpu) -> Option<Finding> {
+    let (subject, driver) = (gpu.address, gpu.vendor.driver());
+    Some(match gpu.not_offered? {
+        NotOffered::NoDriver => {
+            let message = match gpu.driver.as_deref() {
+                None => "No driver is bound to this GPU.".to_owned(),
+                Some(bound) if bound == driver => "The driver is told to exclude this GPU.".into(),
+                Some(bound) => format!("This GPU is bound to {bound}, not to {driver}."),
+            };
+            Warning
+                .finding(Code::GpuNoDriver, subject, message)
+                .fix(format!(
+                    "Install and load the {driver} driver; the kernel log says why it did not bind."
+                ))
+        }
+        NotOffered::Vfio => {
+            let message = "This GPU is bound to vfio for virtual machines, so it is not offered.";
+            Info.finding(Code::GpuVfio, subject, message)
+        }
+        NotOffered::Mig => Info
+            .finding(
+                Code::GpuMig,
+                subject,
+                "This GPU is in MIG mode, so it is not offered.",
+            )
+            .fix(format!(
+                "To offer it whole, run `nvidia-smi -i {subject} -mig 0`."
+            )),
+        NotOffered::Missing => Error
+            .finding(Code::GpuMissing, subject, "This GPU has left the PCI bus.")
+            .fix(format!("Drain and power-cycle the node. {FORGET}")),
+        NotOffered::TooFar => Warning
+            .finding(
+                Code::GpuTooFar,
+                subject,
+                "No compute NIC is within pairing.maxPath of this GPU.",
+            )
+            .fix("Raise pairing.maxPath to offer it with a far NIC."),
+        NotOffered::OtherVendor => {
+            let message =
+                "Most of the node's GPUs are another vendor's, so this one is not offered.";
+            Info.finding(Code::GpuOtherVendor, subject, message)
+        }
+        // The reader and `no_compute_nic` report these.
+        NotOffered::Unreadable | NotOffered::NoNic => return None,
+    })
+}
+
+fn nic_trouble(topology: &Topology, nic: &Nic) -> Option<Finding> {
+    let (subject, name) = (&nic.address, nic.name());
+    let is_paired = |nic: &&Nic| {
+        topology
+            .pairs
+            .iter()
+            .any(|pair| pair.nics.contains(&nic.address))
+    };
+    let check_link = "Check its cable and switch port, and on InfiniBand the subnet manager.";
+    if nic.missing {
+        let message = format!("{name} has left the PCI bus, or lost its driver.");
+        let finding = Error.finding(Code::NicMissing, subject, message);
+        return Some(finding.fix(format!("Look for its errors in the kernel log. {FORGET}")));
+    }
+    if !is_paired(&nic) {
+        let message = format!("{name} has never been up, so it is passed over until it is.");
+        let finding = Warning.finding(Code::NicUncabled, subject, message);
+        let fix = format!("{check_link} If it is unused on purpose, add it to nics.exclude.");
+        return (nic.is_dark() && !topology.pairs.is_empty()).then(|| finding.fix(fix));
+    }
+    if nic.is_down() {
+        let finding = Error.finding(Code::NicDown, subject, format!("{name} is down."));
+        return Some(finding.fix(check_link));
+    }
+    let rate = nic.rate_gbps?;
+    let peers = topology.machine.nics.iter().filter(is_paired);
+    let best = peers
+        .filter_map(|nic| nic.best_rate_gbps.or(nic.rate_gbps))
+        .reduce(f64::max)?;
+    (rate < best).then(|| {
+        let message =
+            format!("{name} runs at {rate} Gb/s, not {best}, and slows any job that uses it.");
+        Warning
+            .finding(Code::NicSlow, subject, message)
+            .fix("Check its cable and switch port.")
+    })
+}
+
+fn shared_nic(pairs: &[&Pair], nic: &Nic) -> Option<Finding> {
+    let sharers = pairs
+        .iter()
+        .filter(|pair| pair.nics.contains(&nic.address))
+        .count();
+    (sharers > 1).then(|| {
+        let message = format!("{sharers} GPUs share the bandwidth of {}.", nic.name());
+        Info.finding(Code::NicShared, &nic.address, message)
+    })
+}
+
+/// A path through the CPU is how some machines are built. It is a warning when it crosses NUMA
+/// nodes, or when other GPUs of the machine do better.
+fn far_pair(topology: &Topology, pair: &Pair) -> Option<Finding> {
+    let others_do_better = || topology.pairs.iter().any(|other| other.path.is_adjacent());
+    let crossing = match pair.path {
+        PathClass::Sys => "the link between NUMA nodes",
+        PathClass::Phb | PathClass::Node if others_do_better() => "the CPU",
+        _ => return None,
+    };
+    let nics = pair.nics.iter().filter_map(|nic| topology.machine.nic(nic));
+    let message = format!(
+        "Traffic between this GPU and {} crosses {crossing} ({}), which costs bandwidth.",
+        join(nics.map(Nic::name), ", "),
+        pair.path
+    );
+    let fix = "Cable or add a NIC near this GPU, or lower pairing.maxPath to withhold the pair.";
+    Some(Warning.finding(Code::FarPair, pair.gpu, message).fix(fix))
+}
+
+fn no_slice(topology: &Topology, pair: &Pair) -> Option<Finding> {
+    let home = slices::home_of(&topology.machine, topology.machine.gpu(pair.gpu)?)?;
+    pair.cpus.is_empty().then(|| {
+        let message = format!(
+            "NUMA node {} has fewer unreserved cores than GPUs.",
+            home.id
+        );
+        Warning
+            .finding(Code::NoCpuSlice, pair.gpu, message)
+            .fix("Shrink cpu.reserved.")
+    })
+}
+
+fn no_compute_nic(topology: &Topology) -> Option<Finding> {
+    let gpus = topology.machine.gpus.iter();
+    let stranded = gpus
+        .filter(|gpu| gpu.not_offered == Some(NotOffered::NoNic))
+        .count();
+    (stranded > 0).then(|| {
+        let message = format!(
+            "There is no RDMA NIC to pair {} with.",
+            counted(stranded, "GPU")
+        );
+        let fix = "If the node has one, load its RDMA driver (such as mlx5_ib, bnxt_re, \
+            ionic_rdma or efa), and check nics.exclude.";
+        Warning.finding(Code::NoComputeNic, NODE, message).fix(fix)
+    })
+}
+
+fn hidden_topology(pairs: &[&Pair]) -> Option<Finding> {
+    let unknown = pairs
+        .iter()
+        .filter(|pair| pair.path == PathClass::Unknown)
+        .count();
+    (unknown > 0).then(|| {
+        let message = format!(
+            "The machine does not say where its devices sit, so Topo pairs {} in PCI order.",
+            counted(unknown, "GPU")
+        );
+        let fix = "Name the cloud's NCCL topology file in pairing.topologyFile.";
+        Info.finding(Code::TopologyHidden, NODE, message).fix(fix)
+    })
+}
+
+fn many_numa_nodes(topology: &Topology) -> Option<Finding> {
+    let count = topology.machine.numa_nodes.len();
+    (count > KUBELET_NUMA_NODES).then(|| {
+        let message = format!(
+            "With {count} NUMA nodes, a kubelet whose Topology Manager is on refuses to start, \
+             and an older one can stall while it admits a pod."
+        );
+        let fix = "Keep the Topology Manager's policy at none, or set its option \
+            max-allowable-numa-nodes.";
+        Warning.finding(Code::ManyNumaNodes, NODE, message).fix(fix)
+    })
+}

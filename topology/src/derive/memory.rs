@@ -1,0 +1,88 @@
+//! Fills in what the machine no longer says, from what it said before.
+
+use crate::{Gpu, Machine, Nic, NicRole, NotOffered};
+
+pub fn recall(mut machine: Machine, known: &Machine) -> Machine {
+    for before in &known.gpus {
+        match machine
+            .gpus
+            .iter_mut()
+            .find(|gpu| gpu.address == before.address)
+        {
+            Some(gpu) => recall_gpu(gpu, before),
+            None => machine.gpus.push(Gpu {
+                not_offered: Some(NotOffered::Missing),
+                ..before.clone()
+            }),
+        }
+    }
+    for before in &known.nics {
+        let is_missed = before.role == NicRole::Compute && !is_bond_member(&machine, before);
+        match machine
+            .nics
+            .iter_mut()
+            .find(|nic| nic.address == before.address)
+        {
+            Some(nic) => recall_nic(nic, before),
+            None if is_missed => machine.nics.push(vanished(before)),
+            None => {}
+        }
+    }
+    machine.bridges.extend(known.bridges.iter().cloned());
+    machine.normalize();
+    machine
+}
+
+/// A GPU that has lost its driver keeps the IDs of its pairs.
+fn recall_gpu(gpu: &mut Gpu, before: &Gpu) {
+    if matches!(
+        gpu.not_offered,
+        Some(NotOffered::NoDriver | NotOffered::Unreadable)
+    ) {
+        gpu.uuid.clone_from(&before.uuid);
+        gpu.partitions.clone_from(&before.partitions);
+        gpu.model = before.model.clone().or(gpu.model.take());
+    }
+    gpu.location.numa_node = gpu.location.numa_node.or(before.location.numa_node);
+}
+
+fn recall_nic(nic: &mut Nic, before: &Nic) {
+    nic.seen_up |= before.seen_up;
+    nic.manages_nvlink |= before.manages_nvlink;
+    nic.location.numa_node = nic.location.numa_node.or(before.location.numa_node);
+    if nic.is_down() {
+        nic.rate_gbps = before.rate_gbps;
+        nic.link_layer = before.link_layer.or(nic.link_layer);
+        nic.default_route |= before.default_route;
+    }
+    let best = before.best_rate_gbps.or(before.rate_gbps);
+    nic.best_rate_gbps = best.filter(|&best| nic.rate_gbps.is_none_or(|rate| rate < best));
+}
+
+/// Its device file may belong to another NIC by now.
+fn vanished(before: &Nic) -> Nic {
+    Nic {
+        missing: true,
+        ports: Vec::new(),
+        device_nodes: Vec::new(),
+        ..before.clone()
+    }
+}
+
+fn is_bond_member(machine: &Machine, member: &Nic) -> bool {
+    let mut bonded = machine.nics.iter().flat_map(|nic| &nic.bonded_with);
+    bonded.any(|&address| member.address == crate::NicAddress::Pci(address))
+}
+
+/// Gives the NICs the roles and rails that they had, for a layout that may not change yet.
+pub fn restore_roles(machine: &mut Machine, known: &Machine) {
+    for nic in &mut machine.nics {
+        match known.nic(&nic.address) {
+            Some(before) => {
+                (nic.role, nic.rail) = (before.role, before.rail);
+                nic.reason.clone_from(&before.reason);
+            }
+            None => nic.rail = None,
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! From hardware to pairs.
+//!
+//! Every GPU is bound to NICs and CPUs whether it is usable or not, and devices that vanish are
+//! remembered. The same input then gives the same layout, so one fault moves nothing else.
+
+mod assign;
+mod findings;
+mod memory;
+mod pairs;
+mod roles;
+mod slices;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CpuSet, Gpu, GpuVendor, Machine, NicAddress, NicRole, NotOffered, PathClass, PciAddress,
+    Policy, Topology,
+};
+
+/// Which NICs and CPUs belong to each GPU, with all that Topo remembers about the machine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    machine: Machine,
+    bindings: Vec<Binding>,
+    /// A different layout waits for pods to end.
+    #[serde(default)]
+    deferred: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Binding {
+    gpu: PciAddress,
+    nics: Vec<NicAddress>,
+    rail: u32,
+    cpus: CpuSet,
+    /// The GPU has pairs. One that fails keeps them, as unhealthy.
+    listed: bool,
+}
+
+impl Layout {
+    /// Lays out a machine that Topo has not seen before.
+    pub fn plan(mut machine: Machine, policy: &Policy) -> Self {
+        for nic in &mut machine.nics {
+            nic.seen_up |= nic.ports.iter().any(|port| port.up == Some(true));
+        }
+        withdraw_other_vendors(&mut machine.gpus);
+        roles::decide(&mut machine, policy);
+        let assigned = assign::nics(&machine, policy);
+        let bindings = (machine
+            .gpus
+            .iter()
+            .zip(assigned)
+            .zip(slices::of(&machine, policy)))
+        .filter_map(|((gpu, nics), cpus)| {
+            Some(Binding {
+                gpu: gpu.address,
+                rail: nics.first()?.rail?,
+                nics: nics.iter().map(|nic| nic.address.clone()).collect(),
+                cpus,
+                listed: gpu.not_offered.is_none(),
+            })
+        })
+        .collect();
+        Self {
+            machine,
+            bindings,
+            deferred: false,
+        }
+    }
+
+    /// Lays out the machine as it is now. Nothing moves if that would change a pair in `held`.
+    #[must_use]
+    pub fn update(&self, machine: Machine, policy: &Policy, held: &[String]) -> Self {
+        let mut next = Self::plan(memory::recall(machine, &self.machine), policy);
+        let pairs = self.topology().pairs;
+        let mut held_gpus = pairs.iter().filter(|pair| held.contains(&pair.id));
+        let share = |layout: &Self, gpu| {
+            let binding = layout.binding(gpu)?;
+            Some((binding.nics.clone(), binding.rail, binding.cpus.clone()))
+        };
+        if held_gpus.any(|pair| share(self, pair.gpu) != share(&next, pair.gpu)) {
+            next.bindings.clone_from(&self.bindings);
+            next.deferred = true;
+            memory::restore_roles(&mut next.machine, &self.machine);
+        }
+        for binding in &mut next.bindings {
+            let was_listed = self.binding(binding.gpu).is_some_and(|old| old.listed);
+            binding.listed = match next
+                .machine
+                .gpu(binding.gpu)
+                .and_then(|gpu| gpu.not_offered)
+            {
+                None => true,
+                Some(NotOffered::Missing | NotOffered::NoDriver | NotOffered::Unreadable) => {
+                    was_listed
+                }
+                Some(_) => false,
+            };
+        }
+        next
+    }
+
+    /// Whether the layout knows every GPU and NIC of `machine`. After a boot, a device that it
+    /// does not know means that the hardware was rebuilt or its buses renumbered.
+    pub fn covers(&self, machine: &Machine) -> bool {
+        let known = &self.machine;
+        machine
+            .gpus
+            .iter()
+            .all(|gpu| known.gpu(gpu.address).is_some())
+            && machine
+                .nics
+                .iter()
+                .all(|nic| known.nic(&nic.address).is_some())
+    }
+
+    /// The pairs, their health, and the findings.
+    pub fn topology(&self) -> Topology {
+        let mut machine = self.machine.clone();
+        let has_compute_nic = machine.nics.iter().any(|nic| nic.role == NicRole::Compute);
+        let unbound = if has_compute_nic {
+            NotOffered::TooFar
+        } else {
+            NotOffered::NoNic
+        };
+        for gpu in &mut machine.gpus {
+            gpu.nearest_drive = nearest_drive(&self.machine, gpu);
+            if self.binding(gpu.address).is_none() {
+                gpu.not_offered = gpu.not_offered.or(Some(unbound));
+            }
+        }
+        for nic in machine
+            .nics
+            .iter_mut()
+            .filter(|nic| nic.role == NicRole::Compute)
+        {
+            let is_bound = self
+                .bindings
+                .iter()
+                .any(|bound| bound.nics.contains(&nic.address));
+            let reason = if nic.is_dark() {
+                "it has never been up"
+            } else {
+                "no GPU needs it"
+            };
+            nic.reason = (!is_bound).then(|| reason.to_owned());
+        }
+        let pairs = pairs::list(&machine, &self.bindings);
+        let mut topology = Topology { machine, pairs };
+        let findings = findings::of(&topology, self.deferred);
+        topology.machine.findings.extend(findings);
+        topology.machine.normalize();
+        topology
+    }
+
+    fn binding(&self, gpu: PciAddress) -> Option<&Binding> {
+        self.bindings.iter().find(|binding| binding.gpu == gpu)
+    }
+}
+
+/// One container cannot use both vendors. The odd GPU is mostly a CPU's built-in display.
+fn withdraw_other_vendors(gpus: &mut [Gpu]) {
+    let amd = gpus
+        .iter()
+        .filter(|gpu| gpu.vendor == GpuVendor::Amd)
+        .count();
+    let main = if 2 * amd > gpus.len() {
+        GpuVendor::Amd
+    } else {
+        GpuVendor::Nvidia
+    };
+    for gpu in gpus.iter_mut().filter(|gpu| gpu.vendor != main) {
+        gpu.not_offered = Some(NotOffered::OtherVendor);
+    }
+}
+
+fn nearest_drive(machine: &Machine, gpu: &Gpu) -> Option<PciAddress> {
+    let drives = machine.drives.iter();
+    let routes = drives.map(|drive| (machine.route(&gpu.location, &drive.location), drive.address));
+    let known = routes.filter(|(route, _)| route.class != PathClass::Unknown);
+    known
+        .min_by_key(|(route, _)| route.cost())
+        .map(|(_, drive)| drive)
+}
+
+/// The GPUs that NICs and CPUs are shared out among.
+fn claimants(machine: &Machine) -> impl Iterator<Item = (usize, &Gpu)> {
+    let gpus = machine.gpus.iter().enumerate();
+    gpus.filter(|(_, gpu)| gpu.not_offered != Some(NotOffered::OtherVendor))
+}

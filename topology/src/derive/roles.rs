@@ -1,0 +1,162 @@
+//! Which NICs carry GPU traffic, and why the others do not.
+
+use super::claimants;
+use crate::{Gpu, LinkLayer, Machine, Nic, NicRole, Policy};
+
+type Verdict = (NicRole, String);
+
+/// Sets every NIC's role, reason and rail.
+pub fn decide(machine: &mut Machine, policy: &Policy) {
+    let mut verdicts: Vec<_> = machine
+        .nics
+        .iter()
+        .map(|nic| ruled_out(nic, policy))
+        .collect();
+    for rule in [frontend, storage] {
+        let remaining = machine
+            .nics
+            .iter()
+            .zip(&verdicts)
+            .filter(|(_, out)| out.is_none());
+        let candidates = Candidates::new(machine, remaining.map(|(nic, _)| nic).collect());
+        for (nic, verdict) in machine.nics.iter().zip(&mut verdicts) {
+            if verdict.is_none() && !policy.includes(nic) {
+                *verdict = rule(nic, &candidates);
+            }
+        }
+    }
+    let mut rails = 0..;
+    for (nic, verdict) in machine.nics.iter_mut().zip(verdicts) {
+        (nic.role, nic.reason, nic.rail) = match verdict {
+            Some((role, reason)) => (role, Some(reason), None),
+            None => (NicRole::Compute, None, rails.next()),
+        };
+    }
+}
+
+fn ruled_out(nic: &Nic, policy: &Policy) -> Option<Verdict> {
+    let (role, reason) = if policy.excludes(nic) {
+        (NicRole::Excluded, "nics.exclude names it")
+    } else if !nic.rdma && !nic.seen_up {
+        (NicRole::NoRdma, "it has no RDMA device")
+    } else if nic.manages_nvlink && !policy.includes(nic) {
+        (NicRole::Management, "it manages the NVSwitches")
+    } else {
+        return None;
+    };
+    Some((role, reason.to_owned()))
+}
+
+fn frontend(nic: &Nic, candidates: &Candidates) -> Option<Verdict> {
+    let is_better = |other: &&Nic| {
+        let as_fast = !other.is_dark() && !Kind::of(other).is_slower_than(Kind::of(nic));
+        let is_nearer = |gpu| candidates.cost(gpu, other) < candidates.cost(gpu, nic);
+        !other.default_route && (as_fast || candidates.gpus().any(is_nearer))
+    };
+    let reason = "it carries the node's default route";
+    (nic.default_route && candidates.nics.iter().any(is_better))
+        .then(|| (NicRole::Frontend, reason.to_owned()))
+}
+
+fn storage(nic: &Nic, candidates: &Candidates) -> Option<Verdict> {
+    let (kind, fabric) = (Kind::of(nic), candidates.fabric?);
+    let on_fabric = || candidates.nics.iter().filter(|nic| Kind::of(nic) == fabric);
+    if let Some((own, theirs)) = kind.link_layer.zip(fabric.link_layer)
+        && own != theirs
+    {
+        let reason = format!("its link layer is {own}, and the GPUs' NICs' is {theirs}");
+        return Some((NicRole::Storage, reason));
+    }
+    let is_other_model = || on_fabric().all(|other| other.location.pci_id != nic.location.pci_id);
+    let reason = match (kind.rate, fabric.rate) {
+        (Some(own), Some(theirs)) if own < theirs => {
+            format!("it runs at {own} Gb/s, and the GPUs' NICs at {theirs}")
+        }
+        (None, _) if nic.is_dark() && is_other_model() => {
+            "it is down, and another model than the GPUs' NICs".to_owned()
+        }
+        _ => return None,
+    };
+    // A GPU's own NIC that trained low is a fault to report, not a storage NIC.
+    let is_own_nic = |gpu: &Gpu| {
+        let class = |nic: &Nic| candidates.machine.route(&gpu.location, &nic.location).class;
+        class(nic).is_adjacent() && !on_fabric().any(|other| class(other).is_adjacent())
+    };
+    (!candidates.gpus().any(is_own_nic)).then_some((NicRole::Storage, reason))
+}
+
+/// What NICs of one fabric have in common.
+#[derive(Clone, Copy, PartialEq)]
+struct Kind {
+    rate: Option<f64>,
+    link_layer: Option<LinkLayer>,
+}
+
+impl Kind {
+    fn of(nic: &Nic) -> Self {
+        Self {
+            rate: nic.best_rate_gbps.or(nic.rate_gbps),
+            link_layer: nic.link_layer,
+        }
+    }
+
+    fn is_slower_than(self, other: Self) -> bool {
+        self.rate
+            .zip(other.rate)
+            .is_some_and(|(own, theirs)| own < theirs)
+    }
+
+    fn speed(self) -> u64 {
+        self.rate.unwrap_or(0.0) as u64
+    }
+
+    fn count_in(self, kinds: &[Self]) -> usize {
+        kinds.iter().filter(|&&kind| kind == self).count()
+    }
+}
+
+/// The NICs that nothing has ruled out so far.
+struct Candidates<'a> {
+    machine: &'a Machine,
+    nics: Vec<&'a Nic>,
+    /// The kind of NIC that serves most GPUs.
+    fabric: Option<Kind>,
+}
+
+impl<'a> Candidates<'a> {
+    fn new(machine: &'a Machine, nics: Vec<&'a Nic>) -> Self {
+        let mut candidates = Self {
+            machine,
+            nics,
+            fabric: None,
+        };
+        let votes: Vec<Kind> = candidates
+            .gpus()
+            .filter_map(|gpu| candidates.vote(gpu))
+            .collect();
+        let popularity = |kind: &Kind| (kind.count_in(&votes), kind.speed(), kind.link_layer);
+        candidates.fabric = votes.iter().copied().max_by_key(popularity);
+        candidates
+    }
+
+    /// The best kind among the working NICs that are nearest to the GPU.
+    fn vote(&self, gpu: &Gpu) -> Option<Kind> {
+        let working = || self.nics.iter().filter(|nic| !nic.is_dark());
+        let best = working().map(|nic| self.cost(gpu, nic)).min()?;
+        let nearest = working().filter(|nic| self.cost(gpu, nic) == best);
+        let kinds: Vec<Kind> = nearest.map(|nic| Kind::of(nic)).collect();
+        let merit = |kind: &Kind| (kind.speed(), kind.count_in(&kinds), kind.link_layer);
+        kinds.iter().copied().max_by_key(merit)
+    }
+
+    fn gpus(&self) -> impl Iterator<Item = &'a Gpu> + use<'a> {
+        claimants(self.machine).map(|(_, gpu)| gpu)
+    }
+
+    fn cost(&self, gpu: &Gpu, nic: &Nic) -> u32 {
+        self.machine
+            .route(&gpu.location, &nic.location)
+            .class
+            .cost()
+    }
+}
