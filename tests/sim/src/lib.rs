@@ -16,6 +16,7 @@
 //! ```
 
 mod description;
+mod from_machine;
 mod render;
 mod stand_ins;
 

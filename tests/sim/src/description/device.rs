@@ -13,6 +13,9 @@ use super::{Address, Gpu, Nic, PciId, PciPath, parts};
 pub struct Device {
     /// Where it sits.
     pub path: PciPath,
+    /// The host bridge that the path starts at, such as `0000:00`, if the first address is not
+    /// on its bus.
+    pub host_bridge: Option<String>,
     /// Its NUMA node. Without one, sysfs says -1.
     pub numa: Option<u32>,
     /// Its vendor and device ID.
@@ -61,7 +64,7 @@ impl Device {
     pub(crate) fn host_driver(&self) -> Option<&str> {
         self.driver
             .as_deref()
-            .filter(|&driver| driver != "vfio-pci")
+            .filter(|&driver| !driver.contains("vfio"))
     }
 
     pub(crate) fn is_nvswitch(&self) -> bool {
@@ -84,6 +87,9 @@ pub struct Link {
 }
 
 impl Link {
+    /// The GT/s of each PCIe generation.
+    pub const SPEEDS: [f32; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
+
     /// An end that runs as fast as its partner allows.
     pub fn new(speed: f32, width: u8) -> Self {
         Self {

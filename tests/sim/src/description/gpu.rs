@@ -28,7 +28,7 @@ pub struct Gpu {
     pub partitions: Option<u32>,
     /// AMD: GPUs with the same number form one xGMI hive.
     pub hive: Option<u32>,
-    /// AMD: the members of its hive that it has a direct link to, with each link's MB/s;
+    /// AMD: the members of its hive that it has a link to, with each link's MB/s or 0;
     /// `None` for all of them.
     pub xgmi_peers: Option<BTreeMap<Address, u32>>,
 }

@@ -132,6 +132,21 @@ impl Description {
         index.with_context(|| format!("no device at {wanted}"))
     }
 
+    /// The texts that become part of a path, and so must not lead out of the tree.
+    fn file_names(&self) -> impl Iterator<Item = &String> {
+        let nics = self.devices.iter().flat_map(|device| &device.nic);
+        (self
+            .devices
+            .iter()
+            .flat_map(|device| device.driver.iter().chain(&device.host_bridge)))
+        .chain(nics.clone().flat_map(|nic| &nic.rdma_name))
+        .chain(
+            nics.flat_map(|nic| &nic.ports)
+                .flat_map(|port| &port.netdev),
+        )
+        .chain(self.upper_interfaces.iter().map(|upper| &upper.name))
+    }
+
     /// Refuses what no kernel would show, so that a slip in a test does not pass for a case.
     pub(crate) fn check(&self) -> Result<()> {
         let mut parents = BTreeMap::new();
@@ -175,6 +190,11 @@ impl Description {
                 }
                 parent = Some(hop);
             }
+        }
+        for name in self.file_names() {
+            let is_plain = |c: char| c.is_ascii_graphic() && c != '/';
+            let is_usable = name.chars().all(is_plain) && !name.trim_matches('.').is_empty();
+            ensure!(is_usable, "{name:?} cannot be a name in sysfs");
         }
         for bridge in self.bridges.keys() {
             ensure!(

@@ -43,8 +43,7 @@ impl IoLink {
         }
     }
 
-    /// KFD links every two members of a hive, but gives a bandwidth only to direct links between
-    /// whole GPUs and to those within one GPU.
+    /// KFD links every two members of a hive, but gives no bandwidth between partitioned GPUs.
     fn xgmi(from: &Partition, to: &Partition) -> Option<Self> {
         let address = to.device.address();
         let (weight, megabytes_per_second) = if from.node == to.node {
@@ -53,12 +52,13 @@ impl IoLink {
             (13, 819_200)
         } else if from.gpu.hive? != to.gpu.hive? {
             return None;
-        } else if from.gpu.partitions.max(to.gpu.partitions) > Some(1) {
-            (41, 0)
         } else {
-            let peers = from.gpu.xgmi_peers.as_ref();
-            let direct = peers.map_or(Some(&64_000), |peers| peers.get(&address));
-            direct.map_or((30, 0), |&bandwidth| (15, bandwidth.into()))
+            let is_partitioned = from.gpu.partitions.max(to.gpu.partitions) > Some(1);
+            match &from.gpu.xgmi_peers {
+                Some(peers) => (15, u64::from(*peers.get(&address)?)),
+                None if is_partitioned => (41, 0),
+                None => (15, 64_000),
+            }
         };
         Some(Self {
             to: to.node,

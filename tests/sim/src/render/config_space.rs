@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::pci_tree::{Node, Role, SPEEDS};
+use super::pci_tree::{Node, Role};
+use crate::Link;
 
 const EXPRESS: usize = 0x40;
 const EXTENDED: usize = 0x100;
@@ -30,7 +31,7 @@ pub fn config(node: &Node) -> Vec<u8> {
         Role::Downstream => 6,
     };
     let speed_and_width = |speed: f32, width: u8| {
-        let generation = SPEEDS.iter().filter(|&&step| step <= speed).count() as u16;
+        let generation = Link::SPEEDS.iter().filter(|&&step| step <= speed).count() as u16;
         (generation | u16::from(width) << 4).to_le_bytes()
     };
     put(0x06, &[0x10]); // There is a capability list.

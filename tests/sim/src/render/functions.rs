@@ -24,7 +24,7 @@ impl Function {
 /// Every function in address order.
 pub fn list(description: &Description) -> Result<Vec<Function>> {
     let place = |device: Device, virtual_of| Function {
-        directory: directory(description, device.path.hops()),
+        directory: directory(description, &device, device.path.bridges.len() + 1),
         device,
         virtual_of,
     };
@@ -48,17 +48,21 @@ pub fn list(description: &Description) -> Result<Vec<Function>> {
     Ok(functions)
 }
 
-/// The sysfs directory of the function at the end of `hops`.
-pub fn directory(description: &Description, hops: impl IntoIterator<Item = Address>) -> String {
+/// The sysfs directory of the function that is `hops` along the path to `device`.
+pub fn directory(description: &Description, device: &Device, hops: usize) -> String {
     let mut directory = String::new();
-    for hop in hops {
+    for hop in device.path.hops().take(hops) {
         if directory.is_empty() {
             let parent = if description.hyper_v {
                 hyper_v::pass_through_directory(hop)
             } else {
                 "sys/devices".to_owned()
             };
-            directory = format!("{parent}/pci{:04x}:{:02x}", hop.domain, hop.bus);
+            let own_bus = format!("{:04x}:{:02x}", hop.domain, hop.bus);
+            directory = format!(
+                "{parent}/pci{}",
+                device.host_bridge.as_ref().unwrap_or(&own_bus)
+            );
         }
         directory += &format!("/{hop}");
     }
@@ -73,7 +77,7 @@ fn virtual_function(physical: &Device, index: u16) -> Device {
     device.id.device = if physical.id.vendor == 0x15b3 {
         0x101e
     } else {
-        physical.id.device + 1
+        physical.id.device.wrapping_add(1)
     };
     device.link = None;
     device.vpd.clear();

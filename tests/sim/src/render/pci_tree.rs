@@ -5,9 +5,6 @@ use std::collections::BTreeMap;
 use super::functions::{self, Function};
 use crate::{Address, Description, Link, PciId};
 
-/// The GT/s of each PCIe generation.
-pub const SPEEDS: [f32; 6] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0];
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     RootPort,
@@ -89,7 +86,7 @@ fn add_bridges(nodes: &mut BTreeMap<Address, Node>, description: &Description, t
         let node = nodes.entry(address).or_insert_with(|| Node {
             address,
             parent: bridges[..depth].last().copied(),
-            directory: functions::directory(description, bridges[..=depth].iter().copied()),
+            directory: functions::directory(description, device, depth + 1),
             role,
             id: on_board
                 .copied()
@@ -125,7 +122,7 @@ fn usual_id(description: &Description, role: Role) -> PciId {
     PciId { vendor, device }
 }
 
-/// Both ends of a link report what the slower one runs at.
+/// An end that is not told what it runs at reports what the slower of the two does.
 fn train_links(nodes: &mut BTreeMap<Address, Node>) {
     let links: Vec<[Address; 2]> = nodes
         .values()
@@ -138,8 +135,10 @@ fn train_links(nodes: &mut BTreeMap<Address, Node>) {
         };
         for end in ends {
             if let Some(link) = nodes.get_mut(&end).and_then(|node| node.link.as_mut()) {
-                link.current_speed = Some(upper.running_speed().min(lower.running_speed()));
-                link.current_width = Some(upper.running_width().min(lower.running_width()));
+                link.current_speed
+                    .get_or_insert(upper.running_speed().min(lower.running_speed()));
+                link.current_width
+                    .get_or_insert(upper.running_width().min(lower.running_width()));
             }
         }
     }

@@ -84,7 +84,8 @@ fn hardware_device<'a>(
         _ => Name::Numbered(format!("{}_", driver.trim_end_matches("_core"))),
     };
     if let Some((bond, members)) = merging_bond(description, functions, function) {
-        if members[0].address() != address {
+        let has_rdma = |member: &&&Function| member.device.nic.as_ref().is_some_and(|nic| nic.rdma);
+        if members.iter().find(has_rdma)?.address() != address {
             return None;
         }
         let mut member_ports = members

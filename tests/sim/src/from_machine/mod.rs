@@ -1,0 +1,57 @@
+//! Describes a machine that Topo has read, so that it can be rendered and serve as a node.
+
+mod gpus;
+mod nics;
+mod pci;
+mod processors;
+
+use anyhow::Result;
+use topo_topology::Machine;
+
+use crate::{Description, Device, Drive};
+
+impl Description {
+    /// Describes a machine read from any source.
+    ///
+    /// What the source states reads back the same, except for the numbers of device files, KFD
+    /// nodes and drives, which follow the seed, and for measures that a driver gives in other
+    /// units. What a running node needs and the source lacks is made up: drivers, names, CPUs,
+    /// and the ports of a switch that is given as a whole.
+    pub fn from_machine(machine: &Machine) -> Result<Self> {
+        let mut description = Self {
+            product: "Replica".into(),
+            processors: processors::describe(machine),
+            devices: Vec::new(),
+            bridges: Default::default(),
+            hyper_v: false,
+            upper_interfaces: Vec::new(),
+            soft_roce: Vec::new(),
+            default_route: None,
+            gpu_direct_storage: machine
+                .control_nodes
+                .iter()
+                .any(|node| node.contains("nvidia-fs")),
+        };
+        let mut tree = pci::Tree::new(machine);
+        for gpu in &machine.gpus {
+            description
+                .devices
+                .push(gpus::describe(machine, gpu, &mut tree));
+        }
+        nics::describe(machine, &mut tree, &mut description);
+        for drive in &machine.drives {
+            description.devices.push(Device {
+                class: 0x01_0802,
+                driver: Some("nvme".into()),
+                drive: Some(Drive {
+                    model: "NVMe drive".into(),
+                    gigabytes: 3840,
+                }),
+                ..tree.place(drive.address, &drive.location, (0x144d, 0))
+            });
+        }
+        description.bridges = tree.bridges;
+        description.check()?;
+        Ok(description)
+    }
+}
