@@ -8,6 +8,7 @@ use super::network::{self, API_SERVICE_ADDRESS};
 use super::plan::Plan;
 use super::{Cluster, Daemon, Host, PATIENCE, pki};
 use crate::image::busybox_image;
+use crate::linux::Cgroup;
 use crate::progress::Progress;
 use crate::{Run, wait_for};
 
@@ -64,7 +65,9 @@ pub fn boot(plan: &Arc<Plan>) -> Result<Cluster> {
 }
 
 fn create_hosts(plan: &Arc<Plan>) -> Result<Cluster> {
+    Cgroup::base()?.delegate()?;
     plan.cgroup.create()?;
+    plan.cgroup.delegate()?;
     let cluster = Cluster::assemble(plan, Host::create)?;
     network::set_up_hub(cluster.hub())?;
     for node in cluster.nodes() {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::{env, iter};
 
 use anyhow::{Context, Result, ensure};
+use nix::sched::CloneFlags;
 
 use super::plan::Plan;
 use super::{filesystem, network};
@@ -59,7 +60,7 @@ impl Host {
             .env("PATH", self.search_path(&[]))
             .env(CLUSTER_VARIABLE, &self.plan.name)
             .env("CONTAINERD_NAMESPACE", "k8s.io")
-            .env("KUBECONFIG", self.plan.credential("admin.kubeconfig"))
+            .env("KUBECONFIG", self.plan.kubeconfig())
             .env("KUBECACHEDIR", self.plan.directory.join("kubectl"))
             .envs(["CACHE", "CONFIG", "DATA"].map(|kind| (format!("HELM_{kind}_HOME"), &helm)));
         // No proxy can be reached from inside.
@@ -80,6 +81,12 @@ impl Host {
         ours.chain(iter::once(inherited))
             .collect::<Vec<_>>()
             .join(":")
+    }
+
+    /// Does `work` on a thread in the host's network, from where the API server and pods can be
+    /// reached. Threads that it starts are in that network too.
+    pub fn in_network<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.namespaces.visit(CloneFlags::CLONE_NEWNET, work)
     }
 
     /// Where the host's absolute `path` is seen from outside the cluster.
@@ -123,6 +130,8 @@ impl Host {
         Namespaces::prepare_init(&mut sleep, &root, &init);
         let status = sleep.status().context("cannot create namespaces")?;
         ensure!(status.success(), "cannot create namespaces ({status})");
+        // Not before now, since the init passes through the root on its way in.
+        root.delegate()?;
 
         let host = Self::open(plan, number)?;
         files::create_directory(host.directory.join("log"))?;

@@ -15,7 +15,7 @@ use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -118,6 +118,11 @@ impl Cluster {
     /// The directory of the cluster's keys, logs and disks, which [`down`](Self::down) removes.
     pub fn directory(&self) -> &Path {
         &self.hub().plan.directory
+    }
+
+    /// The administrator's kubeconfig, for a client inside [`Host::in_network`].
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.hub().plan.kubeconfig()
     }
 
     /// Runs `kubectl` as the administrator and returns its output.

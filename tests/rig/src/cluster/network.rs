@@ -5,7 +5,6 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 
 use anyhow::Result;
-use nix::sched::CloneFlags;
 
 use super::Host;
 use crate::{Run, files};
@@ -67,7 +66,7 @@ pub fn connect(node: &Host, hub: &Host) -> Result<()> {
 /// Makes the host a router and runs `ip` with each of `commands`. Only the network namespace is
 /// entered, so that process numbers keep their meaning.
 fn configure(host: &Host, commands: &[&str]) -> Result<()> {
-    host.namespaces.visit(CloneFlags::CLONE_NEWNET, || {
+    host.in_network(|| {
         files::write("/proc/sys/net/ipv4/ip_forward", "1")?;
         commands.iter().try_for_each(|command| {
             let mut busybox = Command::new(host.plan.tools.program("busybox"));

@@ -57,6 +57,10 @@ impl Plan {
         self.directory.join("pki").join(file)
     }
 
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.credential("admin.kubeconfig")
+    }
+
     /// Exists once the start has succeeded.
     pub fn started_stamp(&self) -> PathBuf {
         self.directory.join("started")

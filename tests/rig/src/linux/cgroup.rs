@@ -64,9 +64,6 @@ impl Cgroup {
         self.places.iter().try_for_each(|place| {
             let directory = &place.directory;
             let parent = directory.parent().context("a cgroup needs a parent")?;
-            if place.hierarchy.is_empty() {
-                delegate_controllers(parent)?;
-            }
             files::create_directory(directory)?;
             // A new v1 cpuset is empty, and accepts no process.
             if place.hierarchy.split(',').any(|name| name == "cpuset") {
@@ -76,6 +73,12 @@ impl Cgroup {
             }
             Ok(())
         })
+    }
+
+    /// Lets the group's children use the controllers. On v2, no process can join it afterwards.
+    pub fn delegate(&self) -> Result<()> {
+        let mut v2 = self.places.iter().filter(|p| p.hierarchy.is_empty());
+        v2.try_for_each(|place| delegate_controllers(&place.directory))
     }
 
     /// The files that a process writes `0` to in order to join.

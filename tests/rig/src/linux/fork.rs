@@ -1,8 +1,8 @@
 //! A process cannot move to another pid namespace; only its children are born there. These
 //! functions supply that further fork, and return in the child alone.
 //!
-//! They run just before `exec`, in a process with one thread. It may be the fork of one with more, so
-//! they neither allocate nor lock.
+//! They run just before `exec`, in a process with one thread. It may be the fork of one with more,
+//! so they neither allocate nor lock.
 #![allow(unsafe_code)]
 
 use nix::libc;

@@ -95,7 +95,11 @@ impl Namespaces {
     }
 
     /// Does `work` on a thread that is in the namespaces of the given `kinds`.
-    pub fn visit(&self, kinds: CloneFlags, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    pub fn visit<T: Send>(
+        &self,
+        kinds: CloneFlags,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
         let visitor = || {
             // Threads share their root directory, which a mount namespace replaces.
             unshare(CloneFlags::CLONE_FS)

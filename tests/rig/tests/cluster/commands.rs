@@ -17,11 +17,8 @@ fn shell(host: &Host, script: &str) -> Command {
 
 pub fn run_on_their_own_host(cluster: &Cluster) -> Result<()> {
     for host in cluster.nodes().iter().chain([cluster.hub()]) {
-        let seen = shell(host, "hostname; cat /proc/1/comm /proc/self/comm").run()?;
-        assert_eq!(
-            seen.lines().take(2).collect::<Vec<_>>(),
-            [host.name(), "busybox"]
-        );
+        let seen = shell(host, "hostname; cat /proc/1/comm").run()?;
+        assert_eq!(seen.lines().collect::<Vec<_>>(), [host.name(), "busybox"]);
     }
     Ok(())
 }

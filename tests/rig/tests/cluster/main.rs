@@ -46,6 +46,7 @@ fn a_cluster_runs_commands_and_pods() -> Result<()> {
         commands::have_no_way_out,
         pods::reach_the_api_server,
         pods::reach_each_other,
+        pods::can_be_reached_from_a_test,
         pods::have_logs,
         pods::run_dynamic_programs,
         pods::see_the_machine_root,

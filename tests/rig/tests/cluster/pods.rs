@@ -1,5 +1,6 @@
 //! What a pod can count on.
 
+use std::net::TcpStream;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -64,6 +65,14 @@ pub fn reach_each_other(cluster: &Cluster) -> Result<()> {
     );
     let answer = in_agent(cluster, here, &["busybox", "wget", "-qO-", &url])?;
     assert_eq!(answer.trim(), agent(cluster, there, "metadata.name")?);
+    Ok(())
+}
+
+pub fn can_be_reached_from_a_test(cluster: &Cluster) -> Result<()> {
+    let address = agent(cluster, &cluster.nodes()[0], "status.podIP")?;
+    let connect = || Ok(TcpStream::connect((address.as_str(), 8080))?);
+    let source = cluster.hub().in_network(connect)?.local_addr()?;
+    assert_eq!(source.ip(), cluster.hub().address());
     Ok(())
 }
 
