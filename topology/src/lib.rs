@@ -4,6 +4,7 @@
 //! [`Layout::topology`] lists the pairs; [`choose`] picks some; a [`Grant`] is what a container
 //! gets for them.
 
+mod allocation;
 mod choose;
 mod cpuset;
 mod derive;
@@ -19,6 +20,7 @@ pub mod read;
 mod text;
 mod topology;
 
+pub use allocation::Allocation;
 pub use choose::{ChooseError, choose, explain};
 pub use cpuset::CpuSet;
 pub use derive::Layout;

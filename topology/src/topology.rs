@@ -4,7 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::is_false;
-use crate::{CpuSet, Layout, Machine, NicAddress, PathClass, PciAddress, Policy};
+use crate::{
+    Allocation, Code, CpuSet, Gpu, Layout, Machine, NicAddress, NotOffered, PathClass, PciAddress,
+    Policy,
+};
 
 /// A machine and what Topo makes of it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,9 +26,68 @@ impl Topology {
         Layout::plan(machine, policy).topology()
     }
 
+    /// The machine without what pairing concluded, ready to be paired again.
+    pub fn into_machine(self) -> Machine {
+        let mut machine = self.machine;
+        for gpu in &mut machine.gpus {
+            gpu.not_offered
+                .take_if(|why| matches!(why, NotOffered::NoNic | NotOffered::TooFar));
+        }
+        let from_reading = [Code::DeviceUnreadable, Code::DeviceFileMissing];
+        machine
+            .findings
+            .retain(|finding| from_reading.iter().any(|code| code.matches(finding)));
+        machine
+    }
+
     /// The pair with this ID.
     pub fn pair(&self, id: &str) -> Option<&Pair> {
         self.pairs.iter().find(|pair| pair.id == id)
+    }
+
+    /// The healthy pairs that no container holds.
+    pub fn free_pairs(&self, allocations: &[Allocation]) -> Vec<&Pair> {
+        let is_held = |pair: &Pair| allocations.iter().any(|held| held.pairs.contains(&pair.id));
+        let pairs = self.pairs.iter();
+        pairs
+            .filter(|pair| pair.healthy && !is_held(pair))
+            .collect()
+    }
+
+    /// Marks the pairs unhealthy whose GPU a container has from another plugin. Where that
+    /// plugin's IDs do not say which GPU it is, it may be any.
+    pub fn withhold_taken(&mut self, allocations: &[Allocation]) {
+        // A MIG instance is part of a GPU that has no pair.
+        let is_other =
+            |held: &&Allocation| held.pairs.is_empty() && !held.resource.contains("/mig-");
+        for other in allocations.iter().filter(is_other) {
+            let is_taken = |gpu| other.gpus.is_empty() || other.gpus.contains(&gpu);
+            let Allocation {
+                namespace,
+                pod,
+                resource,
+                ..
+            } = other;
+            let taken = self.pairs.iter_mut().filter(|pair| is_taken(pair.gpu));
+            for pair in taken.filter(|pair| pair.healthy) {
+                pair.healthy = false;
+                pair.reason = Some(format!("pod {namespace}/{pod} holds {resource}"));
+            }
+        }
+    }
+
+    /// The vendor and model of the node's GPUs; the commonest, if they differ.
+    pub fn main_gpu(&self) -> Option<&Gpu> {
+        let gpus = self.machine.gpus.iter();
+        let main = gpus.filter(|gpu| gpu.not_offered != Some(NotOffered::OtherVendor));
+        let like = |gpu: &Gpu| {
+            main.clone()
+                .filter(|other| other.model == gpu.model)
+                .count()
+        };
+        main.clone()
+            .rev()
+            .max_by_key(|gpu| (gpu.model.is_some(), like(gpu)))
     }
 
     /// The worst path of any pair.

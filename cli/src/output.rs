@@ -1,0 +1,88 @@
+//! Text for people and for programs.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+use tabwriter::TabWriter;
+use topo_topology::{Pair, Topology, join, printable};
+
+const WIDTH: usize = 100;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub fn write(self, value: &impl Serialize) -> Result<String> {
+        Ok(match self {
+            Self::Json => serde_json::to_string_pretty(value)? + "\n",
+            Self::Yaml => serde_yaml::to_string(value)?,
+        })
+    }
+}
+
+/// A row's cells under their headings. An empty cell is shown as a dash.
+pub type Row = Vec<(&'static str, String)>;
+
+/// Aligns the rows, and leaves out a column in which every cell is empty.
+pub fn table(rows: &[Row]) -> Result<String> {
+    let Some(first) = rows.first() else {
+        return Ok(String::new());
+    };
+    let is_used = |&column: &usize| rows.iter().any(|row| !row[column].1.is_empty());
+    let columns: Vec<usize> = (0..first.len()).filter(is_used).collect();
+    let mut writer = TabWriter::new(Vec::new()).padding(2);
+    writeln!(
+        writer,
+        "{}",
+        join(columns.iter().map(|&column| first[column].0), "\t")
+    )?;
+    for row in rows {
+        let cell = |&column: &usize| match row[column].1.as_str() {
+            "" => "-".to_owned(),
+            text => printable(text),
+        };
+        writeln!(writer, "{}", join(columns.iter().map(cell), "\t"))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// Wraps `text` after `lead`, and indents its further lines.
+pub fn paragraph(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(lead.len());
+    let options = textwrap::Options::new(WIDTH).break_words(false);
+    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let options = options.initial_indent(lead).subsequent_indent(&indent);
+    textwrap::fill(&printable(text), options) + "\n"
+}
+
+pub fn optional(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// The columns that describe a pair.
+pub fn pair_row(topology: &Topology, pair: &Pair) -> Row {
+    let machine = &topology.machine;
+    let nics = || pair.nics.iter().filter_map(|nic| machine.nic(nic));
+    vec![
+        ("GPU", optional(machine.gpu(pair.gpu).map(|gpu| gpu.index))),
+        ("ADDRESS", pair.gpu.to_string()),
+        ("PARTITION", optional(pair.partition)),
+        ("NUMA", optional(pair.numa_node)),
+        ("RAIL", pair.rail.to_string()),
+        ("NIC", join(&pair.nics, ",")),
+        (
+            "RDMA",
+            join(nics().filter_map(|nic| nic.rdma_device.as_ref()), ","),
+        ),
+        (
+            "INTERFACE",
+            join(nics().filter_map(|nic| nic.netdev.as_ref()), ","),
+        ),
+        ("PATH", pair.path.to_string()),
+        ("CPUS", pair.cpus.to_string()),
+    ]
+}

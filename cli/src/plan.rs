@@ -1,0 +1,81 @@
+//! `kubectl topo plan`.
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use topo_crds::{Mode, NodeTopology};
+use topo_topology::{CpuSet, Pair, Topology, choose, counted, explain};
+
+use crate::output::{Format, Row, pair_row, paragraph, table};
+
+#[derive(Serialize)]
+struct Plan<'a> {
+    pairs: Vec<&'a str>,
+    #[serde(skip_serializing_if = "CpuSet::is_empty")]
+    cpus: CpuSet,
+}
+
+pub fn run(
+    object: &NodeTopology,
+    count: usize,
+    busy: &[String],
+    format: Option<Format>,
+) -> Result<String> {
+    let status = object
+        .status
+        .as_ref()
+        .context("the NodeTopology has no status")?;
+    let topology = &status.topology;
+    ensure!(
+        !topology.pairs.is_empty(),
+        "the machine has no pairs; `kubectl topo show` says why"
+    );
+    let mut free = topology.free_pairs(&status.allocations);
+    for name in busy
+        .iter()
+        .map(|name| name.trim())
+        .filter(|name| !name.is_empty())
+    {
+        let named = pairs_named(topology, name)?;
+        free.retain(|pair| !named.contains(pair));
+    }
+    let free_ids: Vec<&str> = free.iter().map(|pair| pair.id.as_str()).collect();
+    let chosen = choose(topology, &free_ids, &[""; 0], count)?;
+    let plan = Plan {
+        pairs: chosen.iter().map(|pair| pair.id.as_str()).collect(),
+        cpus: chosen.iter().map(|pair| &pair.cpus).collect(),
+    };
+    if let Some(format) = format {
+        return format.write(&plan);
+    }
+
+    let rows: Vec<Row> = chosen.iter().map(|pair| pair_row(topology, pair)).collect();
+    let mut text = format!(
+        "A request for {} gets:\n\n{}",
+        counted(count, "pair"),
+        table(&rows)?
+    );
+    if !plan.cpus.is_empty() {
+        text += &format!("\nCPUs: {}\n", plan.cpus);
+    }
+    text += "\nWhy:\n";
+    text.extend(
+        explain(topology, &chosen, &free)
+            .iter()
+            .map(|line| paragraph("- ", line)),
+    );
+    if status.mode == Some(Mode::Observing) {
+        text += "\nThe node is Observing, so no pod gets pairs there yet.\n";
+    }
+    Ok(text)
+}
+
+fn pairs_named<'a>(topology: &'a Topology, name: &str) -> Result<Vec<&'a Pair>> {
+    let is_named =
+        |pair: &&Pair| pair.id.eq_ignore_ascii_case(name) || name.parse() == Ok(pair.gpu);
+    let named: Vec<&Pair> = topology.pairs.iter().filter(is_named).collect();
+    ensure!(
+        !named.is_empty(),
+        "--busy: {name:?} is neither a pair's ID nor its GPU's address"
+    );
+    Ok(named)
+}

@@ -1,0 +1,172 @@
+//! `kubectl topo show`.
+
+use anyhow::{Context, Result};
+use kube::ResourceExt;
+use topo_crds::{ConditionStatus, NodeTopology, NodeTopologyStatus};
+use topo_topology::{Finding, Gpu, Nic, NotOffered, Pair, Topology, counted, join, printable};
+
+use crate::output::{Format, Row, optional, pair_row, paragraph, table};
+
+pub fn run(object: &NodeTopology, format: Option<Format>) -> Result<String> {
+    if let Some(format) = format {
+        return format.write(object);
+    }
+    let status = object
+        .status
+        .as_ref()
+        .context("the NodeTopology has no status")?;
+    let topology = &status.topology;
+    let machine = &topology.machine;
+
+    let pairs: Vec<Row> = topology
+        .pairs
+        .iter()
+        .map(|pair| pair_with_state(status, pair))
+        .collect();
+    let has_no_pair = |gpu: &&Gpu| topology.pairs.iter().all(|pair| pair.gpu != gpu.address);
+    let gpus: Vec<Row> = machine
+        .gpus
+        .iter()
+        .filter(has_no_pair)
+        .map(unpaired_gpu)
+        .collect();
+    let in_no_pair = |nic: &&Nic| {
+        topology
+            .pairs
+            .iter()
+            .all(|pair| !pair.nics.contains(&nic.address))
+    };
+    let nics: Vec<Row> = machine
+        .nics
+        .iter()
+        .filter(in_no_pair)
+        .map(unpaired_nic)
+        .collect();
+
+    let sections = [
+        headline(&object.name_any(), status),
+        table(&pairs)?,
+        titled("GPUs in no pair:", table(&gpus)?),
+        titled("NICs in no pair:", table(&nics)?),
+        titled("Findings:", machine.findings.iter().map(finding).collect()),
+    ];
+    Ok(join(
+        sections.iter().filter(|section| !section.is_empty()),
+        "\n",
+    ))
+}
+
+fn headline(name: &str, status: &NodeTopologyStatus) -> String {
+    let (summary, topology) = (&status.summary, &status.topology);
+    let mut facts = vec![
+        counted(summary.gpus as usize, &gpu_noun(topology)),
+        counted(summary.nics as usize, "compute NIC"),
+        counted(topology.machine.numa_nodes.len(), "NUMA node"),
+        counted(summary.pairs as usize, "pair"),
+    ];
+    facts.extend(
+        status
+            .mode
+            .map(|mode| format!("{} free, {mode}", summary.free)),
+    );
+    let mut text = printable(&format!("{name}: {}", facts.join(", "))) + "\n";
+    let explains_mode = |kind: &str| matches!(kind, "Ready" | "PairsOffered");
+    for condition in status
+        .conditions
+        .iter()
+        .filter(|condition| explains_mode(&condition.kind))
+    {
+        if condition.status != ConditionStatus::True {
+            text += &paragraph("", &condition.message);
+        }
+    }
+    text
+}
+
+fn gpu_noun(topology: &Topology) -> String {
+    let gpu = topology.main_gpu();
+    let is_uniform = topology
+        .machine
+        .gpus
+        .iter()
+        .all(|other| gpu.is_some_and(|gpu| gpu.model == other.model));
+    match gpu.and_then(|gpu| gpu.model.as_ref()) {
+        Some(model) if is_uniform => format!("{model} GPU"),
+        _ => "GPU".to_owned(),
+    }
+}
+
+fn pair_with_state(status: &NodeTopologyStatus, pair: &Pair) -> Row {
+    let holds = |held: &&topo_topology::Allocation| {
+        held.pairs.contains(&pair.id) || held.pairs.is_empty() && held.gpus.contains(&pair.gpu)
+    };
+    let holder = status.allocations.iter().find(holds);
+    let mut row = pair_row(&status.topology, pair);
+    row.push((
+        "POD",
+        optional(holder.map(|held| format!("{}/{}", held.namespace, held.pod))),
+    ));
+    row.push(("UNHEALTHY", optional(pair.reason.as_ref())));
+    row
+}
+
+fn unpaired_gpu(gpu: &Gpu) -> Row {
+    let reason = gpu.not_offered.map(|reason| match reason {
+        NotOffered::NoDriver => "it has no driver",
+        NotOffered::Vfio => "it is bound to vfio",
+        NotOffered::Mig => "it is in MIG mode",
+        NotOffered::Unreadable => "it cannot be opened",
+        NotOffered::Missing => "it has left the bus",
+        NotOffered::NoNic => "there is no compute NIC",
+        NotOffered::TooFar => "every NIC is beyond pairing.maxPath",
+        NotOffered::OtherVendor => "it is another vendor's",
+    });
+    let partitions = Some(gpu.partitions.len()).filter(|&count| count > 1);
+    vec![
+        ("GPU", gpu.index.to_string()),
+        ("ADDRESS", gpu.address.to_string()),
+        (
+            "MODEL",
+            optional(
+                gpu.model
+                    .clone()
+                    .or(gpu.location.pci_id.map(|id| id.to_string())),
+            ),
+        ),
+        ("PARTITIONS", optional(partitions)),
+        ("NUMA", optional(gpu.location.numa_node)),
+        ("REASON", optional(reason)),
+    ]
+}
+
+fn unpaired_nic(nic: &Nic) -> Row {
+    vec![
+        ("NIC", nic.address.to_string()),
+        ("RDMA", optional(nic.rdma_device.as_ref())),
+        ("INTERFACE", optional(nic.netdev.as_ref())),
+        ("NUMA", optional(nic.location.numa_node)),
+        ("ROLE", nic.role.to_string()),
+        ("REASON", optional(nic.reason.as_ref())),
+    ]
+}
+
+fn finding(finding: &Finding) -> String {
+    let Finding {
+        severity,
+        code,
+        subject,
+        message,
+        fix,
+    } = finding;
+    let heading = paragraph("", &format!("{severity} {code} ({subject})"));
+    let fix = fix.as_ref().map(|fix| paragraph("    Fix: ", fix));
+    heading + &paragraph("    ", message) + &fix.unwrap_or_default()
+}
+
+fn titled(title: &str, body: String) -> String {
+    if body.is_empty() {
+        body
+    } else {
+        format!("{title}\n{body}")
+    }
+}

@@ -1,0 +1,52 @@
+//! Labels on Nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use topo_topology::{Topology, join};
+
+/// Set to `true` by an admin to hand a node's GPUs over to Topo.
+pub const ALLOCATE_LABEL: &str = "topo.io/allocate";
+
+/// Every label that the agent owns, with its value on this node if it has one.
+pub fn node_labels(topology: &Topology) -> BTreeMap<&'static str, Option<String>> {
+    let gpu = topology.main_gpu();
+    let paired_nics = topology.pairs.iter().flat_map(|pair| &pair.nics);
+    let link_layers = paired_nics.filter_map(|nic| topology.machine.nic(nic)?.link_layer);
+    let link_layer = match Vec::from_iter(BTreeSet::from_iter(link_layers))[..] {
+        [] => None,
+        [only] => Some(only.to_string()),
+        _ => Some("mixed".to_owned()),
+    };
+    BTreeMap::from([
+        ("topo.io/gpu-vendor", gpu.map(|gpu| gpu.vendor.to_string())),
+        (
+            "topo.io/gpu-model",
+            gpu.and_then(|gpu| label_value(gpu.model.as_ref()?)),
+        ),
+        ("topo.io/link-layer", link_layer),
+        (
+            "topo.io/worst-path",
+            topology.worst_path().map(|path| path.to_string()),
+        ),
+    ])
+}
+
+/// At most 63 letters, digits and inner dashes.
+fn label_value(text: &str) -> Option<String> {
+    let text: String = text.chars().take(63).collect();
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    Some(join(words.filter(|word| !word.is_empty()), "-")).filter(|value| !value.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_model_name_becomes_a_valid_label_value() {
+        assert_eq!(label_value("H100 80GB HBM3").unwrap(), "H100-80GB-HBM3");
+        assert_eq!(label_value("(Radeon™) / Pro!").unwrap(), "Radeon-Pro");
+        assert_eq!(label_value(&"x".repeat(99)).unwrap().len(), 63);
+        assert_eq!(label_value("™"), None);
+    }
+}

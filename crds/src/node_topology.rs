@@ -1,0 +1,166 @@
+//! The NodeTopology.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use kube::core::{ClusterResourceScope, ObjectMeta, Resource, TypeMeta};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use topo_topology::{Allocation, NicRole, PathClass, Topology};
+
+use crate::Condition;
+
+/// One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those.
+/// It is named after its Node and owned by it, and only the node's agent writes it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeTopology {
+    /// API version and kind.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub types: TypeMeta,
+    /// Name, owner and the like.
+    #[serde(default)]
+    #[schemars(skip)]
+    pub metadata: ObjectMeta,
+    /// What the node's agent has found. A value that the machine does not give is absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<NodeTopologyStatus>,
+}
+
+impl NodeTopology {
+    /// An object with this name and status.
+    pub fn new(name: &str, status: Option<NodeTopologyStatus>) -> Self {
+        Self {
+            types: TypeMeta::resource::<Self>(),
+            metadata: ObjectMeta {
+                name: Some(name.to_owned()),
+                ..ObjectMeta::default()
+            },
+            status,
+        }
+    }
+}
+
+impl Resource for NodeTopology {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        "NodeTopology".into()
+    }
+
+    fn group(_: &()) -> Cow<'_, str> {
+        "topo.io".into()
+    }
+
+    fn version(_: &()) -> Cow<'_, str> {
+        "v1alpha1".into()
+    }
+
+    fn plural(_: &()) -> Cow<'_, str> {
+        "nodetopologies".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// What a node's agent has found.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeTopologyStatus {
+    /// `Allocating` if pods can ask this node for pairs, `Observing` if Topo only looks on. The
+    /// condition `PairsOffered` says why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    /// The resource that pods ask for on this node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource_name: Option<String>,
+    /// The figures that `kubectl get` shows.
+    #[serde(default)]
+    pub summary: Summary,
+    /// The hardware and its pairs.
+    #[serde(flatten)]
+    pub topology: Topology,
+    /// Every container on the node that has a GPU, from Topo or from another plugin.
+    #[serde(default)]
+    pub allocations: Vec<Allocation>,
+    /// `Ready`: the agent has read the machine. `PairsOffered`: the kubelet has the pairs.
+    /// `CpuSetEnforced`: containers are confined to their CPU slices.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl NodeTopologyStatus {
+    /// A status with its summary. A machine that is not a node has no mode.
+    pub fn new(topology: Topology, mode: Option<Mode>, allocations: Vec<Allocation>) -> Self {
+        let machine = &topology.machine;
+        let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
+        let compute_nics = machine
+            .nics
+            .iter()
+            .filter(|nic| nic.role == NicRole::Compute);
+        let summary = Summary {
+            model: topology.main_gpu().and_then(|gpu| gpu.model.clone()),
+            gpus: count(machine.gpus.len()),
+            nics: count(compute_nics.count()),
+            pairs: count(topology.pairs.len()),
+            free: match mode {
+                Some(Mode::Observing) => 0,
+                _ => count(topology.free_pairs(&allocations).len()),
+            },
+            worst_path: topology.worst_path(),
+            findings: count(machine.findings.len()),
+        };
+        Self {
+            mode,
+            summary,
+            topology,
+            allocations,
+            ..Self::default()
+        }
+    }
+}
+
+/// Whether a node hands out pairs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    /// Pods can ask for pairs.
+    Allocating,
+    /// Topo reports on the node and offers nothing.
+    Observing,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A node in a few figures.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    /// The model of most of its GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// How many physical GPUs it has, offered or not.
+    pub gpus: u32,
+    /// How many compute NICs it has.
+    pub nics: u32,
+    /// How many pairs it has.
+    pub pairs: u32,
+    /// How many pairs a new pod can get: healthy, offered and not held.
+    pub free: u32,
+    /// The worst known path of any pair.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worst_path: Option<PathClass>,
+    /// How many findings it has.
+    pub findings: u32,
+}

@@ -1,0 +1,62 @@
+//! The kubelet's own record of device allocations.
+//!
+//! Its format is not a public API, so nothing that allocation depends on comes from it. It adds
+//! what PodResources leaves out: pod UIDs and init containers.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+
+/// One container's devices of one resource. Entries of pods that have ended can linger.
+pub struct Entry {
+    pub pod_uid: String,
+    pub container: String,
+    /// Sorted.
+    pub device_ids: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct File {
+    data: Data,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Data {
+    pod_device_entries: Option<Vec<StoredEntry>>,
+}
+
+#[derive(Deserialize)]
+struct StoredEntry {
+    #[serde(rename = "PodUID")]
+    pod_uid: String,
+    #[serde(rename = "ContainerName")]
+    container: String,
+    #[serde(rename = "DeviceIDs")]
+    ids_by_numa_node: BTreeMap<String, Vec<String>>,
+}
+
+pub fn read(device_plugins_folder: &Path) -> Option<Vec<Entry>> {
+    let json = std::fs::read(device_plugins_folder.join("kubelet_internal_checkpoint")).ok()?;
+    let file: File = serde_json::from_slice(&json).ok()?;
+    let entry = |stored: StoredEntry| {
+        let mut device_ids: Vec<String> = stored.ids_by_numa_node.into_values().flatten().collect();
+        device_ids.sort();
+        device_ids.dedup();
+        Entry {
+            pod_uid: stored.pod_uid,
+            container: stored.container,
+            device_ids,
+        }
+    };
+    Some(
+        file.data
+            .pod_device_entries
+            .into_iter()
+            .flatten()
+            .map(entry)
+            .collect(),
+    )
+}

@@ -1,0 +1,33 @@
+//! Waits for a file to appear in a folder.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use inotify::{EventMask, EventStream, Inotify, WatchMask};
+
+pub struct Arrivals(EventStream<Vec<u8>>);
+
+impl Arrivals {
+    pub fn watch(folder: &Path) -> Result<Self> {
+        let inotify =
+            Inotify::init().context("cannot use inotify; raise fs.inotify.max_user_instances")?;
+        let watch = inotify
+            .watches()
+            .add(folder, WatchMask::CREATE | WatchMask::MOVED_TO);
+        watch.with_context(|| format!("cannot watch {}", folder.display()))?;
+        Ok(Self(inotify.into_event_stream(vec![0; 4096])?))
+    }
+
+    /// Returns when a file of this name has been created or replaced, or may have been.
+    pub async fn of(&mut self, name: &str) -> Result<()> {
+        loop {
+            let event = self.0.next().await.context("inotify has stopped")??;
+            let events_were_lost = event.mask.contains(EventMask::Q_OVERFLOW);
+            if events_were_lost || event.name.as_deref() == Some(OsStr::new(name)) {
+                return Ok(());
+            }
+        }
+    }
+}

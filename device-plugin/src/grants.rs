@@ -1,0 +1,148 @@
+//! Answers to Allocate, and the files that they mount.
+//!
+//! The kubelet replays an answer whenever the container restarts, also after a reboot. So its
+//! file stays for as long as the kubelet may know the pod.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use topo_formats::{Inventory, replace_file};
+use topo_proto::device_plugin::{CdiDevice, ContainerAllocateResponse, DeviceSpec, Mount};
+use topo_topology::{Grant, Manifest, Pair, join};
+use uuid::Uuid;
+
+const FOLDER: &str = "grants";
+const MANIFEST_IN_CONTAINER: &str = "/opt/topo/allocation.json";
+const TOPOLOGY_FILE_IN_CONTAINER: &str = "/opt/topo/nccl-topology.xml";
+/// The kubelet records a grant a moment after it gets it.
+const GRACE: Duration = Duration::from_secs(600);
+
+/// Writes the manifest for these pairs, and returns what the container gets.
+pub fn issue(
+    state: &Path,
+    inventory: &Inventory,
+    ids: &[String],
+) -> Result<ContainerAllocateResponse> {
+    let topology = &inventory.topology;
+    let pair = |id: &String| {
+        topology
+            .pair(id)
+            .with_context(|| format!("the node has no pair {id:?}"))
+    };
+    let pairs: Vec<&Pair> = ids.iter().map(pair).collect::<Result<_>>()?;
+    let grant = Grant::new(topology, &pairs, inventory.inject_nics);
+
+    let path = manifest_path(state, ids);
+    write_manifest(&path, &grant.manifest)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(response(inventory, grant, &path))
+}
+
+/// Whether Topo, and not another plugin of the same name, gave a container these devices.
+pub fn was_issued(state: &Path, ids: &[String]) -> bool {
+    manifest_path(state, ids).exists()
+}
+
+/// Removes the manifests of the sets of pairs that are not in `in_use`.
+pub fn sweep<'a>(state: &Path, in_use: impl Iterator<Item = &'a Vec<String>>) -> Result<()> {
+    let kept: BTreeSet<PathBuf> = in_use.map(|ids| manifest_path(state, ids)).collect();
+    for entry in fs::read_dir(state.join(FOLDER)).into_iter().flatten() {
+        let entry = entry?;
+        let age = entry.metadata()?.modified()?.elapsed().unwrap_or_default();
+        if age > GRACE && entry.file_type()?.is_file() && !kept.contains(&entry.path()) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn manifest_path(state: &Path, ids: &[String]) -> PathBuf {
+    let set = join(BTreeSet::from_iter(ids), ",");
+    let name = Uuid::new_v5(&Uuid::NAMESPACE_OID, set.as_bytes());
+    state.join(FOLDER).join(format!("{name}.json"))
+}
+
+fn write_manifest(path: &Path, manifest: &Manifest) -> Result<()> {
+    fs::create_dir_all(path.with_file_name(""))?;
+    // The runtime makes a folder of a mount's source that someone has deleted.
+    if path.is_dir() {
+        fs::remove_dir(path)?;
+    }
+    replace_file(
+        path,
+        format!("{}\n", serde_json::to_string_pretty(manifest)?).as_bytes(),
+    )?;
+    // An unchanged file is not rewritten, and must not look abandoned.
+    Ok(fs::File::open(path)?.set_modified(std::time::SystemTime::now())?)
+}
+
+fn response(inventory: &Inventory, grant: Grant, manifest: &Path) -> ContainerAllocateResponse {
+    let on_host = |path: &str| format!("{}{path}", inventory.host_root.trim_end_matches('/'));
+    let mount = |host_path, container_path: &str| Mount {
+        container_path: container_path.to_owned(),
+        host_path,
+        read_only: true,
+    };
+    let device = |(container_path, host_path): (String, String)| DeviceSpec {
+        container_path,
+        host_path: on_host(&host_path),
+        permissions: "rw".to_owned(),
+    };
+    let pairs = grant.manifest.pairs.iter();
+    let cdi_names = pairs.filter_map(|pair| inventory.cdi_devices.get(&pair.id).cloned());
+
+    let mut response = ContainerAllocateResponse {
+        cdi_devices: cdi_names.map(|name| CdiDevice { name }).collect(),
+        envs: grant.variables.into_iter().collect(),
+        mounts: vec![mount(manifest.display().to_string(), MANIFEST_IN_CONTAINER)],
+        devices: grant.devices.into_iter().map(device).collect(),
+    };
+    if let Some(file) = &inventory.topology_file {
+        response
+            .mounts
+            .push(mount(on_host(file), TOPOLOGY_FILE_IN_CONTAINER));
+        let variable = (
+            "NCCL_TOPO_FILE".to_owned(),
+            TOPOLOGY_FILE_IN_CONTAINER.to_owned(),
+        );
+        response.envs.extend([variable]);
+    }
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::samples::inventory;
+
+    #[test]
+    fn only_old_manifests_that_nobody_holds_are_swept() {
+        let (state, inventory) = (tempfile::tempdir().unwrap(), inventory("mi300x"));
+        let state = state.path();
+        let set = |index: usize| vec![inventory.topology.pairs[index].id.clone()];
+        for index in 0..4 {
+            issue(state, &inventory, &set(index)).unwrap();
+        }
+        for index in [0, 1, 2] {
+            let file = fs::File::open(manifest_path(state, &set(index))).unwrap();
+            file.set_modified(SystemTime::now() - 2 * GRACE).unwrap();
+        }
+        issue(state, &inventory, &set(2)).unwrap();
+
+        sweep(state, [set(0)].iter()).unwrap();
+        let left = [0, 1, 2, 3].map(|index| was_issued(state, &set(index)));
+        assert_eq!(left, [true, false, true, true]);
+    }
+
+    #[test]
+    fn an_unknown_pair_is_refused_by_name() {
+        let state = tempfile::tempdir().unwrap();
+        let error = issue(state.path(), &inventory("mi300x"), &["nope".into()]).unwrap_err();
+        assert_eq!(error.to_string(), r#"the node has no pair "nope""#);
+    }
+}

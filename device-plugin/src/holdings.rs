@@ -1,0 +1,212 @@
+//! Reads the kubelet's lists of devices as GPUs and pairs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use topo_formats::{Inventory, is_vendor_resource};
+use topo_proto::pod_resources::{ContainerDevices, PodResources};
+use topo_topology::{Allocation, Pair, PciAddress, Topology};
+
+use crate::checkpoint::Entry;
+
+/// Every container with a GPU. `was_issued` says whether Topo granted a set of devices.
+pub fn allocations(
+    inventory: &Inventory,
+    pods: &[PodResources],
+    checkpoint: &[Entry],
+    was_issued: impl Fn(&[String]) -> bool,
+) -> Vec<Allocation> {
+    let mut allocations = Vec::new();
+    for pod in pods {
+        for container in &pod.containers {
+            for (resource, ids) in by_resource(&container.devices) {
+                let Some(devices) = devices_held(inventory, resource, &ids, &was_issued) else {
+                    continue;
+                };
+                let is_this =
+                    |entry: &&Entry| entry.container == container.name && entry.device_ids == ids;
+                allocations.push(Allocation {
+                    namespace: pod.namespace.clone(),
+                    pod: pod.name.clone(),
+                    pod_uid: checkpoint
+                        .iter()
+                        .find(is_this)
+                        .map(|entry| entry.pod_uid.clone()),
+                    container: container.name.clone(),
+                    ..devices
+                });
+            }
+        }
+    }
+    allocations.sort();
+    allocations
+}
+
+/// The other resources under which the kubelet has GPUs that Topo would offer too.
+pub fn other_allocators(
+    inventory: &Inventory,
+    allocatable: &[ContainerDevices],
+) -> BTreeSet<String> {
+    let topology = &inventory.topology;
+    let is_paired = |gpu| topology.pairs.iter().any(|pair| pair.gpu == gpu);
+    let competes = |(resource, ids): &(&str, Vec<String>)| {
+        let is_own = *resource == inventory.resource_name || resource.starts_with("topo.io/");
+        let names_pair = ids
+            .iter()
+            .filter_map(|id| gpu_named(topology, id))
+            .any(is_paired);
+        !is_own && (names_pair || is_vendor_resource(resource))
+    };
+    let competitors = by_resource(allocatable).into_iter().filter(competes);
+    competitors
+        .map(|(resource, _)| resource.to_owned())
+        .collect()
+}
+
+fn by_resource(devices: &[ContainerDevices]) -> BTreeMap<&str, Vec<String>> {
+    let mut merged: BTreeMap<&str, BTreeSet<&String>> = BTreeMap::new();
+    for entry in devices.iter().filter(|entry| !entry.device_ids.is_empty()) {
+        merged
+            .entry(&entry.resource_name)
+            .or_default()
+            .extend(&entry.device_ids);
+    }
+    let sorted =
+        |(resource, ids): (_, BTreeSet<&String>)| (resource, ids.into_iter().cloned().collect());
+    merged.into_iter().map(sorted).collect()
+}
+
+fn devices_held(
+    inventory: &Inventory,
+    resource: &str,
+    ids: &[String],
+    was_issued: impl Fn(&[String]) -> bool,
+) -> Option<Allocation> {
+    let topology = &inventory.topology;
+    let is_own = resource == inventory.resource_name;
+    let gpus: BTreeSet<PciAddress> = ids
+        .iter()
+        .filter_map(|id| gpu_named(topology, id))
+        .collect();
+    if gpus.is_empty() && !is_own && !is_vendor_resource(resource) {
+        return None;
+    }
+    let is_held = |pair: &&Pair| is_own && ids.contains(&pair.id);
+    let pairs: Vec<&Pair> = topology.pairs.iter().filter(is_held).collect();
+    let are_all_named = ids.iter().all(|id| gpu_named(topology, id).is_some());
+    let mut allocation = Allocation {
+        resource: resource.to_owned(),
+        gpus: gpus.into_iter().filter(|_| are_all_named).collect(),
+        ..Allocation::default()
+    };
+    if pairs.len() == ids.len() {
+        allocation.pairs = pairs.iter().map(|pair| pair.id.clone()).collect();
+        if was_issued(ids) {
+            let nics = BTreeSet::from_iter(pairs.iter().flat_map(|pair| &pair.nics));
+            allocation.nics = nics.into_iter().cloned().collect();
+            allocation.cpus = pairs.iter().map(|pair| &pair.cpus).collect();
+        }
+    }
+    Some(allocation)
+}
+
+/// Device IDs are UUIDs or PCI addresses, with `::N` after a time-sliced share and `-pN` after one
+/// of Topo's partitions.
+fn gpu_named(topology: &Topology, id: &str) -> Option<PciAddress> {
+    let id = id.split_once("::").map_or(id, |(whole, _)| whole);
+    let address = id
+        .split_once("-p")
+        .map_or(id, |(whole, _)| whole)
+        .parse()
+        .ok();
+    let mut gpus = topology.machine.gpus.iter();
+    let gpu = gpus.find(|gpu| gpu.uuid.as_deref() == Some(id) || Some(gpu.address) == address);
+    gpu.map(|gpu| gpu.address)
+}
+
+#[cfg(test)]
+mod tests {
+    use topo_proto::pod_resources::ContainerResources;
+
+    use super::*;
+    use crate::samples::inventory;
+
+    fn devices(resource: &str, id: &str) -> ContainerDevices {
+        ContainerDevices {
+            resource_name: resource.into(),
+            device_ids: vec![id.into()],
+        }
+    }
+
+    fn held(
+        inventory: &Inventory,
+        devices: Vec<ContainerDevices>,
+        issued: bool,
+    ) -> Vec<Allocation> {
+        let name = "main".into();
+        let pod = PodResources {
+            containers: vec![ContainerResources { name, devices }],
+            ..PodResources::default()
+        };
+        allocations(inventory, &[pod], &[], |_| issued)
+    }
+
+    #[test]
+    fn entries_of_one_resource_make_one_allocation() {
+        let inventory = inventory("mi300x");
+        let own = |id| devices(&inventory.resource_name, id);
+        let entries = vec![
+            own("0000:2b:00.0"),
+            devices("rdma/hca", "3"),
+            own("0000:05:00.0"),
+        ];
+        let [allocation] = &held(&inventory, entries, true)[..] else {
+            panic!("not one allocation");
+        };
+        assert_eq!(allocation.pairs, ["0000:05:00.0", "0000:2b:00.0"]);
+        assert_eq!(
+            format!("{:?}", allocation.nics),
+            "[0000:09:00.0, 0000:23:00.0]"
+        );
+        assert_eq!(allocation.cpus.len(), 60);
+    }
+
+    #[test]
+    fn a_vendors_ids_name_their_gpu_where_they_can() {
+        let inventory = inventory("hgx-h100");
+        let pair = &inventory.topology.pairs[3];
+        let share = vec![devices("nvidia.com/gpu.shared", &format!("{}::2", pair.id))];
+        let allocation = &held(&inventory, share, false)[0];
+        assert_eq!(
+            (&allocation.gpus[..], allocation.pairs.len()),
+            (&[pair.gpu][..], 0)
+        );
+
+        let partition = vec![devices("amd.com/cpx_nps4", "amdgpu_xcp_5")];
+        assert_eq!(held(&inventory, partition, false)[0].gpus, []);
+    }
+
+    #[test]
+    fn an_older_pod_under_the_same_name_holds_the_pair_but_got_no_nic() {
+        let mut inventory = inventory("mi300x");
+        inventory.resource_name = "amd.com/gpu".into();
+        let allocation = &held(
+            &inventory,
+            vec![devices("amd.com/gpu", "0000:05:00.0")],
+            false,
+        )[0];
+        assert_eq!((allocation.pairs.len(), allocation.nics.len()), (1, 0));
+    }
+
+    #[test]
+    fn a_competitor_is_known_by_its_name_or_by_its_devices() {
+        let inventory = inventory("mi300x");
+        let allocatable = [
+            devices(&inventory.resource_name, "0000:05:00.0"),
+            devices("example.com/renamed", "0000:05:00.0"),
+            devices("amd.com/cpx_nps4", "amdgpu_xcp_5"),
+            devices("amd.com/nic", "0000:09:00.0"),
+        ];
+        let found = Vec::from_iter(other_allocators(&inventory, &allocatable));
+        assert_eq!(found, ["amd.com/cpx_nps4", "example.com/renamed"]);
+    }
+}

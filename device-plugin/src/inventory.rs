@@ -1,0 +1,25 @@
+//! Follows the agent's inventory file.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use topo_formats::{Inventory, StateFile};
+use tracing::{info, warn};
+
+use crate::folder::Arrivals;
+use crate::state::Shared;
+
+pub async fn follow(shared: &Shared) -> Result<()> {
+    let mut arrivals = Arrivals::watch(shared.store.folder())?;
+    loop {
+        match shared.store.read::<Inventory>() {
+            Ok(Some(inventory)) => {
+                shared.update(|state| state.inventory = Some(Arc::new(inventory)));
+                shared.holders_changed.notify_one();
+            }
+            Ok(None) => info!("waiting for the agent's first scan"),
+            Err(error) => warn!(%error, "cannot read the inventory; the last one stays in force"),
+        }
+        arrivals.of(Inventory::NAME).await?;
+    }
+}

@@ -1,0 +1,72 @@
+//! Offers a node's pairs to the kubelet, and reports who holds them.
+//!
+//! It works from the agent's inventory file alone, so it keeps starting pods while the agent or
+//! the API server is down.
+
+mod checkpoint;
+mod folder;
+mod grants;
+mod holders;
+mod holdings;
+mod inventory;
+mod offer;
+mod probes;
+mod registration;
+#[cfg(test)]
+mod samples;
+mod service;
+mod state;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use topo_formats::Store;
+
+use crate::state::Shared;
+
+/// Offers a node's GPU-NIC pairs to the kubelet.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// The folder shared with the agent. It must have the same path on the host.
+    #[arg(long, default_value = "/var/lib/topo")]
+    state_dir: PathBuf,
+    /// The folder that holds the kubelet's registration socket.
+    #[arg(long, default_value = "/var/lib/kubelet/device-plugins")]
+    device_plugins_dir: PathBuf,
+    /// The folder that holds the kubelet's PodResources socket.
+    #[arg(long, default_value = "/var/lib/kubelet/pod-resources")]
+    pod_resources_dir: PathBuf,
+    /// The name of this plugin's socket. Two plugins on one node need different names.
+    #[arg(long, default_value = "topo.sock")]
+    socket_name: String,
+    /// The port for /healthz and /readyz.
+    #[arg(long, default_value_t = 8081)]
+    port: u16,
+    /// error, warn, info, debug or trace.
+    #[arg(long, default_value_t = tracing::Level::INFO)]
+    log_level: tracing::Level,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    tracing_subscriber::fmt()
+        .with_max_level(options.log_level)
+        .init();
+    let mut terminate = signal(SignalKind::terminate())?;
+    let shared = Arc::new(Shared::new(Store::open(&options.state_dir)?));
+
+    // The inventory comes first, so that the plugin can list its pairs the moment it registers.
+    tokio::select! {
+        biased;
+        _ = terminate.recv() => Ok(()),
+        stopped = inventory::follow(&shared) => stopped,
+        stopped = registration::keep(&shared, &options.device_plugins_dir, &options.socket_name) => stopped,
+        stopped = holders::follow(&shared, &options.pod_resources_dir, &options.device_plugins_dir) => stopped,
+        stopped = probes::serve(shared.clone(), options.port) => stopped,
+    }
+}

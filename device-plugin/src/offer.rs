@@ -1,0 +1,114 @@
+//! What the kubelet is told.
+
+use topo_formats::{Holdings, Inventory, is_vendor_resource};
+use topo_proto::device_plugin::{Device, NumaNode, TopologyInfo};
+use topo_topology::Pair;
+
+#[derive(Debug, PartialEq)]
+pub struct Offer {
+    pub resource: String,
+    pub devices: Vec<Device>,
+}
+
+impl Offer {
+    /// None when the plugin should not be registered at all.
+    pub fn new(inventory: &Inventory, holdings: &Holdings) -> Option<Self> {
+        let resource = inventory.resource_name.clone();
+        let mut topology = inventory.topology.clone();
+        topology.withhold_taken(&holdings.allocations);
+        if !inventory.allocating {
+            // A restarting kubelet kills pods whose devices are not listed, so held pairs stay.
+            // But registering under a vendor's name would push the vendor's plugin out.
+            let held = holdings.held_pairs();
+            let stays = |pair: &Pair| held.contains(&pair.id) && !is_vendor_resource(&resource);
+            topology.pairs.retain(stays);
+        }
+        let devices: Vec<Device> = topology.pairs.iter().map(device).collect();
+        (!devices.is_empty()).then_some(Self { resource, devices })
+    }
+}
+
+fn device(pair: &Pair) -> Device {
+    Device {
+        id: pair.id.clone(),
+        health: if pair.healthy { "Healthy" } else { "Unhealthy" }.to_owned(),
+        topology: pair.numa_node.map(|id| TopologyInfo {
+            nodes: vec![NumaNode { id: id.into() }],
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use topo_topology::Allocation;
+
+    use super::*;
+    use crate::samples::inventory;
+
+    fn holding(pairs: &[&str], gpus: &[&str]) -> Holdings {
+        let allocation = Allocation {
+            pairs: pairs.iter().map(|id| id.to_string()).collect(),
+            gpus: gpus.iter().map(|gpu| gpu.parse().unwrap()).collect(),
+            ..Allocation::default()
+        };
+        Holdings {
+            allocations: vec![allocation],
+            ..Holdings::default()
+        }
+    }
+
+    fn unhealthy(offer: Option<Offer>) -> Vec<String> {
+        let devices = offer.unwrap().devices.into_iter();
+        devices
+            .filter(|device| device.health != "Healthy")
+            .map(|device| device.id)
+            .collect()
+    }
+
+    #[test]
+    fn hints_name_the_pairs_numa_node_and_never_guess_one() {
+        let mut inventory = inventory("mi300x");
+        inventory.topology.pairs[0].numa_node = None;
+        let devices = Offer::new(&inventory, &Holdings::default())
+            .unwrap()
+            .devices;
+        assert_eq!(devices[0].topology, None);
+        assert_eq!(
+            devices[7].topology.as_ref().unwrap().nodes,
+            [NumaNode { id: 1 }]
+        );
+    }
+
+    #[test]
+    fn a_gpu_that_another_plugin_gave_away_is_unhealthy() {
+        let inventory = inventory("mi300x");
+        let offer = |holdings| unhealthy(Offer::new(&inventory, &holdings));
+        assert_eq!(offer(holding(&[], &["2b:00.0"])), ["0000:2b:00.0"]);
+        assert_eq!(
+            offer(holding(&[], &[])).len(),
+            8,
+            "an unknown GPU may be any"
+        );
+        assert_eq!(offer(holding(&["0000:2b:00.0"], &["2b:00.0"])), [""; 0]);
+    }
+
+    #[test]
+    fn an_observing_node_lists_only_what_is_held_and_never_under_a_vendors_name() {
+        let mut inventory = inventory("mi300x");
+        inventory.allocating = false;
+        let held = holding(&["0000:2b:00.0"], &["2b:00.0"]);
+        assert_eq!(Offer::new(&inventory, &Holdings::default()), None);
+        assert_eq!(Offer::new(&inventory, &held).unwrap().devices.len(), 1);
+
+        inventory.resource_name = "amd.com/gpu".into();
+        assert_eq!(Offer::new(&inventory, &held), None);
+    }
+
+    #[test]
+    fn a_node_without_gpus_registers_nothing() {
+        assert_eq!(
+            Offer::new(&inventory("cpu-only"), &Holdings::default()),
+            None
+        );
+    }
+}

@@ -1,0 +1,156 @@
+//! Keeps the plugin registered with the kubelet for as long as it has something to offer.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::net::UnixListener;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::Server;
+use topo_proto::device_plugin::device_plugin_server::DevicePluginServer;
+use topo_proto::device_plugin::registration_client::RegistrationClient;
+use topo_proto::device_plugin::{Device, RegisterRequest};
+use tracing::{info, warn};
+
+use crate::folder::Arrivals;
+use crate::offer::Offer;
+use crate::service::{OPTIONS, Service, StreamEvent};
+use crate::state::Shared;
+
+const KUBELET_SOCKET: &str = "kubelet.sock";
+/// A restarting kubelet gives plugins about 200 ms before it kills some of their pods.
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LAST_RETRY: Duration = Duration::from_secs(5);
+const KUBELET_TIMEOUT: Duration = Duration::from_secs(15);
+/// Lets the last, empty list reach the kubelet, so that the node's capacity falls at once.
+const FAREWELL: Duration = Duration::from_millis(200);
+
+pub async fn keep(shared: &Arc<Shared>, folder: &Path, socket_name: &str) -> Result<()> {
+    let mut arrivals = Arrivals::watch(folder)?;
+    let mut states = shared.state.subscribe();
+    let mut retry = FIRST_RETRY;
+    loop {
+        let offer = states.borrow_and_update().offer();
+        let Some(offer) = offer else {
+            states.changed().await?;
+            continue;
+        };
+        let started = Instant::now();
+        let ending = session(shared, folder, socket_name, offer).await;
+        shared.update(|state| state.holdings.registered = false);
+        shared.holders_changed.notify_one();
+        match ending {
+            Ok(reason) => info!("no longer registered: {reason}"),
+            Err(error) if retry == LAST_RETRY => warn!("cannot register: {error:#}"),
+            Err(_) => {}
+        }
+        if started.elapsed() > LAST_RETRY {
+            retry = FIRST_RETRY;
+        }
+        retry = tokio::select! {
+            () = sleep(retry) => LAST_RETRY.min(retry * 2),
+            new_kubelet = arrivals.of(KUBELET_SOCKET) => new_kubelet.map(|()| FIRST_RETRY)?,
+        };
+    }
+}
+
+/// Serves from one registration until it ends, and says why it did.
+async fn session(
+    shared: &Arc<Shared>,
+    folder: &Path,
+    name: &str,
+    offer: Offer,
+) -> Result<&'static str> {
+    let (listener, _socket_file) = bind(folder.join(name))?;
+    // Dropping the sender ends the kubelet's stream, as it must end before the next registration.
+    let (devices, listed) = watch::channel(offer.devices);
+    let (stream_events, mut streams) = mpsc::unbounded_channel();
+    let service = DevicePluginServer::new(Service::new(shared.clone(), listed, stream_events));
+    let server = Server::builder().serve_with_incoming(service, UnixListenerStream::new(listener));
+
+    let registered = async {
+        let handshake = async {
+            register(folder, name, &offer.resource).await?;
+            streams.recv().await.context("the server has stopped")
+        };
+        timeout(KUBELET_TIMEOUT, handshake)
+            .await
+            .context("the kubelet does not answer")??;
+        info!(resource = offer.resource, "registered with the kubelet");
+        shared.update(|state| state.holdings.registered = true);
+        shared.holders_changed.notify_one();
+        tokio::select! {
+            () = closed(&mut streams) => Ok("the kubelet ended the stream"),
+            withdrawn = list_until_withdrawn(shared, &offer.resource, &devices) => withdrawn,
+        }
+    };
+    tokio::select! {
+        ending = registered => ending,
+        stopped = server => bail!("the server has stopped: {stopped:?}"),
+    }
+}
+
+async fn register(folder: &Path, socket_name: &str, resource: &str) -> Result<()> {
+    let address = format!("unix://{}", folder.join(KUBELET_SOCKET).display());
+    let mut kubelet = RegistrationClient::connect(address.clone())
+        .await
+        .context(address)?;
+    let request = RegisterRequest {
+        version: "v1beta1".to_owned(),
+        endpoint: socket_name.to_owned(),
+        resource_name: resource.to_owned(),
+        options: Some(OPTIONS),
+    };
+    kubelet.register(request).await?;
+    Ok(())
+}
+
+async fn closed(streams: &mut mpsc::UnboundedReceiver<StreamEvent>) {
+    let mut open = 1;
+    while open > 0 {
+        match streams.recv().await {
+            Some(StreamEvent::Opened) => open += 1,
+            Some(StreamEvent::Closed) | None => open -= 1,
+        }
+    }
+}
+
+async fn list_until_withdrawn(
+    shared: &Shared,
+    resource: &str,
+    devices: &watch::Sender<Vec<Device>>,
+) -> Result<&'static str> {
+    let mut states = shared.state.subscribe();
+    loop {
+        let offer = states.borrow_and_update().offer();
+        let Some(offer) = offer.filter(|offer| offer.resource == resource) else {
+            devices.send_replace(Vec::new());
+            sleep(FAREWELL).await;
+            return Ok("the pairs are withdrawn");
+        };
+        if *devices.borrow() != offer.devices {
+            devices.send_replace(offer.devices);
+        }
+        states.changed().await?;
+    }
+}
+
+/// Removes the socket's file when dropped.
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // A restarting kubelet removes it too.
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+fn bind(path: PathBuf) -> Result<(UnixListener, SocketFile)> {
+    // A killed plugin leaves its file behind.
+    drop(SocketFile(path.clone()));
+    let listener = UnixListener::bind(&path).with_context(|| path.display().to_string())?;
+    Ok((listener, SocketFile(path)))
+}

@@ -1,0 +1,23 @@
+//! Inventories for tests.
+
+use topo_formats::{DEFAULT_RESOURCE, Inventory};
+use topo_sim::{Description, Options};
+use topo_topology::{Policy, Topology, read};
+
+pub fn inventory(machine: &str) -> Inventory {
+    let root = tempfile::tempdir().unwrap();
+    let description = Description::named(machine).unwrap();
+    description
+        .render(root.path(), &Options::default())
+        .unwrap();
+    let machine = read::host(root.path(), &read::Known::default()).unwrap();
+    Inventory {
+        resource_name: DEFAULT_RESOURCE.into(),
+        allocating: true,
+        inject_nics: true,
+        host_root: "/".into(),
+        topology_file: None,
+        cdi_devices: Default::default(),
+        topology: Topology::of(machine, &Policy::default()),
+    }
+}

@@ -1,0 +1,175 @@
+//! The calls that the kubelet makes.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::WatchStream;
+use tonic::{Request, Response, Status};
+use topo_formats::Inventory;
+use topo_proto::device_plugin::device_plugin_server::DevicePlugin;
+use topo_proto::device_plugin::{
+    AllocateRequest, AllocateResponse, ContainerPreferredAllocationRequest,
+    ContainerPreferredAllocationResponse, Device, DevicePluginOptions, Empty, ListAndWatchResponse,
+    PreferredAllocationRequest, PreferredAllocationResponse,
+};
+use topo_topology::{Topology, choose};
+use tracing::{error, info, warn};
+
+use crate::grants;
+use crate::state::Shared;
+
+pub const OPTIONS: DevicePluginOptions = DevicePluginOptions {
+    // With it, no container could restart while the plugin is down.
+    pre_start_required: false,
+    get_preferred_allocation_available: true,
+};
+
+pub enum StreamEvent {
+    Opened,
+    Closed,
+}
+
+pub struct Service {
+    shared: Arc<Shared>,
+    devices: watch::Receiver<Vec<Device>>,
+    streams: mpsc::UnboundedSender<StreamEvent>,
+}
+
+impl Service {
+    pub fn new(
+        shared: Arc<Shared>,
+        devices: watch::Receiver<Vec<Device>>,
+        streams: mpsc::UnboundedSender<StreamEvent>,
+    ) -> Self {
+        Self {
+            shared,
+            devices,
+            streams,
+        }
+    }
+
+    fn inventory(&self) -> Result<Arc<Inventory>, Status> {
+        let inventory = self.shared.inventory();
+        inventory.ok_or_else(|| Status::unavailable("the node has not been scanned"))
+    }
+}
+
+#[tonic::async_trait]
+impl DevicePlugin for Service {
+    type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse, Status>>;
+
+    async fn get_device_plugin_options(
+        &self,
+        _: Request<Empty>,
+    ) -> Result<Response<DevicePluginOptions>, Status> {
+        Ok(Response::new(OPTIONS))
+    }
+
+    async fn list_and_watch(
+        &self,
+        _: Request<Empty>,
+    ) -> Result<Response<Self::ListAndWatchStream>, Status> {
+        let open = OpenStream::announce(self.streams.clone());
+        let lists = WatchStream::new(self.devices.clone()).map(move |devices| {
+            let _lives_as_long_as_the_stream = &open;
+            Ok(ListAndWatchResponse { devices })
+        });
+        Ok(Response::new(Box::pin(lists)))
+    }
+
+    async fn get_preferred_allocation(
+        &self,
+        request: Request<PreferredAllocationRequest>,
+    ) -> Result<Response<PreferredAllocationResponse>, Status> {
+        let inventory = self.inventory()?;
+        let requests = request.into_inner().container_requests.into_iter();
+        let responses = requests.map(|request| prefer(&inventory.topology, request));
+        Ok(Response::new(PreferredAllocationResponse {
+            container_responses: responses.collect(),
+        }))
+    }
+
+    async fn allocate(
+        &self,
+        request: Request<AllocateRequest>,
+    ) -> Result<Response<AllocateResponse>, Status> {
+        let inventory = self.inventory()?;
+        let mut container_responses = Vec::new();
+        for request in request.into_inner().container_requests {
+            let pairs = request.device_ids;
+            let response = grants::issue(self.shared.store.folder(), &inventory, &pairs);
+            container_responses.push(response.map_err(|error| {
+                error!(?pairs, "cannot allocate: {error:#}");
+                Status::failed_precondition(format!("{error:#}"))
+            })?);
+            info!(?pairs, "allocated");
+        }
+        self.shared.holders_changed.notify_one();
+        Ok(Response::new(AllocateResponse {
+            container_responses,
+        }))
+    }
+}
+
+/// An error here would fail the pod for good, whereas the kubelet fills up a short answer.
+fn prefer(
+    topology: &Topology,
+    mut request: ContainerPreferredAllocationRequest,
+) -> ContainerPreferredAllocationResponse {
+    let (free, required) = (
+        &mut request.available_device_ids,
+        &request.must_include_device_ids,
+    );
+    free.retain(|id| topology.pair(id).is_some());
+    let count = request.allocation_size.try_into().unwrap_or(0);
+    let device_ids = match choose(topology, free, required, count) {
+        Ok(pairs) => pairs.iter().map(|pair| pair.id.clone()).collect(),
+        Err(error) => {
+            warn!(%error, "leaving the choice to the kubelet");
+            required.clone()
+        }
+    };
+    ContainerPreferredAllocationResponse { device_ids }
+}
+
+struct OpenStream(mpsc::UnboundedSender<StreamEvent>);
+
+// Nobody listens to these events once the registration is over.
+impl OpenStream {
+    fn announce(events: mpsc::UnboundedSender<StreamEvent>) -> Self {
+        let _ = events.send(StreamEvent::Opened);
+        Self(events)
+    }
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        let _ = self.0.send(StreamEvent::Closed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::samples::inventory;
+
+    #[test]
+    fn a_request_that_the_inventory_has_overtaken_still_gets_an_answer() {
+        let topology = inventory("mi300x").topology;
+        let ask = |size| {
+            let request = ContainerPreferredAllocationRequest {
+                available_device_ids: ["gone", "0000:e7:00.0", "0000:05:00.0"]
+                    .map(Into::into)
+                    .into(),
+                must_include_device_ids: vec!["0000:e7:00.0".into()],
+                allocation_size: size,
+            };
+            prefer(&topology, request).device_ids
+        };
+        assert_eq!(ask(2), ["0000:05:00.0", "0000:e7:00.0"]);
+        assert_eq!(ask(3), ["0000:e7:00.0"]);
+        assert_eq!(ask(-1), ["0000:e7:00.0"]);
+    }
+}

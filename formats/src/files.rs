@@ -1,0 +1,87 @@
+//! The files in a node's state folder. Each has one writer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use topo_topology::{Allocation, Layout, Topology};
+
+use crate::StateFile;
+
+/// From the agent to the device plugin: all that it needs to serve the kubelet.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inventory {
+    /// What pods ask for.
+    pub resource_name: String,
+    /// Whether new pods may have pairs.
+    pub allocating: bool,
+    /// Whether containers get NIC devices and variables.
+    pub inject_nics: bool,
+    /// Where the container runtime finds the root that the paths in this file start from.
+    pub host_root: String,
+    /// The NCCL topology file that gave the PCIe tree.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topology_file: Option<String>,
+    /// By pair ID, the CDI device that brings NVIDIA's libraries.
+    #[serde(default)]
+    pub cdi_devices: BTreeMap<String, String>,
+    /// The machine and its pairs.
+    pub topology: Topology,
+}
+
+impl StateFile for Inventory {
+    const NAME: &str = "inventory.json";
+    const VERSION: u32 = 1;
+}
+
+/// From the device plugin to the agent: what the kubelet says.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Holdings {
+    /// Whether the kubelet is listening to the plugin.
+    pub registered: bool,
+    /// Every container with a GPU.
+    pub allocations: Vec<Allocation>,
+    /// The resources under which other plugins offer this node's GPUs now.
+    pub other_allocators: BTreeSet<String>,
+}
+
+impl Holdings {
+    /// The IDs of the pairs that containers hold.
+    pub fn held_pairs(&self) -> Vec<String> {
+        let pairs = self.allocations.iter().flat_map(|held| &held.pairs);
+        pairs.cloned().collect()
+    }
+}
+
+impl StateFile for Holdings {
+    const NAME: &str = "allocations.json";
+    const VERSION: u32 = 1;
+}
+
+/// The agent's own file: what the hardware cannot tell it, and the API server cannot while down.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Memory {
+    /// The known layout.
+    pub layout: Option<Layout>,
+    /// The Node as last seen.
+    pub node: Option<NodeFacts>,
+    /// Every resource under which another plugin has ever offered GPUs here.
+    pub other_allocators: BTreeSet<String>,
+}
+
+impl StateFile for Memory {
+    const NAME: &str = "layout.json";
+    const VERSION: u32 = 1;
+}
+
+/// The parts of a Node that decide its settings and its mode.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeFacts {
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+    /// Its extended resources, and whether the capacity of each is above zero.
+    pub resources: BTreeMap<String, bool>,
+}

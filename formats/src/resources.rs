@@ -1,0 +1,20 @@
+//! Names of extended resources.
+
+/// What pods ask for, unless `resourceName` says otherwise.
+pub const DEFAULT_RESOURCE: &str = "topo.io/gpu-nic-pair";
+
+/// Whether NVIDIA's or AMD's plugin offers GPUs, or parts of them, under this name. Both vendors
+/// use their domain for NICs too.
+pub fn is_vendor_resource(name: &str) -> bool {
+    const PREFIXES: [&str; 8] = [
+        "nvidia.com/gpu",
+        "nvidia.com/mig-",
+        "amd.com/gpu",
+        "amd.com/spx_",
+        "amd.com/dpx_",
+        "amd.com/tpx_",
+        "amd.com/qpx_",
+        "amd.com/cpx_",
+    ];
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}

@@ -1,0 +1,56 @@
+//! Follows this agent's own Node.
+
+use std::pin::pin;
+
+use anyhow::{Result, bail};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::watch_object;
+use kube::{Api, Client};
+use tokio::sync::watch;
+use topo_formats::NodeFacts;
+use tracing::warn;
+
+/// The little of a Node that matters here; most of its updates change none of it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct OwnNode {
+    pub uid: String,
+    pub facts: NodeFacts,
+}
+
+/// None before the API server has answered, and while there is no such Node.
+pub type Nodes = watch::Receiver<Option<OwnNode>>;
+
+pub async fn watch_node(
+    client: Client,
+    name: &str,
+    nodes: watch::Sender<Option<OwnNode>>,
+) -> Result<()> {
+    let mut updates = pin!(watch_object(Api::<Node>::all(client), name).default_backoff());
+    while let Some(update) = updates.next().await {
+        match update.map(|node| node.map(essentials)) {
+            Ok(node) if node == *nodes.borrow() => {}
+            Ok(node) => drop(nodes.send_replace(node)),
+            Err(error) => warn!(%error, "cannot watch the Node"),
+        }
+    }
+    bail!("the watch on the Node has ended")
+}
+
+fn essentials(node: Node) -> OwnNode {
+    let capacity = node
+        .status
+        .and_then(|status| status.capacity)
+        .unwrap_or_default();
+    let extended = capacity.into_iter().filter(|(name, _)| name.contains('/'));
+    OwnNode {
+        uid: node.metadata.uid.unwrap_or_default(),
+        facts: NodeFacts {
+            labels: node.metadata.labels.unwrap_or_default(),
+            resources: extended
+                .map(|(name, quantity)| (name, quantity.0 != "0"))
+                .collect(),
+        },
+    }
+}

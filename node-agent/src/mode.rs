@@ -1,0 +1,151 @@
+//! Whether this node hands out pairs.
+//!
+//! Two allocators on one GPU double-book it, and a vendor's plugin that is restarting looks like
+//! one that is gone. So a node that has ever had one needs an admin's word.
+
+use std::collections::BTreeSet;
+
+use topo_crds::ALLOCATE_LABEL;
+use topo_formats::{AllocatingNodes, NodeFacts, Settings, is_vendor_resource};
+use topo_topology::join;
+
+/// Why a node is only observing.
+#[derive(Debug, PartialEq)]
+pub struct Restraint {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// The other GPU allocators that the Node or the kubelet shows, with or without capacity.
+pub fn traces(node: &NodeFacts, settings: &Settings, at_kubelet: &BTreeSet<String>) -> Vec<String> {
+    let on_node = node
+        .resources
+        .keys()
+        .filter(|name| is_vendor_resource(name));
+    let others = on_node
+        .chain(at_kubelet)
+        .filter(|name| **name != settings.resource_name);
+    others.cloned().collect()
+}
+
+/// `ever` holds every trace seen so far, and `at_kubelet` the allocators with devices right now.
+pub fn restraint(
+    node: &NodeFacts,
+    settings: &Settings,
+    ever: &BTreeSet<String>,
+    at_kubelet: &BTreeSet<String>,
+) -> Option<Restraint> {
+    let own = &settings.resource_name;
+    let others: Vec<&String> = ever.iter().filter(|name| *name != own).collect();
+    let is_active =
+        |name: &&&String| at_kubelet.contains(**name) || node.resources.get(**name) == Some(&true);
+    let active = join(others.iter().filter(is_active), " and ");
+    let label = node
+        .labels
+        .get(ALLOCATE_LABEL)
+        .map(|value| value.to_ascii_lowercase());
+    let add_label = format!("label the node {ALLOCATE_LABEL}=true");
+
+    let (reason, message) = match label.as_deref() {
+        Some("true") if active.is_empty() => return None,
+        Some("true") => (
+            "OtherAllocator",
+            format!(
+                "Another plugin offers the GPUs as {active}. Switch it off on this node; the kubelet \
+             takes 5 minutes to set its capacity to 0."
+            ),
+        ),
+        Some(other) => (
+            "Disabled",
+            format!("{ALLOCATE_LABEL} is {other:?}. To offer pairs, set it to true."),
+        ),
+        None if !active.is_empty() => (
+            "OtherAllocator",
+            format!(
+                "Another plugin offers the GPUs as {active}. To offer pairs, switch it off on this \
+             node and {add_label}."
+            ),
+        ),
+        None if !others.is_empty() => (
+            "AwaitingLabel",
+            format!(
+                "Another plugin has offered the GPUs as {}, and may come back. If it is off for good, \
+             {add_label}.",
+                join(&others, " and ")
+            ),
+        ),
+        None if is_vendor_resource(own) => (
+            "AwaitingLabel",
+            format!(
+                "The vendor's plugin uses the name {own} too. Once it is off on this node, {add_label}."
+            ),
+        ),
+        None if settings.allocating_nodes == AllocatingNodes::Labelled => (
+            "AwaitingLabel",
+            format!("allocation.nodes is labelled. To offer pairs, {add_label}."),
+        ),
+        None => return None,
+    };
+    Some(Restraint { reason, message })
+}
+
+#[cfg(test)]
+mod tests {
+    use topo_formats::Config;
+
+    use super::*;
+
+    fn reason(
+        settings: &str,
+        label: Option<&str>,
+        resources: &[(&str, bool)],
+    ) -> Option<&'static str> {
+        let node = NodeFacts {
+            labels: label
+                .map(|value| (ALLOCATE_LABEL.into(), value.into()))
+                .into_iter()
+                .collect(),
+            resources: resources
+                .iter()
+                .map(|&(name, active)| (name.into(), active))
+                .collect(),
+        };
+        let config = Config::parse(settings.as_bytes()).unwrap();
+        let settings = config.for_node(&node.labels).unwrap();
+        let ever = traces(&node, &settings, &BTreeSet::new())
+            .into_iter()
+            .collect();
+        restraint(&node, &settings, &ever, &BTreeSet::new()).map(|restraint| restraint.reason)
+    }
+
+    #[test]
+    fn a_node_with_no_trace_of_another_allocator_allocates_unless_told_not_to() {
+        assert_eq!(reason("{}", None, &[("nvidia.com/hostdev", true)]), None);
+        assert_eq!(reason("{}", Some("false"), &[]), Some("Disabled"));
+        let labelled = r#"{"allocation": {"nodes": "labelled"}}"#;
+        assert_eq!(reason(labelled, None, &[]), Some("AwaitingLabel"));
+        assert_eq!(reason(labelled, Some("True"), &[]), None);
+    }
+
+    #[test]
+    fn a_handover_needs_both_the_label_and_no_capacity() {
+        let gpus = |active| [("nvidia.com/gpu", active)];
+        assert_eq!(reason("{}", None, &gpus(true)), Some("OtherAllocator"));
+        assert_eq!(
+            reason("{}", Some("true"), &gpus(true)),
+            Some("OtherAllocator")
+        );
+        assert_eq!(reason("{}", None, &gpus(false)), Some("AwaitingLabel"));
+        assert_eq!(reason("{}", Some("true"), &gpus(false)), None);
+    }
+
+    #[test]
+    fn under_the_vendors_name_the_label_alone_decides() {
+        let settings = r#"{"resourceName": "amd.com/gpu"}"#;
+        assert_eq!(reason(settings, None, &[]), Some("AwaitingLabel"));
+        assert_eq!(
+            reason(settings, Some("true"), &[("amd.com/gpu", true)]),
+            None
+        );
+    }
+}

@@ -1,0 +1,15 @@
+//! The kubelet's gRPC services, as far as Topo uses them.
+//!
+//! The code in `generated/` comes from the `.proto` files; `cargo xtask codegen` renews it.
+
+/// Registering as a device plugin, and serving as one.
+#[allow(missing_docs, clippy::unwrap_used)]
+pub mod device_plugin {
+    include!("generated/v1beta1.rs");
+}
+
+/// Who holds which device.
+#[allow(missing_docs, clippy::unwrap_used)]
+pub mod pod_resources {
+    include!("generated/v1.rs");
+}

@@ -1,0 +1,38 @@
+//! Who holds which GPU.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{CpuSet, NicAddress, PciAddress};
+
+/// One container's GPUs, from Topo or from another plugin.
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "camelCase")]
+pub struct Allocation {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub pod: String,
+    /// The pod's UID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_uid: Option<String>,
+    /// The container's name.
+    pub container: String,
+    /// The resource that the container asked for.
+    pub resource: String,
+    /// IDs of its pairs. Empty when another plugin gave it the GPUs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pairs: Vec<String>,
+    /// PCI addresses of its GPUs. Empty when another plugin's device IDs do not name them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<PciAddress>,
+    /// Addresses of its pairs' NICs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nics: Vec<NicAddress>,
+    /// The union of its pairs' CPU slices. The condition `CpuSetEnforced` says whether the
+    /// container is confined to it.
+    #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
+    pub cpus: CpuSet,
+}
