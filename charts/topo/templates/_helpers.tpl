@@ -1,0 +1,38 @@
+{{/* The name of the objects that belong to the pod on each node. */}}
+{{- define "topo.nodeName" -}}
+{{ printf "%s-node" (.Release.Name | trunc 53 | trimSuffix "-") }}
+{{- end }}
+
+{{- define "topo.selectorLabels" -}}
+app.kubernetes.io/name: topo
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: node
+{{- end }}
+
+{{- define "topo.labels" -}}
+{{ include "topo.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "topo.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "topo.settings" -}}
+{{ pick .Values "resourceName" "allocation" "pairing" "nics" "cpu" "profiles" | toPrettyJson }}
+{{- end }}
+
+{{/* Both programs answer /healthz at once, however long the first scan takes. */}}
+{{- define "topo.probes" -}}
+livenessProbe:
+  httpGet: {path: /healthz, port: {{ . }}}
+  initialDelaySeconds: 10
+  periodSeconds: 20
+  timeoutSeconds: 10
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ . }}}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}

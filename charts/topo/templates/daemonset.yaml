@@ -1,0 +1,106 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "topo.nodeName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "topo.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "topo.selectorLabels" . | nindent 6 }}
+  # The kubelet refuses pods while no plugin answers, so the new pod starts before the old one ends.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels: {{- merge (include "topo.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        checksum/settings: {{ include "topo.settings" . | sha256sum | quote }}
+        kubectl.kubernetes.io/default-container: agent
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ include "topo.nodeName" . }}
+      # Only the agent gets a token.
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      terminationGracePeriodSeconds: 10
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: agent
+          {{- include "topo.image" . | nindent 10 }}
+          command: [topo-node-agent]
+          args:
+            - {{ print "--host-root=" .Values.hostRoot | quote }}
+            - --log-level={{ .Values.logLevel }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports: [{name: agent, containerPort: 8080}]
+          {{- include "topo.probes" "agent" | nindent 10 }}
+          resources: {{- toYaml .Values.agent.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # AMD's driver shows a GPU's topology, and NVML works, only for a process that may open
+            # the GPU's device files. Kubernetes grants that for every GPU in no other way.
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: state, mountPath: /var/lib/topo}
+            - {name: settings, mountPath: /etc/topo, readOnly: true}
+            - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+        - name: device-plugin
+          {{- include "topo.image" . | nindent 10 }}
+          command: [topo-device-plugin]
+          args:
+            - {{ print "--state-dir=" .Values.stateDir | quote }}
+            - --socket-name=topo-$(POD_UID).sock
+            - --log-level={{ .Values.logLevel }}
+          env:
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+          ports: [{name: device-plugin, containerPort: 8081}]
+          {{- include "topo.probes" "device-plugin" | nindent 10 }}
+          resources: {{- toYaml .Values.devicePlugin.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # The kubelet's sockets belong to root, and under SELinux are closed to plain containers.
+            runAsUser: 0
+            seLinuxOptions: {type: spc_t}
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            # At the host's own path, because the plugin tells the runtime to mount files from it.
+            - {name: state, mountPath: {{ .Values.stateDir | quote }}}
+      volumes:
+        # sysfs and procfs as the host sees them, /dev, and NVIDIA's library and toolkit wherever
+        # the node keeps them.
+        - name: host
+          hostPath: {path: {{ .Values.hostRoot | quote }}, type: Directory}
+        # For the CDI spec of NVIDIA's libraries, where the node has none.
+        - name: cdi
+          hostPath: {path: {{ print (trimSuffix "/" .Values.hostRoot) "/var/run/cdi" | quote }}, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}
+        - name: device-plugins
+          hostPath: {path: {{ .Values.kubelet.devicePluginsDir | quote }}, type: Directory}
+        - name: pod-resources
+          hostPath: {path: {{ .Values.kubelet.podResourcesDir | quote }}, type: Directory}
+        - name: settings
+          configMap: {name: {{ include "topo.nodeName" . }}}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token}
+              - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+              - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}

@@ -1,0 +1,79 @@
+# What pods ask for. A vendor's own name (nvidia.com/gpu, amd.com/gpu) keeps existing manifests and
+# quotas working; every node then needs the label topo.io/allocate=true.
+resourceName: topo.io/gpu-nic-pair
+
+allocation:
+  # Which nodes offer pairs. `all`: those that have never had another GPU plugin, and those
+  # labelled topo.io/allocate=true. `labelled`: only the latter.
+  nodes: all
+
+pairing:
+  # The worst path between a GPU and its NIC: PIX, PXB, PHB, NODE or SYS. A GPU that has no NIC
+  # this near is not offered.
+  maxPath: SYS
+  # The path on the node of an NCCL topology file, for VMs that hide the PCIe tree.
+  # Pods get it as NCCL_TOPO_FILE.
+  topologyFile: ""
+
+nics:
+  # NICs to pair even though they look like front-end or storage NICs. An entry is a PCI address,
+  # a PCI ID (15b3:1021), an RDMA name or an interface name; * and ? are wildcards.
+  include: []
+  # NICs never to pair, in the same form. This list wins.
+  exclude: []
+  # false leaves NIC devices, TOPO_NICS, NCCL_IB_HCA and UCX_NET_DEVICES to your own RDMA plugin.
+  inject: true
+
+cpu:
+  # CPUs whose cores are in no slice, such as "0-3,64-67", or "none". Empty: each socket's first core.
+  reserved: ""
+
+# Overrides of the settings above for some nodes. All that match apply, in order.
+#   - nodeSelector: {node.kubernetes.io/instance-type: Standard_ND96isr_H100_v5}
+#     pairing: {topologyFile: /opt/microsoft/ndv5-topo.xml}
+profiles: []
+
+image:
+  repository: localhost/topo
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Where Topo's pod runs. It is idle on a node without GPUs.
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+# Pods that ask for pairs need tolerations of their own.
+tolerations:
+  - operator: Exists
+podAnnotations: {}
+podLabels: {}
+
+priorityClassName: system-node-critical
+# Some clusters, GKE among them, admit that class outside kube-system only under a quota.
+priorityClassQuota: false
+
+agent:
+  resources:
+    requests: {cpu: 20m, memory: 48Mi}
+    # NVML and nvidia-ctk count against this. A CPU limit would only delay pods' admission.
+    limits: {memory: 512Mi}
+devicePlugin:
+  resources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 128Mi}
+
+# error, warn, info, debug or trace.
+logLevel: info
+
+# Paths on the node.
+kubelet:
+  # This one does not follow the kubelet's --root-dir.
+  devicePluginsDir: /var/lib/kubelet/device-plugins
+  # This one does.
+  podResourcesDir: /var/lib/kubelet/pod-resources
+# Topo's own files. They must outlive a reboot, as the kubelet's record of its pods does.
+stateDir: /var/lib/topo
+# The folder that holds the node's sys/, proc/ and dev/.
+hostRoot: /
