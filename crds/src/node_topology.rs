@@ -81,9 +81,6 @@ pub struct NodeTopologyStatus {
     /// The resource that pods ask for on this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource_name: Option<String>,
-    /// The figures that `kubectl get` shows.
-    #[serde(default)]
-    pub summary: Summary,
     /// The hardware and its pairs.
     #[serde(flatten)]
     pub topology: Topology,
@@ -95,6 +92,9 @@ pub struct NodeTopologyStatus {
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    // Last here, as it is when kubectl sorts the fields, so that a file cut short lacks it.
+    /// The figures that `kubectl get` shows.
+    pub summary: Summary,
 }
 
 impl NodeTopologyStatus {
@@ -145,10 +145,10 @@ impl fmt::Display for Mode {
 
 /// A node in a few figures.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// The model of most of its GPUs.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// How many physical GPUs it has, offered or not.
     pub gpus: u32,
@@ -159,7 +159,7 @@ pub struct Summary {
     /// How many pairs a new pod can get: healthy, offered and not held.
     pub free: u32,
     /// The worst known path of any pair.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst_path: Option<PathClass>,
     /// How many findings it has.
     pub findings: u32,

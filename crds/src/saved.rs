@@ -16,7 +16,7 @@ const MAX_NESTING: usize = 64;
 #[derive(Debug, thiserror::Error)]
 pub enum SavedError {
     /// It is malformed, or a field has the wrong form.
-    #[error("not a valid NodeTopology: {}", printable(&.0.to_string().chars().take(200).collect::<String>()))]
+    #[error("a truncated or malformed NodeTopology: {}", printable(&.0.to_string().chars().take(200).collect::<String>()))]
     Malformed(#[from] serde_yaml::Error),
     /// It is another kind of object, or of another API version.
     #[error("not a NodeTopology of topo.io/v1alpha1")]
@@ -24,8 +24,8 @@ pub enum SavedError {
     /// It is a list that does not have exactly one item.
     #[error("holds {0} objects; save one with `kubectl get nodetopology NODE -o yaml`")]
     NotOne(usize),
-    /// It has no status, or lacks the end of it.
-    #[error("the NodeTopology's status is missing or truncated")]
+    /// It has no status, or one whose parts do not fit together.
+    #[error("the NodeTopology's status is missing or incomplete")]
     Incomplete,
     /// It is past a limit.
     #[error(transparent)]
@@ -57,7 +57,6 @@ impl NodeTopology {
         let status = object.status.as_mut().ok_or(SavedError::Incomplete)?;
         let topology = &mut status.topology;
         topology.machine = read::checked(std::mem::take(&mut topology.machine))?;
-        // YAML that is cut off at any line is still YAML.
         let stated = [status.summary.gpus, status.summary.pairs].map(|count| count as usize);
         let has_devices = topology.pairs.iter().all(|pair| {
             let machine = &topology.machine;

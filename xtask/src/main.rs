@@ -1,12 +1,15 @@
 //! Developer commands, run as `cargo xtask`.
 
+mod bench;
+mod checks;
 mod demo;
 mod exec;
 mod image;
 
-use std::process::ExitCode;
+use std::os::unix::fs::MetadataExt;
+use std::process::{Command, ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 
 /// Builds Topo's image, and runs Topo on a cluster of simulated machines.
@@ -14,24 +17,57 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Start a real Kubernetes cluster on this machine and leave it running (needs root)
-    Demo,
+    Demo(demo::Demo),
     /// Run a command in the demo cluster, with kubectl, helm and kubectl-topo at hand
     Exec(exec::Exec),
     /// Remove the demo cluster, also after an interrupted start
     Down,
     /// Build Topo's container image, without a container engine
     Image(image::Image),
+    /// Run every test, those on a real cluster included (needs root)
+    Test(checks::Test),
+    /// Run rustfmt, clippy and Helm's linter
+    Lint,
+    /// Renew the generated gRPC code and CustomResourceDefinition
+    Codegen,
+    /// Measure reading and choosing against their targets
+    Bench(bench::Bench),
 }
 
 impl Task {
     fn run(self) -> Result<()> {
         match self {
-            Self::Demo => demo::up(),
+            Self::Demo(demo) => demo.run(),
             Self::Exec(exec) => exec.run(),
             Self::Down => demo::down(),
             Self::Image(image) => image.run(),
+            Self::Test(test) => test.run(),
+            Self::Lint => checks::lint(),
+            Self::Codegen => checks::codegen(),
+            Self::Bench(bench) => bench.run(),
         }
     }
+}
+
+/// Says so before a long build, not after it.
+fn require_root() -> Result<()> {
+    let is_root = std::fs::metadata("/proc/self")?.uid() == 0;
+    ensure!(
+        is_root,
+        "a kubelet and containerd need root; run this as root"
+    );
+    Ok(())
+}
+
+/// Runs a command with its output on the terminal.
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status()?;
+    let arguments: Vec<_> = command
+        .get_args()
+        .map(|word| word.to_string_lossy())
+        .collect();
+    ensure!(status.success(), "`{}` failed", arguments.join(" "));
+    Ok(())
 }
 
 fn main() -> ExitCode {

@@ -655,7 +655,15 @@ spec:
                   worstPath:
                     description: The worst known path of any pair.
                     type: string
+                required:
+                - gpus
+                - nics
+                - pairs
+                - free
+                - findings
                 type: object
+            required:
+            - summary
             type: object
         type: object
     served: true

@@ -49,6 +49,7 @@ pub async fn publish(
         tokio::select! {
             biased;
             update = updates.next() => match update.context("the watch has ended")? {
+                Ok(Some(object)) if is_older(&object, stored.as_ref().and_then(Option::as_ref)) => {}
                 Ok(object) => stored = Some(object),
                 Err(error) => warn!(%error, "cannot watch the NodeTopology"),
             },
@@ -136,6 +137,13 @@ impl Publisher<'_> {
         }
         Ok(needs_owner || needs_status || !labels.is_empty())
     }
+}
+
+/// The watch can still be delivering versions from before the agent's last write.
+fn is_older(object: &DynamicObject, stored: Option<&DynamicObject>) -> bool {
+    let version = |object: &DynamicObject| object.resource_version()?.parse::<u64>().ok();
+    let versions = version(object).zip(stored.and_then(version));
+    versions.is_some_and(|(delivered, stored)| delivered < stored)
 }
 
 fn now() -> String {

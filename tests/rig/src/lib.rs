@@ -23,9 +23,11 @@ mod progress;
 mod run;
 mod tools;
 mod wait;
+mod workspace;
 
 pub use cluster::{Cluster, Daemon, Host, KUBELET_DROP_INS, MACHINE_ROOT};
 pub use image::{BUSYBOX_IMAGE, Image, Profile, TOPO_IMAGE, build_topo_image};
 pub use run::Run;
 pub use tools::Tools;
 pub use wait::wait_for;
+pub use workspace::{cargo, workspace};

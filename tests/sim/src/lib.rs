@@ -15,11 +15,15 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod corpus;
 mod description;
 mod from_machine;
+mod random;
 mod render;
 mod stand_ins;
 
+pub use corpus::corpus;
 pub use description::*;
+pub use random::random_machine;
 pub use render::{DEVICE_MAJOR, Options};
 pub use stand_ins::install_nvidia_stand_ins;

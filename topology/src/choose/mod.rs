@@ -30,7 +30,7 @@ pub enum ChooseError {
     #[error("there is no pair {0:?}")]
     UnknownPair(String),
     /// Fewer pairs are free than were asked for.
-    #[error("cannot give {wanted} of {free} free pairs")]
+    #[error("the request is for {wanted}, and only {free} of the pairs are free")]
     TooFew {
         /// The size of the request.
         wanted: usize,

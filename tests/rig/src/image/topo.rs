@@ -1,6 +1,5 @@
 //! Topo's own image, from source.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -41,20 +40,12 @@ pub fn build_topo_image(profile: Profile, name: &str, output: Option<&Path>) -> 
 }
 
 fn cargo_build(profile: Profile) -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = crate::cargo();
     cargo
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
         .args(["build", "--message-format=json-render-diagnostics"])
         .args(PACKAGES.map(|package| format!("--package={package}")))
         .args((profile == Profile::Release).then_some("--release"))
         .stderr(Stdio::inherit());
-    // Cargo describes the running package in these. Build scripts that watch them would run again.
-    for (variable, _) in env::vars_os() {
-        let name = variable.to_string_lossy();
-        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&variable);
-        }
-    }
     cargo
 }
 

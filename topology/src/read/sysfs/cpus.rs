@@ -75,7 +75,10 @@ fn l3_group(tree: &dyn Tree, cpu: u32) -> Option<CpuSet> {
     };
     let usual = Some(3).filter(is_l3);
     let index = usual.or_else(|| tree.numbered(&caches, "index").into_iter().find(is_l3))?;
+    // Older POWER kernels give only the mask.
+    let mask = || tree.text(&format!("{caches}/index{index}/shared_cpu_map"));
     cpu_list(tree, &format!("{caches}/index{index}/shared_cpu_list"))
+        .or_else(|| CpuSet::from_mask(&mask()?).ok())
 }
 
 fn distances(tree: &dyn Tree, id: u32) -> Option<Vec<u32>> {

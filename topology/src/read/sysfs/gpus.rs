@@ -1,10 +1,12 @@
 //! Which PCI functions are GPUs, and whether a driver lets pods use them.
 
+use std::collections::BTreeMap;
+
 use super::kfd::Kfd;
 use super::pci::{Bus, Function};
 use super::{NvmlGpu, Scan, amd, nvidia};
 use crate::read::identify::gpu_vendor;
-use crate::{Gpu, GpuVendor, NotOffered};
+use crate::{Gpu, GpuVendor, NotOffered, PciId};
 
 pub(super) fn read(scan: &Scan, bus: &Bus, kfd: &Kfd, nvml: &[NvmlGpu]) -> Vec<Gpu> {
     let gpu = |function: &Function| {
@@ -27,7 +29,19 @@ pub(super) fn read(scan: &Scan, bus: &Bus, kfd: &Kfd, nvml: &[NvmlGpu]) -> Vec<G
             GpuVendor::Nvidia => nvidia::describe(scan, gpu, nvml, &addresses),
         }
     }
+    name_after_siblings(&mut gpus);
     gpus
+}
+
+/// Only a driver knows a model's full name, so a GPU without one takes its twin's.
+fn name_after_siblings(gpus: &mut [Gpu]) {
+    let usable = gpus.iter().filter(|gpu| gpu.not_offered.is_none());
+    let name = |gpu: &Gpu| gpu.location.pci_id.zip(gpu.model.clone());
+    let names: BTreeMap<PciId, String> = usable.filter_map(name).collect();
+    for gpu in gpus.iter_mut().filter(|gpu| gpu.not_offered.is_some()) {
+        let twins_name = gpu.location.pci_id.and_then(|id| names.get(&id));
+        gpu.model = twins_name.cloned().or(gpu.model.take());
+    }
 }
 
 fn vendor(scan: &Scan, function: &Function) -> Option<GpuVendor> {

@@ -1,0 +1,62 @@
+//! `kubectl-topo`, run as a user runs it.
+#![cfg(test)]
+
+mod bad_input;
+mod commands;
+
+use std::path::Path;
+use std::process::{Command, Output};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use topo_sim::{Description, Options};
+
+fn run(arguments: &[&str], from: &Path) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-topo"));
+    command
+        .args(arguments)
+        .arg("--from")
+        .arg(from)
+        .output()
+        .unwrap()
+}
+
+/// What a successful command prints.
+fn stdout(arguments: &[&str], from: &Path) -> String {
+    let output = run(arguments, from);
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The one line that a refused command prints.
+fn refusal(arguments: &[&str], from: &Path) -> String {
+    let output = run(arguments, from);
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(
+        (output.status.code(), output.stdout.len()),
+        (Some(2), 0),
+        "{message}"
+    );
+    assert_eq!(message.lines().count(), 1, "{message}");
+    message
+}
+
+/// A temporary folder with the machine's root in `machine/`.
+fn rendered(description: &Description) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    description
+        .render(folder.path().join("machine"), &Options::default())
+        .unwrap();
+    folder
+}
+
+fn archive(fill: impl FnOnce(&mut tar::Builder<GzEncoder<Vec<u8>>>)) -> Vec<u8> {
+    let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    builder.follow_symlinks(false);
+    fill(&mut builder);
+    builder.into_inner().unwrap().finish().unwrap()
+}

@@ -1,0 +1,115 @@
+//! Topo installed on a real cluster of simulated machines, for the demo and the cluster tests.
+
+mod programs;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use topo_rig::{Cluster, MACHINE_ROOT, Run, wait_for, workspace};
+use topo_sim::{Description, Options, install_nvidia_stand_ins};
+
+pub use programs::Programs;
+
+/// The namespace that Topo is installed in.
+pub const NAMESPACE: &str = "topo";
+/// How long anything may take on a slow, busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// A node and its hardware.
+#[derive(Clone)]
+pub struct Node {
+    /// Its name in Kubernetes.
+    pub name: String,
+    /// Its hardware.
+    pub machine: Description,
+}
+
+impl Node {
+    /// A node with one of the machines in `tests/machines`.
+    pub fn simulated(name: &str, machine: &str) -> Result<Self> {
+        Ok(Self {
+            name: name.to_owned(),
+            machine: Description::named(machine)?,
+        })
+    }
+
+    /// A node with any machine that `kubectl topo show --from` reads.
+    pub fn replica(name: &str, path: &Path, programs: &Programs) -> Result<Self> {
+        let mut show = std::process::Command::new(programs.cli());
+        let json = show
+            .args(["show", "-o", "json", "--from"])
+            .arg(path)
+            .run()?;
+        let mut object: serde_json::Value = serde_json::from_str(&json)?;
+        let topology: topo_topology::Topology = serde_json::from_value(object["status"].take())?;
+        Ok(Self {
+            name: name.to_owned(),
+            machine: Description::from_machine(&topology.into_machine())?,
+        })
+    }
+
+    /// Writes the hardware into the running node. Done again, it changes only what differs.
+    pub fn plug_in(&self, cluster: &Cluster) -> Result<()> {
+        let root = cluster.node(&self.name)?.machine_root();
+        // Each node gets device names and UUIDs of its own, as real ones do.
+        let position = cluster
+            .nodes()
+            .iter()
+            .position(|node| node.name() == self.name);
+        let options = Options {
+            device_nodes: true,
+            seed: position.unwrap_or(0) as u64 + 1,
+        };
+        self.machine.render(&root, &options)?;
+        install_nvidia_stand_ins(&root, MACHINE_ROOT)
+    }
+}
+
+/// Starts a cluster of these nodes, with Topo's image loaded and Topo not yet installed.
+pub fn start(name: &str, nodes: &[Node], programs: &Programs) -> Result<Cluster> {
+    let names: Vec<&str> = nodes.iter().map(|node| node.name.as_str()).collect();
+    let cluster = Cluster::up(name, &names).context("the cluster did not start")?;
+    eprintln!("Simulating the nodes' hardware and loading Topo's image.");
+    for node in nodes {
+        node.plug_in(&cluster)?;
+    }
+    cluster.load_image(&programs.image)?;
+    Ok(cluster)
+}
+
+/// The chart's folder.
+pub fn chart() -> PathBuf {
+    workspace().join("charts/topo")
+}
+
+/// Installs or upgrades the chart with these further arguments, and waits until every node runs it.
+pub fn install(cluster: &Cluster, helm_arguments: &[&str]) -> Result<()> {
+    let mut helm = cluster.hub().command("helm");
+    helm.args(["upgrade", "--install", "topo"]).arg(chart());
+    helm.args(["--namespace", NAMESPACE, "--create-namespace"]);
+    helm.args(["--set", &format!("hostRoot={MACHINE_ROOT}")]);
+    helm.args(helm_arguments).run()?;
+
+    let timeout = format!("--timeout={}s", PATIENCE.as_secs());
+    cluster.kubectl([
+        "-n",
+        NAMESPACE,
+        "rollout",
+        "status",
+        "daemonset/topo-node",
+        &timeout,
+    ])?;
+    wait_for("every node to report", PATIENCE, || {
+        let reasons = r#"jsonpath={.items[*].status.conditions[?(@.type=="PairsOffered")].reason}"#;
+        let reasons = cluster.kubectl(["get", "nodetopologies", "-o", reasons])?;
+        let settled = reasons
+            .split_whitespace()
+            .filter(|reason| *reason != "NotRegistered");
+        ensure!(
+            settled.count() == cluster.nodes().len(),
+            "so far: {reasons}"
+        );
+        Ok(())
+    })
+}

@@ -1,0 +1,130 @@
+//! A cluster for one test.
+
+use std::fmt::Debug;
+use std::ops::Deref;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use topo_crds::{NodeTopology, NodeTopologyStatus};
+use topo_rig::{Cluster, Run, wait_for};
+use topo_testbed::{NAMESPACE, Node, PATIENCE, Programs};
+
+const CLUSTER: &str = "test";
+pub const PAIR: &str = "topo.io/gpu-nic-pair";
+
+pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::build().unwrap());
+
+pub struct Bed {
+    cluster: Cluster,
+    _one_at_a_time: MutexGuard<'static, ()>,
+}
+
+impl Bed {
+    /// A cluster without Topo.
+    pub fn start(nodes: &[Node]) -> Result<Self> {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        Cluster::down(CLUSTER)?;
+        let cluster = topo_testbed::start(CLUSTER, nodes, &PROGRAMS);
+        Ok(Self {
+            cluster: cluster.inspect_err(|_| drop(Cluster::down(CLUSTER)))?,
+            _one_at_a_time: turn,
+        })
+    }
+
+    pub fn install(&self, helm_arguments: &[&str]) -> Result<()> {
+        topo_testbed::install(self, helm_arguments)
+    }
+
+    /// One field of an object.
+    pub fn field(&self, object: &str, path: &str) -> Result<String> {
+        self.kubectl(["get", object, "-o", &format!("jsonpath={{{path}}}")])
+    }
+
+    pub fn status(&self, node: &str) -> Result<NodeTopologyStatus> {
+        let object =
+            NodeTopology::parse(&self.kubectl(["get", "nodetopology", node, "-o=json"])?)?;
+        object.status.context("no status")
+    }
+
+    /// Waits until `view` of the node's status is `expected`.
+    pub fn expect<T: PartialEq<U> + Debug, U: Debug>(
+        &self,
+        node: &str,
+        view: impl Fn(NodeTopologyStatus) -> T,
+        expected: U,
+    ) -> Result<()> {
+        eventually(|| self.status(node).map(&view), expected)
+    }
+
+    /// Waits until the scheduler may put this many of `resource` on the node.
+    pub fn expect_allocatable(&self, node: &str, resource: &str, count: u32) -> Result<()> {
+        eventually(|| self.allocatable(node, resource), count.to_string())
+    }
+
+    pub fn allocatable(&self, node: &str, resource: &str) -> Result<String> {
+        let path = format!(".status.allocatable.{}", resource.replace('.', "\\."));
+        self.field(&format!("node/{node}"), &path)
+    }
+
+    /// Runs `kubectl topo`.
+    pub fn topo(&self, arguments: &[&str]) -> Result<String> {
+        self.hub().command(PROGRAMS.cli()).args(arguments).run()
+    }
+}
+
+impl Deref for Bed {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Drop for Bed {
+    /// The harness shows this only for a test that fails.
+    fn drop(&mut self) {
+        let overview = self.kubectl(["get", "pods,nodetopologies", "-A", "-o=wide"]);
+        let logs = [
+            "-n",
+            NAMESPACE,
+            "logs",
+            "-lapp.kubernetes.io/name=topo",
+            "--all-containers",
+            "--prefix",
+            "--tail=40",
+        ];
+        for text in [
+            overview,
+            self.kubectl(logs),
+            Cluster::down(CLUSTER).map(|_| String::new()),
+        ] {
+            println!("{}", text.unwrap_or_else(|error| format!("{error:#}")));
+        }
+    }
+}
+
+pub fn eventually<T: PartialEq<U> + Debug, U: Debug>(
+    look: impl Fn() -> Result<T>,
+    expected: U,
+) -> Result<()> {
+    wait_for(&format!("{expected:?}"), PATIENCE, || {
+        let found = look()?;
+        ensure!(found == expected, "found {found:?}");
+        Ok(())
+    })
+}
+
+pub fn finding_codes(status: NodeTopologyStatus) -> Vec<String> {
+    let findings = status.topology.machine.findings.into_iter();
+    findings.map(|finding| finding.code).collect()
+}
+
+/// The reason in the condition `PairsOffered`.
+pub fn offer_reason(status: NodeTopologyStatus) -> String {
+    let mut conditions = status.conditions.into_iter();
+    let condition = conditions.find(|condition| condition.kind == "PairsOffered");
+    condition
+        .map(|condition| condition.reason)
+        .unwrap_or_default()
+}

@@ -1,0 +1,72 @@
+//! The chart, through Helm alone.
+
+use std::process::Command;
+
+use anyhow::Result;
+use topo_rig::{Run, Tools};
+
+fn template(arguments: &[&str]) -> Result<String> {
+    let mut helm = Command::new(Tools::fetch()?.program("helm"));
+    helm.args(["template", "topo", "--kube-version=1.34.0"])
+        .arg(topo_testbed::chart());
+    helm.args(arguments).run()
+}
+
+#[test]
+#[ignore = "fetches Helm"]
+fn the_schema_refuses_mistakes() {
+    for (mistake, cause) in [
+        ("nics.exlude={mlx5_0}", "exlude"),
+        ("pairing.maxPath=FAR", "maxPath"),
+        ("cpu.reserved=first", "reserved"),
+        ("resourceName=gpu", "resourceName"),
+        ("hostRoot=relative", "hostRoot"),
+        ("profiles[0].nics.inject=false", "nodeSelector"),
+    ] {
+        let error = template(&["--set", mistake]).unwrap_err().to_string();
+        let (_, complaint) = error.split_once("failed").unwrap();
+        assert!(
+            complaint.contains("schema") && complaint.contains(cause),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "fetches Helm"]
+fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
+    let odd_name = "a\"b: {{c}}\n";
+    let values = serde_json::json!({
+        "resourceName": "example.com/pair",
+        "allocation": {"nodes": "labelled"},
+        "pairing": {"maxPath": "NODE", "topologyFile": "/t.xml"},
+        "nics": {"include": ["mlx5_*"], "exclude": [odd_name], "inject": false},
+        "profiles": [{"nodeSelector": {"pool": "a"}, "cpu": {"reserved": "0-3"}}],
+    });
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, values.to_string())?;
+    let config_map = template(&[
+        "-s",
+        "templates/settings.yaml",
+        "-f",
+        &file.path().to_string_lossy(),
+    ])?;
+    let (_, json) = config_map.split_once("settings.json: |").unwrap();
+
+    let config = topo_formats::Config::parse(json.as_bytes())?;
+    let settings = config.for_node(&[("pool".into(), "a".into())].into())?;
+    let expected = topo_formats::Settings {
+        resource_name: "example.com/pair".into(),
+        allocating_nodes: topo_formats::AllocatingNodes::Labelled,
+        policy: topo_topology::Policy {
+            include_nics: vec!["mlx5_*".into()],
+            exclude_nics: vec![odd_name.into()],
+            max_path: topo_topology::PathClass::Node,
+            reserved_cpus: "0-3".parse().ok(),
+        },
+        topology_file: Some("/t.xml".into()),
+        inject_nics: false,
+    };
+    assert_eq!(settings, expected);
+    Ok(())
+}

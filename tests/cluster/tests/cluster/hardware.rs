@@ -1,0 +1,83 @@
+//! The agent follows the hardware and the settings.
+
+use std::fs;
+
+use anyhow::Result;
+use topo_crds::NodeTopologyStatus;
+use topo_sim::Description;
+use topo_testbed::Node;
+
+use crate::bed::{Bed, PAIR, finding_codes};
+use crate::pod::Pod;
+
+#[test]
+#[ignore = "needs root"]
+fn hardware_changes_reach_the_object_and_the_kubelet() -> Result<()> {
+    let mut nvidia = Node::simulated("nvidia", "flat-vm")?;
+    nvidia.machine.gpu_mut("000c:00:00.0")?.mig = Some(true);
+    let amd = Node::simulated("amd", "mi300x")?;
+    let bed = &Bed::start(&[amd.clone(), nvidia])?;
+
+    let overlay = fs::read_to_string(Description::directory().join("flat-vm.nccl.xml"))?;
+    fs::write(
+        bed.node("nvidia")?.machine_root().join("etc/topology.xml"),
+        &overlay,
+    )?;
+    let profiles = r#"profiles=[{"nodeSelector": {"pool": "vm"}, "pairing": {"topologyFile": "/etc/topology.xml"}}]"#;
+    bed.install(&["--set-json", profiles])?;
+
+    a_fault_takes_out_one_pair_and_moves_no_other(bed, amd)?;
+    a_profile_lays_a_topology_file_over_a_vm(bed, &overlay)
+}
+
+fn a_fault_takes_out_one_pair_and_moves_no_other(bed: &Bed, healthy: Node) -> Result<()> {
+    let wiring = |status: NodeTopologyStatus| -> Vec<_> {
+        let pairs = status.topology.pairs.into_iter();
+        pairs
+            .map(|pair| (pair.id, pair.rail, pair.nics, pair.cpus))
+            .collect()
+    };
+    let before = wiring(bed.status("amd")?);
+
+    let mut faulty = healthy.clone();
+    faulty.machine.device_mut("05:00.0")?.vanished = true;
+    faulty.machine.nic_mut("23:00.0")?.ports[0].down = true;
+    faulty.plug_in(bed)?;
+    let class = bed
+        .node("amd")?
+        .machine_root()
+        .join("sys/bus/pci/devices/0000:0a:00.0/class");
+    fs::write(&class, "garbage")?;
+    bed.expect(
+        "amd",
+        finding_codes,
+        ["GpuMissing", "NicDown", "DeviceUnreadable"],
+    )?;
+    bed.expect_allocatable("amd", PAIR, 6)?;
+    assert_eq!(wiring(bed.status("amd")?), before);
+    assert_eq!(
+        Pod::run(bed, "beside-the-faults", "amd", 2)?.rails()?,
+        [2, 3]
+    );
+
+    healthy.plug_in(bed)?;
+    bed.expect("amd", finding_codes, [""; 0])?;
+    bed.expect_allocatable("amd", PAIR, 8)?;
+    assert_eq!(wiring(bed.status("amd")?), before);
+    Ok(())
+}
+
+fn a_profile_lays_a_topology_file_over_a_vm(bed: &Bed, overlay: &str) -> Result<()> {
+    let worst_path =
+        |status: NodeTopologyStatus| status.summary.worst_path.map(|path| path.to_string());
+    assert_eq!(finding_codes(bed.status("nvidia")?), ["GpuMig"]);
+    assert_eq!(worst_path(bed.status("nvidia")?).unwrap(), "NODE");
+    bed.expect_allocatable("nvidia", PAIR, 7)?;
+
+    bed.kubectl(["label", "node", "nvidia", "pool=vm"])?;
+    bed.expect("nvidia", finding_codes, ["GpuMig", "OverlayApplied"])?;
+    assert_eq!(worst_path(bed.status("nvidia")?).unwrap(), "PIX");
+    let pod = Pod::run(bed, "in-the-vm", "nvidia", 1)?;
+    assert_eq!(pod.shell("cat $NCCL_TOPO_FILE")?, overlay);
+    Ok(())
+}

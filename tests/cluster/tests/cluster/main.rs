@@ -1,0 +1,10 @@
+//! Topo on real clusters. These tests need root, so they run only with `--include-ignored`.
+#![cfg(test)]
+
+mod allocation;
+mod bed;
+mod chart;
+mod handover;
+mod hardware;
+mod pod;
+mod restarts;

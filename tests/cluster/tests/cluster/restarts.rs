@@ -1,0 +1,169 @@
+//! Pods and pairs outlive the kubelet, the API server and Topo's own pod.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use topo_rig::{Daemon, Host, Run};
+use topo_testbed::{NAMESPACE, Node};
+
+use crate::bed::{Bed, PAIR, eventually, offer_reason};
+use crate::pod::Pod;
+
+const NODE: &str = "amd";
+
+#[test]
+#[ignore = "needs root"]
+fn nothing_is_lost_in_a_restart() -> Result<()> {
+    let bed = &Bed::start(&[Node::simulated(NODE, "mi300x")?])?;
+    bed.install(&[])?;
+    let holder = Pod::run(bed, "holder", NODE, 2)?;
+    bed.expect(NODE, |status| status.summary.free, 6)?;
+
+    a_quiet_node_writes_nothing(bed)?;
+    a_deleted_object_and_label_come_back(bed)?;
+    the_plugin_registers_with_each_new_kubelet(bed)?;
+    the_plugin_registers_while_the_api_server_is_down(bed)?;
+    an_upgrade_refuses_no_pod(bed)?;
+
+    holder.assert_undisturbed()?;
+    a_restarted_container_gets_the_same_grant(&holder)
+}
+
+fn a_quiet_node_writes_nothing(bed: &Bed) -> Result<()> {
+    let writes = || -> Result<Vec<String>> {
+        let metrics = bed.kubectl(["get", "--raw", "/metrics"])?;
+        let counters = metrics
+            .lines()
+            .filter(|line| line.starts_with("apiserver_request_total{"));
+        let is_write =
+            |line: &&str| line.contains("\"nodetopologies\"") && line.contains("\"APPLY\"");
+        Ok(counters.filter(is_write).map(str::to_owned).collect())
+    };
+    let before = writes()?;
+    assert!(
+        !before.is_empty(),
+        "the API server counts the agent's writes"
+    );
+    stop_container(bed.node(NODE)?, "agent")?;
+    let restarts =
+        "-o=jsonpath={..containerStatuses[0].restartCount} {..containerStatuses[0].ready}";
+    eventually(
+        || bed.kubectl(["-n", NAMESPACE, "get", "pods", restarts]),
+        "1 true",
+    )?;
+    sleep(Duration::from_secs(6));
+    assert_eq!(writes()?, before);
+    Ok(())
+}
+
+fn a_deleted_object_and_label_come_back(bed: &Bed) -> Result<()> {
+    bed.kubectl(["delete", "nodetopology", NODE, "--wait=false"])?;
+    bed.kubectl(["label", "node", NODE, "topo.io/gpu-vendor-"])?;
+    bed.expect(NODE, |status| status.summary.free, 6)?;
+    eventually(
+        || bed.field("node/amd", r".metadata.labels.topo\.io/gpu-vendor"),
+        "amd",
+    )
+}
+
+fn the_plugin_registers_with_each_new_kubelet(bed: &Bed) -> Result<()> {
+    let node = bed.node(NODE)?;
+    for _ in 0..3 {
+        let before = registrations(node)?;
+        node.restart(Daemon::Kubelet)?;
+        eventually(|| Ok(registrations(node)? > before), true)?;
+    }
+    let pod = Pod::run(bed, "after-the-kubelet", NODE, 1)?;
+    assert_eq!(pod.rails()?, [2], "the holder still has rails 0 and 1");
+    pod.delete()
+}
+
+/// As after a reboot, the inventory is gone and both programs start from the agent's memory.
+fn the_plugin_registers_while_the_api_server_is_down(bed: &Bed) -> Result<()> {
+    let node = bed.node(NODE)?;
+    bed.hub().stop(Daemon::ApiServer)?;
+    let before = registrations(node)?;
+    stop_container(node, "agent")?;
+    std::fs::remove_file(node.path("/var/lib/topo/inventory.json"))?;
+    stop_container(node, "device-plugin")?;
+    eventually(|| Ok(registrations(node)? > before), true)?;
+    bed.hub().start(Daemon::ApiServer)?;
+    bed.expect(NODE, offer_reason, "Registered")
+}
+
+fn an_upgrade_refuses_no_pod(bed: &Bed) -> Result<()> {
+    std::thread::scope(|scope| -> Result<()> {
+        let upgrade = scope.spawn(|| bed.install(&["--set=nics.inject=false"]));
+        for number in (0..).take_while(|_| !upgrade.is_finished()) {
+            Pod::run(bed, &format!("during-{number}"), NODE, 1)?.delete()?;
+        }
+        upgrade.join().unwrap()
+    })?;
+    let node = bed.node(NODE)?;
+    let inventory = || {
+        Ok(std::fs::read_to_string(
+            node.path("/var/lib/topo/inventory.json"),
+        )?)
+    };
+    eventually(
+        || inventory().map(|text| text.contains(r#""injectNics":false"#)),
+        true,
+    )?;
+    let sockets = || {
+        let files = std::fs::read_dir(node.path("/var/lib/kubelet/device-plugins"))?.flatten();
+        Ok(files
+            .filter(|file| file.file_name().to_string_lossy().starts_with("topo-"))
+            .count())
+    };
+    eventually(sockets, 1)?;
+    bed.expect_allocatable(NODE, PAIR, 8)?;
+
+    let pod = Pod::run(bed, "without-nics", NODE, 1)?;
+    assert!(!pod.variables()?.contains_key("NCCL_IB_HCA"));
+    assert!(
+        pod.device_files()?
+            .keys()
+            .all(|file| !file.contains("infiniband"))
+    );
+    Ok(())
+}
+
+fn a_restarted_container_gets_the_same_grant(pod: &Pod) -> Result<()> {
+    let before = (pod.manifest()?, pod.device_files()?);
+    // The command can end with the container before it reports success.
+    let _ = pod.shell("kill 1");
+    eventually(
+        || pod.field(".status.containerStatuses[0].restartCount"),
+        "1",
+    )?;
+    eventually(|| Ok((pod.manifest()?, pod.device_files()?)), before)
+}
+
+/// How often the node's kubelets have opened a plugin's stream.
+fn registrations(node: &Host) -> Result<usize> {
+    let log = std::fs::read_to_string(node.log(Daemon::Kubelet))?;
+    Ok(log
+        .matches("Got registration request from device plugin")
+        .count())
+}
+
+/// Kills one of Topo's containers through the runtime, so that the kubelet restarts it.
+fn stop_container(node: &Host, name: &str) -> Result<()> {
+    let ctr = |arguments: &[&str]| {
+        node.command("ctr")
+            .args(["-n", "k8s.io"])
+            .args(arguments)
+            .run()
+    };
+    let filter = format!(r#"labels."io.kubernetes.container.name"=={name}"#);
+    let (containers, tasks) = (
+        ctr(&["containers", "list", "-q", &filter])?,
+        ctr(&["tasks", "list", "-q"])?,
+    );
+    let running = containers
+        .lines()
+        .find(|id| tasks.contains(id))
+        .context("it is not running")?;
+    ctr(&["tasks", "kill", "--signal=SIGKILL", running]).map(drop)
+}

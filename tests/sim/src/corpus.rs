@@ -1,0 +1,17 @@
+//! Published topologies of real machines. They are not part of the repository.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// A file or folder of the corpus, which is in `$TOPO_CORPUS` or else in `../shared/corpus` beside
+/// the repository. Without a corpus, it says so past the test harness's capture.
+pub fn corpus(path: &str) -> Option<PathBuf> {
+    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus");
+    let folder = std::env::var_os("TOPO_CORPUS").map_or_else(beside, PathBuf::from);
+    let machines = folder.join("machines").canonicalize().ok();
+    if machines.is_none() {
+        let notice = format!("SKIPPED: the checks on {path:?} need the corpus; set TOPO_CORPUS\n");
+        let _ = std::io::stderr().write_all(notice.as_bytes());
+    }
+    Some(machines?.join(path))
+}

@@ -1,0 +1,58 @@
+//! Tests, linters and generated files.
+
+use std::process::Command;
+
+use anyhow::Result;
+use clap::Args;
+use topo_rig::{Tools, cargo};
+use topo_testbed::Programs;
+
+use crate::run;
+
+#[derive(Args)]
+pub struct Test {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+}
+
+impl Test {
+    pub fn run(self) -> Result<()> {
+        crate::require_root()?;
+        // Ahead of the tests, so that their progress shows and no test waits on them.
+        Tools::fetch()?;
+        Programs::build()?;
+        let mut test = cargo();
+        test.args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
+        run(test.arg("--include-ignored").args(self.filter))
+    }
+}
+
+pub fn lint() -> Result<()> {
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    run(cargo().args([
+        "clippy",
+        "--workspace",
+        "--all-targets",
+        "--locked",
+        "--",
+        "-D",
+        "warnings",
+    ]))?;
+    let mut helm = Command::new(Tools::fetch()?.program("helm"));
+    run(helm
+        .args(["lint", "--strict", "--kube-version=1.34.0"])
+        .arg(topo_testbed::chart()))
+}
+
+/// The tests that compare the generated files with their sources can also rewrite them.
+pub fn codegen() -> Result<()> {
+    let mut test = cargo();
+    test.args([
+        "test",
+        "--package=topo-proto",
+        "--package=topo-crds",
+        "--tests",
+        "generated_",
+    ]);
+    run(test.env("UPDATE_EXPECT", "1"))
+}
