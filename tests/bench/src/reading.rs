@@ -1,5 +1,6 @@
 //! How long reading a capture takes, beside hwloc's lstopo on the same files.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,13 +15,13 @@ const RUNS: usize = 61;
 
 /// Returns the captures that miss the target.
 pub fn measure(captures: &[PathBuf]) -> Result<Vec<String>> {
+    println!("\nReading a capture: medians of {RUNS} alternating runs of both commands.");
     println!(
-        "\nReading a capture, as whole commands that print it; medians of {RUNS} alternating runs."
+        "Target: a ratio of at most {TARGET_RATIO}, once each command's start-up is taken off.\n"
     );
-    println!("Target: at most {TARGET_RATIO} of lstopo's time.\n");
     println!(
-        "{:<36}{:>10}{:>10}{:>10}",
-        "capture", "topo", "lstopo", "ratio"
+        "{:<36}{:>10}{:>10}{:>10}{:>10}",
+        "capture", "topo", "lstopo", "whole", "reading"
     );
     let mut missed = Vec::new();
     for name in ["mi300x", "hgx-h100", "gb200"] {
@@ -54,30 +55,43 @@ pub fn measure(captures: &[PathBuf]) -> Result<Vec<String>> {
 }
 
 fn compare(name: &str, root: &Path) -> Result<Option<String>> {
-    let mut topo = Command::new(std::env::current_exe()?.with_file_name("kubectl-topo"));
-    topo.args(["show", "--from"]).arg(root);
-    let mut lstopo = Command::new("lstopo-no-graphics");
-    // Its plugins would only slow it down.
-    lstopo
-        .arg("--input")
-        .arg(root)
-        .env("HWLOC_PLUGINS_PATH", "/nonexistent");
-
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let topo = std::env::current_exe()?.with_file_name("kubectl-topo");
+    let lstopo = Path::new("lstopo-no-graphics");
+    let command = |program: &Path, arguments: &[&OsStr]| {
+        let mut command = Command::new(program);
+        // hwloc's plugins would only slow it down.
+        command
+            .args(arguments)
+            .env("HWLOC_PLUGINS_PATH", "/nonexistent");
+        (command, Vec::new())
+    };
+    let mut commands = [
+        command(&topo, &["show".as_ref(), "--from".as_ref(), root.as_ref()]),
+        command(&topo, &["--version".as_ref()]),
+        command(lstopo, &["--input".as_ref(), root.as_ref()]),
+        command(lstopo, &["--version".as_ref()]),
+    ];
     for _ in 0..RUNS {
-        ours.push(timed(|| run(&mut topo))?);
-        theirs.push(timed(|| run(&mut lstopo).context("is hwloc installed?"))?);
+        for (command, times) in &mut commands {
+            times.push(timed(|| run(command))?);
+        }
     }
-    let (ours, theirs) = (percentile(&mut ours, 50), percentile(&mut theirs, 50));
-    let ratio = ours.div_duration_f64(theirs);
-    println!("{name:<36}{ours:>10.1?}{theirs:>10.1?}{ratio:>10.2}");
-    Ok((ratio > TARGET_RATIO).then(|| name.to_owned()))
+    let [ours, our_start, theirs, their_start] =
+        commands.map(|(_, mut times)| percentile(&mut times, 50));
+    let whole = ours.div_duration_f64(theirs);
+    let reading = ours
+        .saturating_sub(our_start)
+        .div_duration_f64(theirs.saturating_sub(their_start));
+    println!("{name:<36}{ours:>10.1?}{theirs:>10.1?}{whole:>10.2}{reading:>10.2}");
+    Ok((reading > TARGET_RATIO).then(|| name.to_owned()))
 }
 
 fn run(command: &mut Command) -> Result<()> {
     let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status();
     ensure!(
-        status.with_context(|| format!("{command:?}"))?.success(),
+        status
+            .with_context(|| format!("cannot run {command:?}"))?
+            .success(),
         "{command:?} failed"
     );
     Ok(())

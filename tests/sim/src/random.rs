@@ -120,9 +120,9 @@ impl Tree {
 /// No links, a switch, islands of some size, a hypercube, or links of any strength anywhere.
 fn connect(rng: &mut Rng, gpus: &mut [Gpu]) {
     let (pattern, island) = (rng.u8(..5), rng.usize(2..=8));
-    for a in 0..gpus.len() {
+    for (a, gpu) in gpus.iter_mut().enumerate() {
         let mut link = |peer, links| {
-            gpus[a].interconnects.push(Interconnect {
+            gpu.interconnects.push(Interconnect {
                 peer,
                 links: Some(links),
                 megabytes_per_second: None,

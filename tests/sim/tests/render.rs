@@ -1,6 +1,7 @@
 //! Rendered trees show what the kernel would.
 
 use std::fs;
+use std::io::{Write, stderr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -73,7 +74,8 @@ fn every_machine_has_sound_links_and_hwloc_reads_it() -> Result<()> {
             .arg(tree.0.path())
             .args(["--whole-io", "--of", "xml"]);
         let Ok(output) = lstopo.output() else {
-            eprintln!("hwloc is not installed, so {name} was not compared with it");
+            // Past the harness's capture, so that it shows.
+            writeln!(stderr(), "SKIPPED: comparing {name} needs hwloc's lstopo")?;
             continue;
         };
         assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{name}");

@@ -11,12 +11,14 @@
 //! 7. the lowest rails.
 //!
 //! The first five depend only on which GPUs are used, and grow with each GPU added. So the search
-//! runs over sets of GPUs and drops a set as soon as it is worse than the best so far.
+//! runs over sets of GPUs and drops a set as soon as no completion can match the best so far.
 
 mod explain;
 mod leftovers;
+mod outlook;
 mod problem;
 mod search;
+mod selection;
 
 pub use explain::explain;
 

@@ -18,6 +18,8 @@ pub struct Candidate {
     pub shortfalls: Vec<u64>,
     /// Its NUMA node, root port and switch. A group goes by the position of its first member.
     pub places: [usize; 3],
+    /// The candidates in each of those places, as bits.
+    pub neighbours: [u64; 3],
     pub island: usize,
     pub path_cost: u64,
     pub shares_nic: bool,
@@ -58,6 +60,7 @@ impl Problem {
                 pairs,
                 shortfalls: links[at].iter().map(|link| best_link - link).collect(),
                 places: [numa_nodes[at], root_ports[at], switches[at]],
+                neighbours: [&numa_nodes, &root_ports, &switches].map(|groups| bits(groups, at)),
                 island: islands[at],
                 path_cost: firsts[at].path.cost().into(),
                 shares_nic: firsts[at].shared_nic,
@@ -129,6 +132,11 @@ fn groups<K: PartialEq>(keys: impl Iterator<Item = Option<K>>) -> Vec<usize> {
         first.unwrap_or(at)
     };
     keys.iter().enumerate().map(group).collect()
+}
+
+fn bits(groups: &[usize], member: usize) -> u64 {
+    let together = (0..groups.len()).filter(|&at| groups[at] == groups[member]);
+    together.fold(0, |bits, at| bits | 1 << at)
 }
 
 fn link_strengths(gpus: &[Option<&Gpu>]) -> Vec<Vec<u64>> {
