@@ -2,8 +2,9 @@
 
 use kube::Resource;
 use serde::Deserialize;
-use topo_topology::printable;
+use serde::de::DeserializeOwned;
 use topo_topology::read::{self, ReadError};
+use topo_topology::{Gpu, Pair, Topology, printable};
 
 use crate::NodeTopology;
 
@@ -16,8 +17,8 @@ const MAX_NESTING: usize = 64;
 #[derive(Debug, thiserror::Error)]
 pub enum SavedError {
     /// It is malformed, or a field has the wrong form.
-    #[error("a truncated or malformed NodeTopology: {}", printable(&.0.to_string().chars().take(200).collect::<String>()))]
-    Malformed(#[from] serde_yaml::Error),
+    #[error("a truncated or malformed NodeTopology: {0}")]
+    Malformed(String),
     /// It is another kind of object, or of another API version.
     #[error("not a NodeTopology of topo.io/v1alpha1")]
     OtherKind,
@@ -25,7 +26,7 @@ pub enum SavedError {
     #[error("holds {0} objects; save one with `kubectl get nodetopology NODE -o yaml`")]
     NotOne(usize),
     /// It has no status, or one whose parts do not fit together.
-    #[error("the NodeTopology's status is missing or incomplete")]
+    #[error("the NodeTopology's status is missing, or its pairs do not fit its devices")]
     Incomplete,
     /// It is past a limit.
     #[error(transparent)]
@@ -40,10 +41,10 @@ struct Document {
 impl NodeTopology {
     /// Parses YAML or JSON as `kubectl get` or `kubectl topo show` prints it.
     pub fn parse(text: &str) -> Result<Self, SavedError> {
-        let text = from_first_line_of_object(text);
+        let text = object_within(text);
         check_limits(text)?;
-        let mut object = match serde_yaml::from_str::<Document>(text)?.items {
-            None => serde_yaml::from_str::<Self>(text)?,
+        let mut object = match decode::<Document>(text)?.items {
+            None => decode::<Self>(text)?,
             Some(items) => match <[Self; 1]>::try_from(items) {
                 Ok([only]) => only,
                 Err(items) => return Err(SavedError::NotOne(items.len())),
@@ -58,30 +59,55 @@ impl NodeTopology {
         let topology = &mut status.topology;
         topology.machine = read::checked(std::mem::take(&mut topology.machine))?;
         let stated = [status.summary.gpus, status.summary.pairs].map(|count| count as usize);
-        let has_devices = topology.pairs.iter().all(|pair| {
-            let machine = &topology.machine;
-            machine.gpu(pair.gpu).is_some()
-                && pair.nics.iter().all(|nic| machine.nic(nic).is_some())
-        });
-        if stated != [topology.machine.gpus.len(), topology.pairs.len()] || !has_devices {
+        if stated != [topology.machine.gpus.len(), topology.pairs.len()] || !pairs_fit(topology) {
             return Err(SavedError::Incomplete);
         }
         Ok(object)
     }
 }
 
-/// People save a terminal's text with the command above it.
-fn from_first_line_of_object(text: &str) -> &str {
+/// YAML's parser would take most JSON, but not all of its escapes.
+fn decode<T: DeserializeOwned>(text: &str) -> Result<T, SavedError> {
+    let decoded = if text.starts_with('{') {
+        serde_json::from_str(text).map_err(|error| error.to_string())
+    } else {
+        serde_yaml::from_str(text).map_err(|error| error.to_string())
+    };
+    decoded.map_err(|cause| SavedError::Malformed(printable(&cause).chars().take(200).collect()))
+}
+
+/// People save a terminal's or a chat's text, with prompts or a fence around the object.
+fn object_within(text: &str) -> &str {
     const STARTS: [&str; 5] = ["{", "apiVersion:", "kind:", "metadata:", "status:"];
-    let is_preamble = |line: &&str| !STARTS.iter().any(|start| line.starts_with(start));
-    let skipped: usize = text
-        .split_inclusive('\n')
-        .take_while(is_preamble)
-        .map(str::len)
-        .sum();
-    Some(&text[skipped..])
-        .filter(|rest| !rest.is_empty())
-        .unwrap_or(text)
+    const ENDS: [&str; 2] = ["$", "```"];
+    let before = |text: &str, marks: &[&str]| -> usize {
+        let is_unmarked = |line: &&str| !marks.iter().any(|mark| line.starts_with(mark));
+        text.split_inclusive('\n')
+            .take_while(is_unmarked)
+            .map(str::len)
+            .sum()
+    };
+    match &text[before(text, &STARTS)..] {
+        "" => text,
+        rest => &rest[..before(rest, &ENDS)],
+    }
+}
+
+/// Whether the pairs are those of the machine's own GPUs and NICs, one for each partition.
+fn pairs_fit(topology: &Topology) -> bool {
+    let machine = &topology.machine;
+    let fits = |gpu: &Gpu| {
+        let own: Vec<&Pair> = topology
+            .pairs
+            .iter()
+            .filter(|pair| pair.gpu == gpu.address)
+            .collect();
+        own.len() <= gpu.partitions.len().max(1) && own.iter().all(|pair| pair.rail == own[0].rail)
+    };
+    let has_devices = |pair: &Pair| {
+        machine.gpu(pair.gpu).is_some() && pair.nics.iter().all(|nic| machine.nic(nic).is_some())
+    };
+    machine.gpus.iter().all(fits) && topology.pairs.iter().all(has_devices)
 }
 
 fn check_limits(text: &str) -> Result<(), ReadError> {

@@ -99,6 +99,19 @@ fn oversized_input() {
 }
 
 #[test]
+fn a_saved_object_whose_pairs_are_not_its_machines() {
+    let folder = rendered(&Description::named("pcie-4gpu-2nic").unwrap());
+    let json = stdout(&["show", "-ojson"], &folder.path().join("machine"));
+    for other_gpu in ["0000:18:00.0", "0000:ff:00.0"] {
+        let gpu = |address| format!(r#""gpu": "{address}""#);
+        assert_refused(
+            json.replace(&gpu("0000:17:00.0"), &gpu(other_gpu)),
+            "do not fit",
+        );
+    }
+}
+
+#[test]
 fn deeply_nested_input() {
     assert_refused(format!("<system>{}", "<pci>".repeat(100_000)), "64 levels");
     assert_refused(

@@ -105,6 +105,7 @@ fn a_folder_its_archive_and_its_saved_object_show_the_same() {
         json.clone().into(),
         list.to_string().into(),
         yaml.clone().into(),
+        format!("```yaml\n{yaml}```\n").into(),
         format!("\u{feff}$ kubectl get nodetopology x -o yaml\n\n{yaml}")
             .replace('\n', "\r\n")
             .into(),

@@ -6,8 +6,10 @@ pub const ARCHIVE_ENTRIES: usize = 1_000_000;
 /// Levels of XML elements, or of folders in an archive.
 pub const DEPTH: usize = 64;
 pub const XML_ELEMENTS: usize = 500_000;
+pub const CPUS: usize = crate::cpuset::MAX_CPUS as usize;
 pub const GPUS: usize = 64;
 pub const PARTITIONS_PER_GPU: usize = 64;
+pub const KFD_NODES: usize = GPUS * PARTITIONS_PER_GPU;
 pub const NICS: usize = 256;
 pub const DRIVES: usize = 1024;
 /// GPUs, NICs and drives together, before virtual functions and plain NICs are left out.

@@ -68,6 +68,8 @@ pub fn checked(mut machine: Machine) -> Result<Machine, ReadError> {
     ReadError::check(machine.nics.len(), limits::NICS, "NICs")?;
     ReadError::check(machine.drives.len(), limits::DRIVES, "drives")?;
     ReadError::check(machine.numa_nodes.len(), limits::NUMA_NODES, "NUMA nodes")?;
+    let cpus = machine.numa_nodes.iter().map(|node| node.cpus.len());
+    ReadError::check(cpus.sum(), limits::CPUS, "CPUs")?;
     for gpu in &machine.gpus {
         let limit = limits::PARTITIONS_PER_GPU;
         ReadError::check(gpu.partitions.len(), limit, "partitions of one GPU")?;

@@ -17,8 +17,10 @@ pub fn numa_nodes(tree: &dyn Tree) -> Result<Vec<NumaNode>, ReadError> {
         // A kernel built without NUMA has all its CPUs in one place.
         return Ok(Vec::from_iter(online.map(|cpus| node(tree, 0, cpus))));
     }
-    let read_node = |&id: &u32| {
-        let listed = cpu_list(tree, &format!("{NODES}/node{id}/cpulist")).unwrap_or_default();
+    let list = |id| cpu_list(tree, &format!("{NODES}/node{id}/cpulist")).unwrap_or_default();
+    let lists: Vec<CpuSet> = ids.iter().map(list).collect();
+    ReadError::check(lists.iter().map(CpuSet::len).sum(), limits::CPUS, "CPUs")?;
+    let read_node = |(&id, listed): (&u32, CpuSet)| {
         let cpus = match &online {
             Some(online) => listed.intersection(online),
             None => listed,
@@ -29,7 +31,7 @@ pub fn numa_nodes(tree: &dyn Tree) -> Result<Vec<NumaNode>, ReadError> {
             ..node(tree, id, cpus)
         }
     };
-    Ok(ids.iter().map(read_node).collect())
+    Ok(ids.iter().zip(lists).map(read_node).collect())
 }
 
 fn node(tree: &dyn Tree, id: u32, cpus: CpuSet) -> NumaNode {

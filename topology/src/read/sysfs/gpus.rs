@@ -6,9 +6,15 @@ use super::kfd::Kfd;
 use super::pci::{Bus, Function};
 use super::{NvmlGpu, Scan, amd, nvidia};
 use crate::read::identify::gpu_vendor;
+use crate::read::{ReadError, limits};
 use crate::{Gpu, GpuVendor, NotOffered, PciId};
 
-pub(super) fn read(scan: &Scan, bus: &Bus, kfd: &Kfd, nvml: &[NvmlGpu]) -> Vec<Gpu> {
+pub(super) fn read(
+    scan: &Scan,
+    bus: &Bus,
+    kfd: &Kfd,
+    nvml: &[NvmlGpu],
+) -> Result<Vec<Gpu>, ReadError> {
     let gpu = |function: &Function| {
         let vendor = vendor(scan, function)?;
         let mut gpu = Gpu::new(function.address, vendor, function.location.clone());
@@ -22,6 +28,7 @@ pub(super) fn read(scan: &Scan, bus: &Bus, kfd: &Kfd, nvml: &[NvmlGpu]) -> Vec<G
     if bus.functions.is_empty() {
         gpus = amd::gpus_from_kfd(kfd);
     }
+    ReadError::check(gpus.len(), limits::GPUS, "GPUs")?;
     let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address).collect();
     for gpu in &mut gpus {
         match gpu.vendor {
@@ -30,7 +37,7 @@ pub(super) fn read(scan: &Scan, bus: &Bus, kfd: &Kfd, nvml: &[NvmlGpu]) -> Vec<G
         }
     }
     name_after_siblings(&mut gpus);
-    gpus
+    Ok(gpus)
 }
 
 /// Only a driver knows a model's full name, so a GPU without one takes its twin's.

@@ -1,6 +1,7 @@
 //! The topology that AMD's compute driver publishes.
 
 use crate::read::tree::Tree;
+use crate::read::{ReadError, limits};
 use crate::{PciAddress, PciId};
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
@@ -28,16 +29,18 @@ pub struct Link {
     pub megabytes_per_second: Option<u32>,
 }
 
-pub fn read(tree: &dyn Tree) -> Kfd {
+pub fn read(tree: &dyn Tree) -> Result<Kfd, ReadError> {
     let mut kfd = Kfd::default();
-    for number in tree.numbered(NODES, "") {
+    let numbers = tree.numbered(NODES, "");
+    ReadError::check(numbers.len(), limits::KFD_NODES, "GPU partitions")?;
+    for number in numbers {
         let properties = Properties::read(tree, &format!("{NODES}/{number}"));
         if properties.positive("cpu_cores_count").is_some() {
             kfd.cpu_nodes.push(number);
         }
         kfd.gpu_nodes.extend(GpuNode::from(number, &properties));
     }
-    kfd
+    Ok(kfd)
 }
 
 impl GpuNode {
@@ -69,7 +72,11 @@ impl GpuNode {
             })
         };
         let numbers = tree.numbered(&folder, "");
-        numbers.into_iter().filter_map(link).collect()
+        numbers
+            .into_iter()
+            .take(limits::KFD_NODES)
+            .filter_map(link)
+            .collect()
     }
 }
 

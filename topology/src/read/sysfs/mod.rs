@@ -32,7 +32,7 @@ pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
         tree,
         findings: RefCell::default(),
     };
-    let kfd = kfd::read(tree);
+    let kfd = kfd::read(tree)?;
     let mut numa_nodes = cpus::numa_nodes(tree)?;
     if numa_nodes.is_empty() {
         let node = |&id| NumaNode {
@@ -48,8 +48,8 @@ pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
     ReadError::check(bus.functions.len(), limits::PCI_FUNCTIONS, "PCI devices")?;
 
     let mut machine = Machine {
-        gpus: gpus::read(&scan, &bus, &kfd, &known.nvml),
-        nics: rdma::nics(&scan, &bus, &known.nics),
+        gpus: gpus::read(&scan, &bus, &kfd, &known.nvml)?,
+        nics: rdma::nics(&scan, &bus, &known.nics)?,
         drives: drives(tree, &bus),
         numa_nodes,
         ..Machine::default()

@@ -6,13 +6,19 @@ use super::pci::{Bus, Function};
 use super::{Scan, netdevs};
 use crate::read::identify::{self, MELLANOX, NVIDIA, quantity};
 use crate::read::tree::Tree;
+use crate::read::{ReadError, limits};
 use crate::{LinkLayer, Location, Nic, NicAddress, PciAddress, Port};
 
 const DEVICES: &str = "sys/class/infiniband";
 const VERBS: &str = "sys/class/infiniband_verbs";
 
-pub(super) fn nics(scan: &Scan, bus: &Bus, known: &[Nic]) -> Vec<Nic> {
+pub(super) fn nics(scan: &Scan, bus: &Bus, known: &[Nic]) -> Result<Vec<Nic>, ReadError> {
     let tree = scan.tree;
+    ReadError::check(
+        tree.entries(DEVICES).len(),
+        limits::PCI_FUNCTIONS,
+        "RDMA devices",
+    )?;
     let network = || {
         bus.functions
             .iter()
@@ -42,7 +48,7 @@ pub(super) fn nics(scan: &Scan, bus: &Bus, known: &[Nic]) -> Vec<Nic> {
             nic.manages_nvlink = management_slots.contains(&address.slot());
         }
     }
-    nics
+    Ok(nics)
 }
 
 fn hardware_nic(scan: &Scan, function: &Function, shows_rdma: bool) -> Nic {
