@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use topo_formats::{Inventory, replace_file};
 use topo_proto::device_plugin::{CdiDevice, ContainerAllocateResponse, DeviceSpec, Mount};
 use topo_topology::{Grant, Manifest, Pair, join};
@@ -26,6 +26,8 @@ pub fn issue(
     inventory: &Inventory,
     ids: &[String],
 ) -> Result<ContainerAllocateResponse> {
+    // An observing node still lists its held pairs, and the kubelet hands one on the moment it is free.
+    ensure!(inventory.allocating, "the node no longer offers pairs");
     let topology = &inventory.topology;
     let pair = |id: &String| {
         topology
@@ -137,6 +139,13 @@ mod tests {
         sweep(state, [set(0)].iter()).unwrap();
         let left = [0, 1, 2, 3].map(|index| was_issued(state, &set(index)));
         assert_eq!(left, [true, false, true, true]);
+    }
+
+    #[test]
+    fn an_observing_node_grants_nothing() {
+        let (state, mut inventory) = (tempfile::tempdir().unwrap(), inventory("mi300x"));
+        inventory.allocating = false;
+        assert!(issue(state.path(), &inventory, &["0000:05:00.0".into()]).is_err());
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tokio::time::{sleep, timeout};
@@ -10,7 +10,7 @@ use tonic::transport::{Channel, Endpoint};
 use topo_formats::{Holdings, Inventory};
 use topo_proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
 use topo_proto::pod_resources::{AllocatableResourcesRequest, ListPodResourcesRequest};
-use tracing::{info, warn};
+use tracing::warn;
 
 use crate::state::Shared;
 use crate::{checkpoint, grants, holdings};
@@ -19,6 +19,8 @@ const INTERVAL: Duration = Duration::from_secs(2);
 /// The kubelet records a grant just after Allocate returns, and limits the rate of these calls.
 const SETTLE: Duration = Duration::from_millis(200);
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(10);
+/// A kubelet that is silent for longer than this is not just restarting.
+const RESTART_TIME: Duration = Duration::from_secs(30);
 
 type Kubelet = PodResourcesListerClient<Channel>;
 
@@ -26,7 +28,7 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
     let socket = format!("unix://{}", pod_resources.join("kubelet.sock").display());
     let mut kubelet = Kubelet::new(Endpoint::from_shared(socket)?.connect_lazy());
     let mut lock = None;
-    let mut was_failing = false;
+    let (mut last_answer, mut last_trouble) = (Instant::now(), None);
     loop {
         let _ = timeout(INTERVAL, shared.holders_changed.notified()).await;
         sleep(SETTLE).await;
@@ -42,13 +44,24 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
         )
         .await;
         let asked = asked.context("the kubelet does not answer").flatten();
-        let outcome = asked.and(report(shared, &mut lock));
-        match &outcome {
-            Err(error) if !was_failing => warn!("cannot report who holds the GPUs: {error:#}"),
-            Ok(()) if was_failing => info!("reporting who holds the GPUs again"),
-            _ => {}
+        let failure = match asked {
+            Ok(()) => {
+                last_answer = Instant::now();
+                None
+            }
+            Err(error) => {
+                (last_answer.elapsed() > RESTART_TIME).then(|| error.root_cause().to_string())
+            }
+        };
+        shared.update(|state| state.holdings.failure.clone_from(&failure));
+        let trouble = report(shared, &mut lock)
+            .err()
+            .map(|error| error.to_string())
+            .or(failure);
+        if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
+            warn!("cannot report who holds the GPUs: {trouble}");
         }
-        was_failing = outcome.is_err();
+        last_trouble = trouble;
     }
 }
 
@@ -77,6 +90,7 @@ async fn ask(
     });
     shared.update(|state| {
         let others = holdings::other_allocators(inventory, &allocatable.get_ref().devices);
+        state.holdings.answered = true;
         state.holdings.other_allocators = others;
         state.holdings.allocations.clone_from(&allocations);
     });

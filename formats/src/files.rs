@@ -40,6 +40,11 @@ impl StateFile for Inventory {
 pub struct Holdings {
     /// Whether the kubelet is listening to the plugin.
     pub registered: bool,
+    /// Whether the kubelet has said who holds what. Until then the lists below mean nothing.
+    pub answered: bool,
+    /// Why the kubelet has not answered for a while.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     /// Every container with a GPU.
     pub allocations: Vec<Allocation>,
     /// The resources under which other plugins offer this node's GPUs now.
@@ -69,6 +74,8 @@ pub struct Memory {
     pub node: Option<NodeFacts>,
     /// Every resource under which another plugin has ever offered GPUs here.
     pub other_allocators: BTreeSet<String>,
+    /// Whether the node was handing out pairs.
+    pub allocating: bool,
 }
 
 impl StateFile for Memory {

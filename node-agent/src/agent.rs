@@ -1,7 +1,7 @@
 //! The agent's loop: joins a scan, the Node and the plugin's report, and hands on the result.
 
 use std::fs::File;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::watch;
@@ -18,6 +18,8 @@ use crate::{mode, report};
 
 /// How often to look at the plugin's report, or for the chance to take over from another pod.
 const TICK: Duration = Duration::from_millis(500);
+/// Longer than NVML and the toolkit may take together.
+const STALE: Duration = Duration::from_secs(120);
 
 pub struct Agent {
     config: Config,
@@ -51,13 +53,18 @@ impl Agent {
     pub async fn run(mut self, mut scans: Scans, mut nodes: Nodes) -> Result<()> {
         let _lock = self.become_the_writer().await?;
         self.recall()?;
+        let mut last_scan = Instant::now();
         loop {
             let has_news = tokio::select! {
-                changed = scans.changed() => changed.map(|()| true).context("the scanner has stopped")?,
+                changed = scans.changed() => {
+                    last_scan = Instant::now();
+                    changed.map(|()| true).context("the scanner has stopped")?
+                }
                 changed = nodes.changed() => changed.map(|()| true)?,
                 () = tokio::time::sleep(TICK) => false,
             };
-            if !(self.read_holdings() || has_news) {
+            let is_stale = last_scan.elapsed() > STALE;
+            if !(self.read_holdings() || has_news || is_stale) {
                 continue;
             }
             if let Some(node) = &*nodes.borrow() {
@@ -65,6 +72,7 @@ impl Agent {
             }
             let scan = scans.borrow().clone();
             let outcome = match scan {
+                _ if is_stale => Err(anyhow!("a driver is blocking its scan of the machine")),
                 None => continue,
                 Some(Ok(scan)) => self.reconcile(scan),
                 Some(Err(cause)) => Err(anyhow!("cannot read {}: {cause}", self.host.root)),
@@ -117,10 +125,10 @@ impl Agent {
             return Ok(None);
         };
         let settings = self.config.for_node(&node.labels)?;
-        let at_kubelet = &self.holdings.other_allocators;
-        let ever = &mut self.memory.other_allocators;
-        ever.extend(mode::traces(node, &settings, at_kubelet));
-        let restraint = mode::restraint(node, &settings, ever, at_kubelet);
+        let traces = mode::traces(node, &settings, &self.holdings.other_allocators);
+        self.memory.other_allocators.extend(traces);
+        let restraint = mode::restraint(node, &settings, &self.memory, &self.holdings);
+        self.memory.allocating = restraint.is_none();
 
         let topology_file = self.apply_overlay(&settings, &mut scan.machine);
         let layout = self.lay_out(scan.machine, &settings);

@@ -10,6 +10,7 @@ mod report;
 mod scanner;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -50,9 +51,15 @@ struct Options {
     log_level: tracing::Level,
 }
 
+fn main() -> Result<ExitCode> {
+    match std::env::var_os(nvidia::QUERY_VARIABLE) {
+        Some(library) => Ok(nvidia::answer(library.as_ref())),
+        None => run(Options::parse()).map(|()| ExitCode::SUCCESS),
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let options = Options::parse();
+async fn run(options: Options) -> Result<()> {
     tracing_subscriber::fmt()
         .with_max_level(options.log_level)
         .init();

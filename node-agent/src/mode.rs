@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use topo_crds::ALLOCATE_LABEL;
-use topo_formats::{AllocatingNodes, NodeFacts, Settings, is_vendor_resource};
+use topo_formats::{AllocatingNodes, Holdings, Memory, NodeFacts, Settings, is_vendor_resource};
 use topo_topology::join;
 
 /// Why a node is only observing.
@@ -28,13 +28,15 @@ pub fn traces(node: &NodeFacts, settings: &Settings, at_kubelet: &BTreeSet<Strin
     others.cloned().collect()
 }
 
-/// `ever` holds every trace seen so far, and `at_kubelet` the allocators with devices right now.
+/// `memory` holds every trace seen so far.
 pub fn restraint(
     node: &NodeFacts,
     settings: &Settings,
-    ever: &BTreeSet<String>,
-    at_kubelet: &BTreeSet<String>,
+    memory: &Memory,
+    holdings: &Holdings,
 ) -> Option<Restraint> {
+    let (ever, at_kubelet) = (&memory.other_allocators, &holdings.other_allocators);
+    let older_pods_are_known = holdings.answered || memory.allocating || ever.is_empty();
     let own = &settings.resource_name;
     let others: Vec<&String> = ever.iter().filter(|name| *name != own).collect();
     let is_active =
@@ -47,7 +49,11 @@ pub fn restraint(
     let add_label = format!("label the node {ALLOCATE_LABEL}=true");
 
     let (reason, message) = match label.as_deref() {
-        Some("true") if active.is_empty() => return None,
+        Some("true") if active.is_empty() && older_pods_are_known => return None,
+        Some("true") if active.is_empty() => (
+            "AwaitingKubelet",
+            "The kubelet has not said yet which GPUs older pods hold.".to_owned(),
+        ),
         Some("true") => (
             "OtherAllocator",
             format!(
@@ -115,7 +121,15 @@ mod tests {
         let ever = traces(&node, &settings, &BTreeSet::new())
             .into_iter()
             .collect();
-        restraint(&node, &settings, &ever, &BTreeSet::new()).map(|restraint| restraint.reason)
+        let memory = Memory {
+            other_allocators: ever,
+            ..Memory::default()
+        };
+        let holdings = Holdings {
+            answered: true,
+            ..Holdings::default()
+        };
+        restraint(&node, &settings, &memory, &holdings).map(|restraint| restraint.reason)
     }
 
     #[test]
@@ -137,6 +151,27 @@ mod tests {
         );
         assert_eq!(reason("{}", None, &gpus(false)), Some("AwaitingLabel"));
         assert_eq!(reason("{}", Some("true"), &gpus(false)), None);
+    }
+
+    #[test]
+    fn a_handover_waits_to_hear_of_older_pods_but_a_reboot_does_not() {
+        let node = NodeFacts {
+            labels: [(ALLOCATE_LABEL.into(), "true".into())].into(),
+            ..NodeFacts::default()
+        };
+        let settings = Config::default().for_node(&node.labels).unwrap();
+        let reason = |allocating| {
+            let memory = Memory {
+                other_allocators: ["amd.com/gpu".into()].into(),
+                allocating,
+                ..Memory::default()
+            };
+            restraint(&node, &settings, &memory, &Holdings::default()).map(|found| found.reason)
+        };
+        assert_eq!(
+            [reason(false), reason(true)],
+            [Some("AwaitingKubelet"), None]
+        );
     }
 
     #[test]

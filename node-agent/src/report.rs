@@ -2,7 +2,7 @@
 
 use topo_crds::{Condition, Mode, NodeTopologyStatus};
 use topo_formats::{Holdings, Inventory};
-use topo_topology::counted;
+use topo_topology::{Code, Severity, counted};
 
 use crate::mode::Restraint;
 
@@ -18,6 +18,17 @@ pub fn status(
     } else {
         Mode::Observing
     };
+    if let Some(cause) = &holdings.failure {
+        let message = format!(
+            "The kubelet does not say who holds the GPUs, so allocations may be wrong: {cause}."
+        );
+        let finding = Severity::Warning.finding(Code::PodResourcesUnavailable, "node", message);
+        topology
+            .machine
+            .findings
+            .push(finding.fix("Check kubelet.podResourcesDir."));
+        topology.machine.findings.sort();
+    }
     let not_enforced = "Each container's CPU slices are reported, but it is not confined to them.";
     NodeTopologyStatus {
         resource_name: Some(inventory.resource_name.clone()),

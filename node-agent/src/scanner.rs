@@ -62,9 +62,7 @@ impl Scanner {
             machine = read::host(&self.host.mount, &self.known)?;
         }
         read::find_device_files(&self.host.mount, &mut machine);
-        machine
-            .findings
-            .extend(self.nvidia.findings().iter().cloned());
+        self.nvidia.annotate(&mut machine);
         Ok(Scan {
             machine,
             cdi_devices: self.nvidia.cdi_devices().clone(),

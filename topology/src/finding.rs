@@ -102,6 +102,8 @@ pub enum Code {
     NicMissing,
     /// A compute NIC has never been up, while others have.
     NicUncabled,
+    /// A GPU's own NIC has no RDMA device.
+    NicNoRdma,
     /// A paired NIC is slower than the others.
     NicSlow,
     /// Several GPUs share one NIC.
@@ -126,6 +128,8 @@ pub enum Code {
     NvmlUnavailable,
     /// NVIDIA's container toolkit gives no CDI spec for the GPUs.
     NvidiaToolkitMissing,
+    /// The kubelet does not say who holds the GPUs.
+    PodResourcesUnavailable,
     /// A device file has no link in `/dev/char`.
     DevCharLinkMissing,
 }

@@ -70,7 +70,8 @@ pub struct Nic {
     /// Why it is in no pair.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Position among the node's compute NICs in PCI order.
+    /// Position among the node's compute NICs in PCI order. A GPU's own NIC counts even while it
+    /// has no RDMA device.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rail: Option<u32>,
 }

@@ -492,7 +492,7 @@ spec:
                         type: object
                       type: array
                     rail:
-                      description: Position among the node's compute NICs in PCI order.
+                      description: Position among the node's compute NICs in PCI order. A GPU's own NIC counts even while it has no RDMA device.
                       format: int64
                       minimum: 0
                       type: integer

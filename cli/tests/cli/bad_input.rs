@@ -129,6 +129,12 @@ fn deeply_nested_input() {
             .unwrap()
     });
     assert_refused(deep, "64 levels");
+    header.set_entry_type(EntryType::Symlink);
+    let winding = archive(|tar| {
+        tar.append_link(&mut header, "sys", "a/../".repeat(500))
+            .unwrap()
+    });
+    assert_refused(winding, "64 levels");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use topo_formats::replace_file;
 
+use super::program::Runner;
 use super::toolkit;
 use crate::host::Host;
 
@@ -22,6 +23,7 @@ pub struct Specs {
     folder: PathBuf,
     /// Whether Topo's own spec was generated for the driver that runs now.
     own_is_fresh: bool,
+    runner: Runner,
 }
 
 impl Specs {
@@ -30,6 +32,7 @@ impl Specs {
             host,
             folder,
             own_is_fresh: false,
+            runner: Runner::default(),
         }
     }
 
@@ -42,24 +45,28 @@ impl Specs {
         if uuids.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let own_file = self.folder.join(OWN_FILE);
+
         let is_usable = |spec: &Spec| spec.names_all(uuids) && spec.is_current(&self.host);
-        let own = || Spec::read(&own_file).filter(|spec| self.own_is_fresh && is_usable(spec));
-        let spec = match self.toolkits_spec().filter(is_usable).or_else(own) {
-            Some(spec) => spec,
-            None => {
-                let json = toolkit::generate_spec(&self.host)?;
-                let spec: Spec =
-                    serde_json::from_slice(&json).context("nvidia-ctk printed no CDI spec")?;
-                ensure!(spec.names_all(uuids), "nvidia-ctk does not list every GPU");
-                replace_file(&own_file, &json)
-                    .with_context(|| format!("cannot write {OWN_FILE}"))?;
-                self.own_is_fresh = true;
-                spec
-            }
+        let own = Spec::read(&self.folder.join(OWN_FILE)).filter(is_usable);
+        let spec = match (self.toolkits_spec().filter(is_usable), own) {
+            (Some(spec), _) => spec,
+            (None, Some(own)) if self.own_is_fresh => own,
+            // One lost GPU can make the toolkit fail for all of them.
+            (None, Some(own)) => self.generate(uuids).unwrap_or(own),
+            (None, None) => self.generate(uuids)?,
         };
         let qualified = |uuid: &String| (uuid.clone(), format!("{}={uuid}", spec.kind));
         Ok(uuids.iter().map(qualified).collect())
+    }
+
+    fn generate(&mut self, uuids: &[String]) -> Result<Spec> {
+        let json = toolkit::generate_spec(&self.host, &mut self.runner)?;
+        let spec: Spec = serde_json::from_slice(&json).context("nvidia-ctk printed no CDI spec")?;
+        ensure!(spec.names_all(uuids), "nvidia-ctk does not list every GPU");
+        replace_file(&self.folder.join(OWN_FILE), &json)
+            .with_context(|| format!("cannot write {OWN_FILE}"))?;
+        self.own_is_fresh = true;
+        Ok(spec)
     }
 
     /// The spec that the runtime would use: one in `/var/run/cdi` hides those in `/etc/cdi`, and

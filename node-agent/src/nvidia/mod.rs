@@ -3,6 +3,7 @@
 
 mod cdi;
 mod nvml;
+mod program;
 mod toolkit;
 
 use std::collections::BTreeMap;
@@ -10,16 +11,20 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use topo_topology::read::NvmlGpu;
-use topo_topology::{Code, Finding, Gpu, GpuVendor, Machine, PciAddress, Severity};
+use topo_topology::{Code, Finding, Gpu, GpuVendor, Machine, NotOffered, PciAddress, Severity};
 
 use crate::host::Host;
+pub use nvml::{QUERY_VARIABLE, answer};
 
 /// Turning MIG mode on changes nothing in sysfs, so NVML is asked even when all looks the same.
 const REFRESH: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_secs(10);
+/// The GPU Operator makes this folder, and a file in it for each part that is ready.
+const OPERATOR_PROGRESS: &str = "/run/nvidia/validations";
 
 pub struct Nvidia {
     host: Host,
-    nvml: nvml::Nvml,
+    nvml_runner: program::Runner,
     specs: cdi::Specs,
     last_refresh: Option<(Instant, Driver)>,
     gpus: Vec<NvmlGpu>,
@@ -32,6 +37,8 @@ pub struct Nvidia {
 struct Driver {
     version: Option<String>,
     gpus: Vec<PciAddress>,
+    /// The GPU Operator is still setting up the driver's files or the toolkit.
+    is_starting: bool,
 }
 
 impl Nvidia {
@@ -39,7 +46,7 @@ impl Nvidia {
         Self {
             specs: cdi::Specs::new(host.clone(), cdi_folder),
             host,
-            nvml: nvml::Nvml::default(),
+            nvml_runner: program::Runner::default(),
             last_refresh: None,
             gpus: Vec::new(),
             cdi_devices: BTreeMap::new(),
@@ -55,8 +62,21 @@ impl Nvidia {
         &self.cdi_devices
     }
 
-    pub fn findings(&self) -> &[Finding] {
-        &self.findings
+    /// Adds the findings. While the libraries are about to come, it also withdraws the GPUs: the
+    /// kubelet would replay a grant without them for the pod's life.
+    pub fn annotate(&self, machine: &mut Machine) {
+        machine.findings.extend(self.findings.iter().cloned());
+        let is_starting = self
+            .last_refresh
+            .as_ref()
+            .is_some_and(|(_, driver)| driver.is_starting);
+        if is_starting && self.cdi_devices.is_empty() {
+            let usable =
+                |gpu: &&mut Gpu| gpu.vendor == GpuVendor::Nvidia && gpu.not_offered.is_none();
+            for gpu in machine.gpus.iter_mut().filter(usable) {
+                gpu.not_offered = Some(NotOffered::Unreadable);
+            }
+        }
     }
 
     /// Asks again if the driver or its GPUs have changed, or if it is time.
@@ -67,9 +87,18 @@ impl Nvidia {
             version: std::fs::read_to_string(self.host.mount.join("proc/driver/nvidia/version"))
                 .ok(),
             gpus: bound.iter().map(|gpu| gpu.address).collect(),
+            is_starting: self
+                .host
+                .find(OPERATOR_PROGRESS)
+                .is_some_and(|folder| !folder.join("toolkit-ready").exists()),
+        };
+        let interval = if self.findings.is_empty() {
+            REFRESH
+        } else {
+            RETRY
         };
         match &self.last_refresh {
-            Some((time, last)) if *last == driver && time.elapsed() < REFRESH => return,
+            Some((time, last)) if *last == driver && time.elapsed() < interval => return,
             Some((_, last)) if *last == driver => {}
             _ => {
                 self.gpus.clear();
@@ -80,14 +109,14 @@ impl Nvidia {
         self.cdi_devices.clear();
         if !bound.is_empty() {
             self.ask_nvml();
-            self.find_cdi_devices(&bound);
+            self.find_cdi_devices(&bound, driver.is_starting);
         }
         self.last_refresh = Some((Instant::now(), driver));
     }
 
     /// After a failure the last answer stays in force.
     fn ask_nvml(&mut self) {
-        match self.nvml.ask(&self.host) {
+        match nvml::ask(&self.host, &mut self.nvml_runner) {
             Ok(gpus) => self.gpus = gpus,
             Err(error) => {
                 let message = format!("NVLinks and MIG mode may be unknown: {error:#}.");
@@ -98,14 +127,24 @@ impl Nvidia {
         }
     }
 
-    fn find_cdi_devices(&mut self, bound: &[&Gpu]) {
+    fn find_cdi_devices(&mut self, bound: &[&Gpu], is_starting: bool) {
         let uuid = |gpu: &&Gpu| match self.gpus.iter().find(|nvml| nvml.address == gpu.address) {
             Some(nvml) if nvml.mig => None,
-            nvml => nvml.and_then(|nvml| nvml.uuid.clone()).or(gpu.uuid.clone()),
+            Some(nvml) => nvml.uuid.clone().or(gpu.uuid.clone()),
+            None if self.gpus.is_empty() && gpu.not_offered.is_none() => gpu.uuid.clone(),
+            None => None,
         };
         let uuids: Vec<String> = bound.iter().filter_map(uuid).collect();
         match self.specs.devices(&uuids) {
             Ok(devices) => self.cdi_devices = devices,
+            Err(_) if is_starting => {
+                let message =
+                    "The GPUs are withheld until NVIDIA's GPU Operator has set up its toolkit.";
+                let finding =
+                    Severity::Warning.finding(Code::NvidiaToolkitMissing, "node", message);
+                self.findings
+                    .push(finding.fix("If that lasts, look at the operator's pods on this node."));
+            }
             Err(error) => {
                 let message = format!(
                     "There is no CDI spec for the GPUs, so pods get the driver's libraries only \
@@ -117,5 +156,45 @@ impl Nvidia {
                     .push(finding.fix("Install the NVIDIA Container Toolkit on the node."));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use topo_sim::{Description, Options};
+    use topo_topology::read;
+
+    use super::*;
+
+    #[test]
+    fn gpus_wait_for_the_gpu_operator_but_not_for_a_toolkit_that_will_never_come() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path();
+        Description::named("pcie-4gpu-2nic")
+            .unwrap()
+            .render(root, &Options::default())
+            .unwrap();
+        let mut nvidia = Nvidia::new(Host::new(root.to_owned(), "/".into()), root.join("cdi"));
+        let mut offered = || {
+            let mut machine = read::host(root, &read::Known::default()).unwrap();
+            nvidia.refresh(&machine);
+            nvidia.annotate(&mut machine);
+            assert!(
+                machine
+                    .findings
+                    .iter()
+                    .any(|found| Code::NvidiaToolkitMissing.matches(found))
+            );
+            machine
+                .gpus
+                .iter()
+                .filter(|gpu| gpu.not_offered.is_none())
+                .count()
+        };
+        assert_eq!(offered(), 4);
+        std::fs::create_dir_all(root.join("run/nvidia/validations")).unwrap();
+        assert_eq!(offered(), 0);
+        std::fs::write(root.join("run/nvidia/validations/toolkit-ready"), "").unwrap();
+        assert_eq!(offered(), 4);
     }
 }

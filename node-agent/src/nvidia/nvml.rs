@@ -1,16 +1,18 @@
-//! Asks the host's NVML about its GPUs. The library is closed again each time, because an open
-//! handle keeps the driver from being unloaded or a GPU from being reset.
+//! Asks the host's NVML about its GPUs, from a short-lived process. A handle that stays open keeps
+//! the driver from being unloaded, and a library that hangs or crashes takes its process with it.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nvml_wrapper::Device;
 use topo_topology::read::{NVIDIA_DRIVER_ROOTS, NvmlGpu};
 
+use super::program::Runner;
 use crate::host::Host;
 
+/// Set to the library's path, this makes the agent's program print NVML's answer and exit.
+pub const QUERY_VARIABLE: &str = "TOPO_QUERY_NVML";
 const LIBRARY: &str = "libnvidia-ml.so.1";
 const LIBRARY_FOLDERS: [&str; 7] = [
     "/usr/lib64",
@@ -21,30 +23,23 @@ const LIBRARY_FOLDERS: [&str; 7] = [
     "/lib/aarch64-linux-gnu",
     "/usr/lib",
 ];
-/// Without persistence mode, NVML takes seconds per GPU to start.
-const TIMEOUT: Duration = Duration::from_secs(30);
 /// Twice what Blackwell has. A link that does not exist is just an error.
 const MAX_NVLINKS: u32 = 36;
 
-#[derive(Default)]
-pub struct Nvml {
-    /// A call that has not returned. No second one is started beside it.
-    unanswered: Option<Receiver<Result<Vec<NvmlGpu>>>>,
+pub fn ask(host: &Host, runner: &mut Runner) -> Result<Vec<NvmlGpu>> {
+    let mut query = Command::new(std::env::current_exe()?);
+    query.env(QUERY_VARIABLE, find_library(host)?);
+    Ok(serde_json::from_slice(&runner.output("NVML", query)?)?)
 }
 
-impl Nvml {
-    pub fn ask(&mut self, host: &Host) -> Result<Vec<NvmlGpu>> {
-        let (answer, patience) = match self.unanswered.take() {
-            Some(answer) => (answer, Duration::ZERO),
-            None => (start(find_library(host)?)?, TIMEOUT),
-        };
-        match answer.recv_timeout(patience) {
-            Ok(gpus) => gpus,
-            Err(RecvTimeoutError::Disconnected) => bail!("the call to NVML failed"),
-            Err(RecvTimeoutError::Timeout) => {
-                self.unanswered = Some(answer);
-                bail!("NVML does not answer")
-            }
+/// The other side of [`ask`].
+pub fn answer(library: &Path) -> ExitCode {
+    let print = |gpus| Ok(serde_json::to_writer(std::io::stdout(), &gpus)?);
+    match query(library).and_then(print) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
         }
     }
 }
@@ -60,19 +55,10 @@ fn find_library(host: &Host) -> Result<PathBuf> {
     found.with_context(|| format!("the node has no {LIBRARY}"))
 }
 
-fn start(library: PathBuf) -> Result<Receiver<Result<Vec<NvmlGpu>>>> {
-    let (sender, answer) = mpsc::channel();
-    std::thread::Builder::new()
-        .name("nvml".into())
-        .spawn(move || sender.send(query(&library)))?;
-    Ok(answer)
-}
-
 fn query(library: &Path) -> Result<Vec<NvmlGpu>> {
     let nvml = nvml_wrapper::Nvml::builder()
         .lib_path(library.as_os_str())
-        .init();
-    let nvml = nvml.context("NVML does not start")?;
+        .init()?;
     let devices = (0..nvml.device_count()?).flat_map(|index| nvml.device_by_index(index));
     Ok(devices.filter_map(|device| describe(&device)).collect())
 }

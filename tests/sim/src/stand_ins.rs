@@ -33,6 +33,7 @@ pub fn install_nvidia_stand_ins(root: impl AsRef<Path>, host_path: impl AsRef<Pa
     }
     install(&built.join("nvidia-ctk"), &root.join("usr/bin/nvidia-ctk"))?;
 
+    fs::create_dir_all(root.join("tmp"))?;
     let note = root.join(HOST_PATH_FILE);
     create_parent(&note)?;
     Ok(fs::write(

@@ -10,6 +10,7 @@ use crate::{
 const NODE: &str = "node";
 const FORGET: &str = "If it was removed on purpose, delete layout.json in the node's state folder \
     and restart Topo's pod there.";
+const RDMA_DRIVERS: &str = "RDMA driver (such as mlx5_ib, bnxt_re, ionic_rdma or efa)";
 /// The most that the kubelet's Topology Manager takes by default.
 const KUBELET_NUMA_NODES: usize = 8;
 
@@ -30,6 +31,7 @@ pub fn of(topology: &Topology, deferred: bool) -> Vec<Finding> {
         findings.extend(nic_trouble(topology, nic));
         findings.extend(shared_nic(&one_per_gpu, nic));
     }
+    findings.extend(machine.nics.iter().filter_map(own_nic_without_rdma));
     for pair in &one_per_gpu {
         findings.extend(far_pair(topology, pair));
         findings.extend(no_slice(topology, pair));
@@ -39,7 +41,7 @@ pub fn of(topology: &Topology, deferred: bool) -> Vec<Finding> {
     findings.extend(many_numa_nodes(topology));
     findings.extend(deferred.then(|| {
         let message = "The hardware or the settings now call for other pairs, but pods hold some \
-            of those that would change. Topo pairs anew when they end.";
+            of those that would change. Those change when their pods end.";
         Info.finding(Code::PairingDeferred, NODE, message)
     }));
     findings
@@ -131,6 +133,15 @@ fn nic_trouble(topology: &Topology, nic: &Nic) -> Option<Finding> {
     })
 }
 
+fn own_nic_without_rdma(nic: &Nic) -> Option<Finding> {
+    (nic.role == NicRole::NoRdma && nic.rail.is_some()).then(|| {
+        let message = "This NIC is the one next to a GPU, but it has no RDMA device.";
+        Warning
+            .finding(Code::NicNoRdma, &nic.address, message)
+            .fix(format!("Load its {RDMA_DRIVERS}."))
+    })
+}
+
 fn shared_nic(pairs: &[&Pair], nic: &Nic) -> Option<Finding> {
     let sharers = pairs
         .iter()
@@ -184,8 +195,7 @@ fn no_compute_nic(topology: &Topology) -> Option<Finding> {
             "There is no RDMA NIC to pair {} with.",
             counted(stranded, "GPU")
         );
-        let fix = "If the node has one, load its RDMA driver (such as mlx5_ib, bnxt_re, \
-            ionic_rdma or efa), and check nics.exclude.";
+        let fix = format!("If the node has one, load its {RDMA_DRIVERS}, and check nics.exclude.");
         Warning.finding(Code::NoComputeNic, NODE, message).fix(fix)
     })
 }

@@ -73,16 +73,3 @@ fn is_bond_member(machine: &Machine, member: &Nic) -> bool {
     let mut bonded = machine.nics.iter().flat_map(|nic| &nic.bonded_with);
     bonded.any(|&address| member.address == crate::NicAddress::Pci(address))
 }
-
-/// Gives the NICs the roles and rails that they had, for a layout that may not change yet.
-pub fn restore_roles(machine: &mut Machine, known: &Machine) {
-    for nic in &mut machine.nics {
-        match known.nic(&nic.address) {
-            Some(before) => {
-                (nic.role, nic.rail) = (before.role, before.rail);
-                nic.reason.clone_from(&before.reason);
-            }
-            None => nic.rail = None,
-        }
-    }
-}

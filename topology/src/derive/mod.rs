@@ -5,6 +5,7 @@
 
 mod assign;
 mod findings;
+mod holds;
 mod memory;
 mod pairs;
 mod roles;
@@ -68,21 +69,24 @@ impl Layout {
         }
     }
 
-    /// Lays out the machine as it is now. Nothing moves if that would change a pair in `held`.
+    /// Lays out the machine as it is now. The pairs in `held` keep their NICs and CPUs.
     #[must_use]
     pub fn update(&self, machine: Machine, policy: &Policy, held: &[String]) -> Self {
         let mut next = Self::plan(memory::recall(machine, &self.machine), policy);
-        let pairs = self.topology().pairs;
-        let mut held_gpus = pairs.iter().filter(|pair| held.contains(&pair.id));
-        let share = |layout: &Self, gpu| {
-            let binding = layout.binding(gpu)?;
-            Some((binding.nics.clone(), binding.rail, binding.cpus.clone()))
+        let pairs = self.topology().pairs.into_iter();
+        let held_gpus: Vec<_> = pairs
+            .filter(|pair| held.contains(&pair.id))
+            .map(|pair| pair.gpu)
+            .collect();
+        let planned = next.bindings.clone();
+        holds::protect(&mut next.bindings, &self.bindings, &held_gpus);
+        let is_planned = |binding: &Binding| {
+            let is_same = |plan: &Binding| {
+                (plan.gpu, &plan.nics, &plan.cpus) == (binding.gpu, &binding.nics, &binding.cpus)
+            };
+            planned.iter().any(is_same)
         };
-        if held_gpus.any(|pair| share(self, pair.gpu) != share(&next, pair.gpu)) {
-            next.bindings.clone_from(&self.bindings);
-            next.deferred = true;
-            memory::restore_roles(&mut next.machine, &self.machine);
-        }
+        next.deferred = !next.bindings.iter().all(is_planned);
         for binding in &mut next.bindings {
             let was_listed = self.binding(binding.gpu).is_some_and(|old| old.listed);
             binding.listed = match next

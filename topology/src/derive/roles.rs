@@ -25,12 +25,24 @@ pub fn decide(machine: &mut Machine, policy: &Policy) {
             }
         }
     }
+    let compute = machine
+        .nics
+        .iter()
+        .zip(&verdicts)
+        .filter(|(_, out)| out.is_none());
+    let compute = Candidates::new(machine, compute.map(|(nic, _)| nic).collect());
+    let has_rail = |(nic, verdict): (&Nic, &Option<Verdict>)| match verdict {
+        None => true,
+        // The other rails must not depend on when this NIC's driver loads.
+        Some((NicRole::NoRdma, _)) => compute.is_only_adjacent(nic, &compute.nics),
+        Some(_) => false,
+    };
+    let has_rail: Vec<bool> = machine.nics.iter().zip(&verdicts).map(has_rail).collect();
     let mut rails = 0..;
-    for (nic, verdict) in machine.nics.iter_mut().zip(verdicts) {
-        (nic.role, nic.reason, nic.rail) = match verdict {
-            Some((role, reason)) => (role, Some(reason), None),
-            None => (NicRole::Compute, None, rails.next()),
-        };
+    for ((nic, verdict), has_rail) in machine.nics.iter_mut().zip(verdicts).zip(has_rail) {
+        (nic.role, nic.reason) =
+            verdict.map_or((NicRole::Compute, None), |(role, why)| (role, Some(why)));
+        nic.rail = if has_rail { rails.next() } else { None };
     }
 }
 
@@ -78,11 +90,8 @@ fn storage(nic: &Nic, candidates: &Candidates) -> Option<Verdict> {
         _ => return None,
     };
     // A GPU's own NIC that trained low is a fault to report, not a storage NIC.
-    let is_own_nic = |gpu: &Gpu| {
-        let class = |nic: &Nic| candidates.machine.route(&gpu.location, &nic.location).class;
-        class(nic).is_adjacent() && !on_fabric().any(|other| class(other).is_adjacent())
-    };
-    (!candidates.gpus().any(is_own_nic)).then_some((NicRole::Storage, reason))
+    let on_fabric: Vec<&Nic> = on_fabric().copied().collect();
+    (!candidates.is_only_adjacent(nic, &on_fabric)).then_some((NicRole::Storage, reason))
 }
 
 /// What NICs of one fabric have in common.
@@ -147,6 +156,19 @@ impl<'a> Candidates<'a> {
         let kinds: Vec<Kind> = nearest.map(|nic| Kind::of(nic)).collect();
         let merit = |kind: &Kind| (kind.speed(), kind.count_in(&kinds), kind.link_layer);
         kinds.iter().copied().max_by_key(merit)
+    }
+
+    /// Whether some GPU is adjacent to `nic` and to none of `others`.
+    fn is_only_adjacent(&self, nic: &Nic, others: &[&Nic]) -> bool {
+        self.gpus().any(|gpu| {
+            let is_adjacent = |nic: &Nic| {
+                self.machine
+                    .route(&gpu.location, &nic.location)
+                    .class
+                    .is_adjacent()
+            };
+            is_adjacent(nic) && !others.iter().any(|other| is_adjacent(other))
+        })
     }
 
     fn gpus(&self) -> impl Iterator<Item = &'a Gpu> + use<'a> {

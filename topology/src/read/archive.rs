@@ -10,8 +10,8 @@ use super::tree::Tree;
 use super::{ReadError, limits};
 
 pub const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
-/// As in Linux.
-const MAX_LINKS_FOLLOWED: usize = 40;
+/// Names looked up on the way to one file, links included. Real paths take a few dozen.
+const MAX_STEPS: usize = 512;
 const MAX_PATH_BYTES: usize = 4096;
 const TOP: usize = 0;
 
@@ -57,7 +57,8 @@ impl Archive {
 
     fn add_entries(&mut self, stream: &mut impl Read) -> Result<(), ReadError> {
         let mut tar = tar::Archive::new(&mut *stream);
-        for entry in tar.entries().map_err(ReadError::Archive)? {
+        for (count, entry) in (1..).zip(tar.entries().map_err(ReadError::Archive)?) {
+            ReadError::check(count, limits::ARCHIVE_ENTRIES, "archive entries")?;
             self.add(entry.map_err(ReadError::Archive)?)?;
         }
         // The checksum comes last.
@@ -77,7 +78,8 @@ impl Archive {
         if path.starts_with('/') || components(&path).any(|name| name == "..") {
             return Err(escape());
         }
-        ReadError::check(depth, limits::DEPTH, "levels of folders")?;
+        let deepest = depth.max(components(&target).count());
+        ReadError::check(deepest, limits::DEPTH, "levels of folders")?;
         if entry.size() > limits::UNPACKED_BYTES {
             return Err(too_large());
         }
@@ -87,7 +89,7 @@ impl Archive {
             EntryType::Symlink if escapes(&target, depth.saturating_sub(1)) => return Err(escape()),
             EntryType::Symlink => Content::Link(target),
             EntryType::Link if escapes(&target, 0) => return Err(escape()),
-            EntryType::Link => match self.find_from(TOP, &target, false) {
+            EntryType::Link => match self.stored_at(&target) {
                 Some(original) => self.nodes[original].content.clone(),
                 None => return Ok(()),
             },
@@ -126,29 +128,31 @@ impl Archive {
         std::iter::once(TOP).chain(folders).find(holds_sys)
     }
 
-    fn find_from(&self, start: usize, path: &str, follow_last: bool) -> Option<usize> {
+    /// A hard link names an earlier entry exactly.
+    fn stored_at(&self, path: &str) -> Option<usize> {
+        components(path).try_fold(TOP, |parent, name| {
+            self.nodes[parent].children.get(name).copied()
+        })
+    }
+
+    fn find(&self, path: &str, follow_last: bool) -> Option<&Node> {
         let mut pending: Vec<&str> = components(path).rev().collect();
-        let (mut current, mut links_followed) = (start, 0);
+        let (mut current, mut steps) = (self.root, pending.len());
         while let Some(name) = pending.pop() {
             let next = match name {
                 ".." => self.nodes[current].parent,
                 name => *self.nodes[current].children.get(name)?,
             };
             match &self.nodes[next].content {
-                Content::Link(_) if links_followed == MAX_LINKS_FOLLOWED => return None,
+                Content::Link(_) if steps > MAX_STEPS => return None,
                 Content::Link(target) if follow_last || !pending.is_empty() => {
-                    links_followed += 1;
+                    steps += components(target).count();
                     pending.extend(components(target).rev());
                 }
                 _ => current = next,
             }
         }
-        Some(current)
-    }
-
-    fn find(&self, path: &str, follow_last: bool) -> Option<&Node> {
-        let found = self.find_from(self.root, path, follow_last)?;
-        Some(&self.nodes[found])
+        Some(&self.nodes[current])
     }
 }
 

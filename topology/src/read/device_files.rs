@@ -21,7 +21,8 @@ pub fn find_device_files(root: &Path, machine: &mut Machine) {
         .iter_mut()
         .filter(|gpu| gpu.not_offered.is_none());
     for gpu in usable {
-        let mut lacking = host.locate(required_control_file(gpu.vendor)).err();
+        let required = required_control_files(gpu.vendor).iter();
+        let mut lacking = required.filter_map(|file| host.locate(file).err()).next();
         for partition in &mut gpu.partitions {
             // Compute needs only the render node.
             let nodes = &mut partition.device_nodes;
@@ -51,23 +52,26 @@ pub fn find_device_files(root: &Path, machine: &mut Machine) {
     control_nodes.sort();
     control_nodes.dedup();
 
-    findings.extend(host.nvidia_findings(&control_nodes));
+    findings.extend(host.char_link_finding(&control_nodes));
     machine.control_nodes = control_nodes;
     machine.findings.extend(findings);
     machine.normalize();
 }
 
-fn required_control_file(vendor: GpuVendor) -> &'static str {
+/// The kubelet replays a grant for the pod's life, so one that lacks any of these never recovers.
+fn required_control_files(vendor: GpuVendor) -> &'static [&'static str] {
     match vendor {
-        GpuVendor::Amd => "/dev/kfd",
-        GpuVendor::Nvidia => "/dev/nvidiactl",
+        GpuVendor::Amd => &["/dev/kfd"],
+        GpuVendor::Nvidia => &["/dev/nvidiactl", "/dev/nvidia-uvm"],
     }
 }
 
 fn gpu_fix(vendor: GpuVendor) -> &'static str {
     match vendor {
         GpuVendor::Amd => "Look for amdgpu's and kfd's errors in the kernel log (dmesg).",
-        GpuVendor::Nvidia => "Run `nvidia-smi` on the node, or enable nvidia-persistenced.",
+        GpuVendor::Nvidia => {
+            "Run `nvidia-smi` and `nvidia-modprobe -u -c 0` on the node, at each boot."
+        }
     }
 }
 
@@ -99,9 +103,12 @@ impl Host<'_> {
     }
 
     fn control_files(&self, vendor: GpuVendor) -> Vec<String> {
-        let mut files = vec![required_control_file(vendor).to_owned()];
+        let mut files: Vec<String> = required_control_files(vendor)
+            .iter()
+            .map(|&file| file.into())
+            .collect();
         if vendor == GpuVendor::Nvidia {
-            let optional = ["uvm", "uvm-tools", "modeset"];
+            let optional = ["uvm-tools", "modeset"];
             files.extend(optional.map(|name| format!("/dev/nvidia-{name}")));
             // GPUDirect Storage has sixteen.
             files.extend((0..16).map(|number| format!("/dev/nvidia-fs{number}")));
@@ -109,26 +116,17 @@ impl Host<'_> {
         files.iter().flat_map(|file| self.locate(file)).collect()
     }
 
-    fn nvidia_findings(&self, control_nodes: &[String]) -> Vec<Finding> {
-        let find = |name| control_nodes.iter().find(|node| node.ends_with(name));
-        let Some(control) = find("/nvidiactl") else {
-            return Vec::new();
-        };
-        let mut findings = Vec::new();
-        if find("/nvidia-uvm").is_none() {
-            let message = "The file is missing, and CUDA does not start without it.";
-            let finding =
-                Severity::Error.finding(Code::DeviceFileMissing, "/dev/nvidia-uvm", message);
-            findings.push(finding.fix("Run `nvidia-modprobe -u -c 0` on the node, at each boot."));
-        }
-        if self.lacks_char_link(control) {
+    fn char_link_finding(&self, control_nodes: &[String]) -> Option<Finding> {
+        let control = control_nodes
+            .iter()
+            .find(|node| node.ends_with("/nvidiactl"))?;
+        self.lacks_char_link(control).then(|| {
             let message = "NVIDIA's device files have no links here. With the systemd cgroup \
                 driver, `systemctl daemon-reload` then takes the GPUs from running containers.";
             let finding = Severity::Warning.finding(Code::DevCharLinkMissing, "/dev/char", message);
-            let fix = "Run `nvidia-ctk system create-dev-char-symlinks --create-all` at each boot.";
-            findings.push(finding.fix(fix));
-        }
-        findings
+            finding
+                .fix("Run `nvidia-ctk system create-dev-char-symlinks --create-all` at each boot.")
+        })
     }
 
     fn lacks_char_link(&self, file: &str) -> bool {

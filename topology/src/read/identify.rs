@@ -1,10 +1,11 @@
 //! What a PCI function is, from its class and vendor.
 
-use crate::{GpuVendor, LinkLayer, PciId};
+use crate::{GpuVendor, LinkLayer, Machine, PciId};
 
 pub const AMD: u16 = 0x1002;
 pub const NVIDIA: u16 = 0x10de;
 pub const MELLANOX: u16 = 0x15b3;
+const BROADCOM: u16 = 0x14e4;
 const PENSANDO: u16 = 0x1dd8;
 const AMAZON: u16 = 0x1d0f;
 /// ATI's ES1000 and Rage XL, the only BMC displays that carry a GPU vendor's number.
@@ -52,10 +53,27 @@ pub fn gpu_vendor(class: Class, id: PciId) -> Option<GpuVendor> {
     }
 }
 
-/// Whether a NIC does RDMA, for a source that says nothing about drivers.
+/// Whether a NIC does RDMA once its driver is loaded.
 pub fn presumed_rdma(class: Class, id: Option<PciId>) -> bool {
-    let by_maker = |id: PciId| matches!(id.vendor, MELLANOX | PENSANDO) || is_efa(id);
+    let by_maker =
+        |id: PciId| matches!(id.vendor, MELLANOX | PENSANDO) || is_efa(id) || is_thor(id);
     class.is_infiniband() || class.is_network() && id.is_some_and(by_maker)
+}
+
+/// An Ethernet NIC without an RDMA device matters only where a GPU's NIC would sit.
+pub fn drop_plain_ethernet(machine: &mut Machine) {
+    let gpus = machine.gpus.iter();
+    let gpu_ports: Vec<_> = gpus
+        .filter_map(|gpu| gpu.location.pcie_path.first())
+        .collect();
+    machine.nics.retain(|nic| {
+        let is_beside_gpu = nic
+            .location
+            .pcie_path
+            .first()
+            .is_some_and(|port| gpu_ports.contains(&port));
+        nic.rdma || is_beside_gpu || nic.link_layer == Some(LinkLayer::Infiniband)
+    });
 }
 
 /// The link layer, where no port states it.
@@ -66,6 +84,10 @@ pub fn link_layer(class: Class, id: Option<PciId>) -> Option<LinkLayer> {
         0x0200 => Some(LinkLayer::Ethernet),
         _ => None,
     }
+}
+
+fn is_thor(id: PciId) -> bool {
+    id.vendor == BROADCOM && (0x1750..=0x1760).contains(&id.device)
 }
 
 fn is_efa(id: PciId) -> bool {

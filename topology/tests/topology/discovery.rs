@@ -17,6 +17,14 @@ fn reasons(topology: &Topology) -> Vec<Option<NotOffered>> {
         .collect()
 }
 
+fn from_nvml(address: &str, mig: bool) -> NvmlGpu {
+    NvmlGpu {
+        address: address.parse().unwrap(),
+        mig,
+        ..NvmlGpu::default()
+    }
+}
+
 #[test]
 fn displays_switches_and_audio_functions_are_not_gpus() {
     assert_eq!(machine(&named("hgx-h100")).gpus.len(), 8);
@@ -133,13 +141,9 @@ fn unusable_gpus_are_listed_with_their_reason() {
     let mut description = named("pcie-4gpu-2nic");
     description.device_mut("17:00.0").unwrap().driver = None;
     description.device_mut("18:00.0").unwrap().driver = Some("vfio-pci".into());
-    let in_mig_mode = NvmlGpu {
-        address: "97:00.0".parse().unwrap(),
-        mig: true,
-        ..NvmlGpu::default()
-    };
+
     let known = Known {
-        nvml: vec![in_mig_mode],
+        nvml: vec![from_nvml("97:00.0", true), from_nvml("98:00.0", false)],
         ..Known::default()
     };
     let topology = paired(read::host(render(&description, 0).path(), &known).unwrap());
@@ -151,6 +155,22 @@ fn unusable_gpus_are_listed_with_their_reason() {
     );
     assert_eq!(codes(&topology), ["GpuNoDriver", "GpuMig", "GpuVfio"]);
     assert_eq!(wiring(&topology), ["98→99 PIX"]);
+}
+
+#[test]
+fn a_gpu_that_nvml_has_lost_is_not_offered() {
+    let known = Known {
+        nvml: ["17:00.0", "97:00.0", "98:00.0"]
+            .map(|address| from_nvml(address, false))
+            .into(),
+        ..Known::default()
+    };
+    let topology = paired(read::host(render(&named("pcie-4gpu-2nic"), 0).path(), &known).unwrap());
+    assert_eq!(
+        reasons(&topology),
+        [None, Some(NotOffered::Unreadable), None, None]
+    );
+    assert_eq!(codes(&topology)[0], "DeviceUnreadable");
 }
 
 #[test]

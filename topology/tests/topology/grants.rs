@@ -131,4 +131,7 @@ fn a_device_without_its_file_is_not_offered() {
     assert_eq!(codes(&topology)[..2], ["DeviceFileMissing"; 2]);
     let usable: Vec<_> = topology.pairs.iter().map(|pair| pair.healthy).collect();
     assert_eq!(usable, [true, false, false]);
+
+    fs::remove_file(root.path().join("dev/nvidia-uvm")).unwrap();
+    assert_eq!(live(root.path()).pairs, []);
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use topo_sim::random_machine;
-use topo_topology::{Layout, Machine, NotOffered, Policy, Topology};
+use topo_topology::{CpuSet, Layout, Machine, NotOffered, Policy, Topology};
 
 use crate::machines::*;
 
@@ -119,6 +119,48 @@ fn a_nic_that_comes_up_is_taken_in_once_the_pairs_concerned_are_free() {
 
     let taken_in = next(&waiting, &cabled, &["0000:e7:00.0"]);
     assert_eq!(taken_in.topology(), first(&cabled).topology());
+}
+
+#[test]
+fn new_settings_reach_free_pairs_at_once_and_never_move_a_held_one() {
+    for seed in 0..200 {
+        let rng = &mut Rng::with_seed(seed);
+        let machine = random_machine(rng, 6, 1);
+        let before = first(&machine);
+        let policy = Policy {
+            exclude_nics: vec![machine.nics[0].address.to_string()],
+            reserved_cpus: Some((0..rng.u32(..6)).collect()),
+            ..Policy::default()
+        };
+        let mut held = before.topology().pairs;
+        held.retain(|_| rng.u8(..3) == 0);
+        let ids: Vec<String> = held.iter().map(|pair| pair.id.clone()).collect();
+        let during = before.update(machine.clone(), &policy, &ids);
+        let (now, goal) = (during.topology(), Topology::of(machine.clone(), &policy));
+
+        for pair in &held {
+            let kept = now.pair(&pair.id).unwrap();
+            assert_eq!(
+                (&kept.nics, &kept.cpus),
+                (&pair.nics, &pair.cpus),
+                "seed {seed}"
+            );
+        }
+        for pair in goal.pairs.iter().filter(|pair| !ids.contains(&pair.id)) {
+            assert_eq!(now.pair(&pair.id).unwrap().nics, pair.nics, "seed {seed}");
+        }
+        let slices = || now.pairs.iter().map(|pair| &pair.cpus);
+        assert_eq!(
+            CpuSet::from_iter(slices()).len(),
+            slices().map(CpuSet::len).sum::<usize>(),
+            "seed {seed}"
+        );
+        assert_eq!(
+            during.update(machine, &policy, &[]).topology(),
+            goal,
+            "seed {seed}"
+        );
+    }
 }
 
 #[test]

@@ -57,7 +57,11 @@ enum Naming {
 
 fn main() -> Result<()> {
     let Command::Cdi(Cdi::Generate(request)) = Command::parse();
-    println!("{}", spec(&request)?);
+    // The real program prints through a temporary file too, so it fails where it cannot write one.
+    let draft = std::env::temp_dir().join(format!("cdi-{}.json", std::process::id()));
+    std::fs::write(&draft, spec(&request)?.to_string())?;
+    println!("{}", std::fs::read_to_string(&draft)?);
+    std::fs::remove_file(draft)?;
     Ok(())
 }
 

@@ -147,7 +147,7 @@ impl Walk<'_> {
             Some(Port { number, up })
         };
         nic.ports = (1..=8).map_while(port).collect();
-        (nic.rdma || class.is_infiniband()).then_some(nic)
+        (nic.rdma || identify::presumed_rdma(class, pci_id)).then_some(nic)
     }
 
     /// Version 3 turned the type into a set of bits.

@@ -4,8 +4,8 @@ mod cpus;
 mod devices;
 mod distances;
 
-use super::ReadError;
 use super::xml::Element;
+use super::{ReadError, identify};
 use crate::Machine;
 
 pub fn read(topology: &Element) -> Result<Machine, ReadError> {
@@ -29,6 +29,7 @@ pub fn read(topology: &Element) -> Result<Machine, ReadError> {
     distances::add_numa_distances(topology, &objects, &mut machine.numa_nodes);
     let endpoints = devices::add(topology, &objects, major, &mut machine)?;
     distances::add_interconnects(topology, &endpoints, &mut machine.gpus);
+    identify::drop_plain_ethernet(&mut machine);
     Ok(machine)
 }
 

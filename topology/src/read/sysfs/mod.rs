@@ -15,7 +15,7 @@ use std::io::ErrorKind;
 pub use nvidia::NvmlGpu;
 
 use super::tree::{Tree, trimmed};
-use super::{ReadError, limits};
+use super::{ReadError, identify, limits};
 use crate::{Code, Drive, Finding, Machine, Nic, NumaNode, Severity};
 
 /// What the caller knows about a host besides its files.
@@ -54,6 +54,7 @@ pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
         numa_nodes,
         ..Machine::default()
     };
+    identify::drop_plain_ethernet(&mut machine);
     machine.bridges = pci::bridges(tree, &machine);
     machine.findings = scan.findings.into_inner();
     Ok(machine)

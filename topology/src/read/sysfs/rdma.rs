@@ -30,7 +30,19 @@ pub(super) fn nics(scan: &Scan, bus: &Bus, known: &[Nic]) -> Result<Vec<Nic>, Re
         .collect();
     add_soft_devices(scan, &mut nics);
     join_bonds(tree, &mut nics);
-    nics.retain(|nic| nic.rdma || nic.link_layer == Some(LinkLayer::Infiniband));
+    let bonded: BTreeSet<_> = nics
+        .iter()
+        .flat_map(|nic| nic.bonded_with.clone())
+        .collect();
+    let is_capable =
+        |found: &&Function| identify::presumed_rdma(found.class, found.location.pci_id);
+    let capable = network()
+        .filter(is_capable)
+        .filter(|found| !bonded.contains(&found.address));
+    let capable: BTreeSet<_> = capable
+        .map(|found| NicAddress::Pci(found.address))
+        .collect();
+    nics.retain(|nic| nic.rdma || capable.contains(&nic.address));
 
     let verbs_files = verbs_files(tree);
     let default_route = netdevs::default_route(tree);
