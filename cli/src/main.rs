@@ -42,8 +42,8 @@ enum Command {
         #[command(flatten)]
         input: Input,
         /// How many pairs the container asks for.
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-        pairs: u32,
+        #[arg(long, value_name = "N")]
+        pairs: usize,
         /// Pairs to count as held, besides those that pods hold: IDs or GPUs' PCI addresses.
         #[arg(long, value_name = "ID,…", value_delimiter = ',')]
         busy: Vec<String>,
@@ -64,7 +64,7 @@ fn run(options: Options) -> Result<()> {
     let text = match options.command {
         Command::Show { input } => show::run(&input.load()?, options.output)?,
         Command::Plan { input, pairs, busy } => {
-            plan::run(&input.load()?, pairs as usize, &busy, options.output)?
+            plan::run(&input.load()?, pairs, &busy, options.output)?
         }
     };
     match std::io::stdout().write_all(text.as_bytes()) {

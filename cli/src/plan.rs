@@ -5,7 +5,7 @@ use serde::Serialize;
 use topo_crds::{Mode, NodeTopology};
 use topo_topology::{CpuSet, Pair, Topology, choose, counted, explain};
 
-use crate::output::{Format, Row, pair_row, paragraph, table};
+use crate::output::{Format, Row, optional, pair_row, paragraph, table};
 
 #[derive(Serialize)]
 struct Plan<'a> {
@@ -20,6 +20,7 @@ pub fn run(
     busy: &[String],
     format: Option<Format>,
 ) -> Result<String> {
+    ensure!(count > 0, "--pairs must be at least 1");
     let status = object
         .status
         .as_ref()
@@ -48,7 +49,13 @@ pub fn run(
         return format.write(&plan);
     }
 
-    let rows: Vec<Row> = chosen.iter().map(|pair| pair_row(topology, pair)).collect();
+    let row = |pair: &&Pair| {
+        let is_address = pair.id.starts_with(&pair.gpu.to_string());
+        let mut row = pair_row(topology, pair);
+        row.push(("ID", optional(Some(&pair.id).filter(|_| !is_address))));
+        row
+    };
+    let rows: Vec<Row> = chosen.iter().map(row).collect();
     let mut text = format!(
         "A request for {} gets:\n\n{}",
         counted(count, "pair"),

@@ -12,6 +12,7 @@ use serde::Deserialize;
 pub struct Entry {
     pub pod_uid: String,
     pub container: String,
+    pub resource: String,
     /// Sorted.
     pub device_ids: Vec<String>,
 }
@@ -34,6 +35,8 @@ struct StoredEntry {
     pod_uid: String,
     #[serde(rename = "ContainerName")]
     container: String,
+    #[serde(rename = "ResourceName")]
+    resource: String,
     #[serde(rename = "DeviceIDs")]
     ids_by_numa_node: BTreeMap<String, Vec<String>>,
 }
@@ -48,6 +51,7 @@ pub fn read(device_plugins_folder: &Path) -> Option<Vec<Entry>> {
         Entry {
             pod_uid: stored.pod_uid,
             container: stored.container,
+            resource: stored.resource,
             device_ids,
         }
     };

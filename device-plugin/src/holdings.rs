@@ -37,6 +37,27 @@ pub fn allocations(
             }
         }
     }
+    // An init container's devices stay taken for the pod's life, and only the checkpoint has them.
+    for entry in checkpoint {
+        let same_pod = || {
+            allocations
+                .iter()
+                .filter(|held| held.pod_uid.as_ref() == Some(&entry.pod_uid))
+        };
+        let unlisted = same_pod()
+            .next()
+            .filter(|_| same_pod().all(|held| held.container != entry.container));
+        let devices = devices_held(inventory, &entry.resource, &entry.device_ids, &was_issued);
+        if let Some((sibling, devices)) = unlisted.cloned().zip(devices) {
+            allocations.push(Allocation {
+                namespace: sibling.namespace,
+                pod: sibling.pod,
+                pod_uid: sibling.pod_uid,
+                container: entry.container.clone(),
+                ..devices
+            });
+        }
+    }
     allocations.sort();
     allocations
 }

@@ -3,10 +3,10 @@
 /// What pods ask for, unless `resourceName` says otherwise.
 pub const DEFAULT_RESOURCE: &str = "topo.io/gpu-nic-pair";
 
-/// Whether NVIDIA's or AMD's plugin offers GPUs, or parts of them, under this name. Both vendors
-/// use their domain for NICs too.
+/// Whether a vendor's plugin, or a well-known one for sharing, offers GPUs under this name. Both
+/// vendors use their domain for NICs too.
 pub fn is_vendor_resource(name: &str) -> bool {
-    const PREFIXES: [&str; 8] = [
+    const PREFIXES: [&str; 11] = [
         "nvidia.com/gpu",
         "nvidia.com/mig-",
         "amd.com/gpu",
@@ -15,6 +15,9 @@ pub fn is_vendor_resource(name: &str) -> bool {
         "amd.com/tpx_",
         "amd.com/qpx_",
         "amd.com/cpx_",
+        "volcano.sh/gpu-",
+        "volcano.sh/vgpu-",
+        "aliyun.com/gpu-",
     ];
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }

@@ -16,7 +16,7 @@ pub enum SettingsError {
     Shape(#[from] serde_json::Error),
     /// The list of reserved CPUs is malformed.
     #[error("cpu.reserved: {0}")]
-    Reserved(#[from] ParseError),
+    Reserved(ParseError),
 }
 
 /// The cluster's settings, and the profiles that override them on some nodes.
@@ -132,7 +132,7 @@ impl TryFrom<Values> for Settings {
         let reserved_cpus = match values.cpu.reserved.as_str() {
             "" => None,
             "none" => Some(Default::default()),
-            list => Some(list.parse()?),
+            list => Some(list.parse().map_err(SettingsError::Reserved)?),
         };
         Ok(Self {
             resource_name: values.resource_name.unwrap_or(DEFAULT_RESOURCE.into()),

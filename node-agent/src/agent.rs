@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use topo_crds::NodeTopologyStatus;
 use topo_formats::{Config, Holdings, Inventory, Memory, Settings, StateFile, Store};
 use topo_topology::read::Overlay;
-use topo_topology::{Code, Layout, Machine, Severity};
+use topo_topology::{Code, Finding, Layout, Machine, Severity};
 use tracing::{info, warn};
 
 use crate::cluster::Nodes;
@@ -191,6 +191,7 @@ impl Agent {
             ))
         });
         if let Some(status) = status.filter(|status| last.as_ref() != Some(status)) {
+            log_findings(last.as_ref(), &status);
             let summary = &status.summary;
             let conditions = status.conditions.iter().take(2);
             let state = topo_topology::join(conditions.map(|condition| &condition.message), " ");
@@ -199,6 +200,27 @@ impl Agent {
                 summary.pairs, summary.free, summary.findings, "{state}"
             );
             self.reports.send_replace(Some(status));
+        }
+    }
+}
+
+/// The object shows only the present, so the log is where a fault that has passed can be found.
+fn log_findings(before: Option<&NodeTopologyStatus>, now: &NodeTopologyStatus) {
+    let before = before.map_or(&[][..], |status| &status.topology.machine.findings);
+    let now = &now.topology.machine.findings;
+    for Finding { code, subject, .. } in before.iter().filter(|finding| !now.contains(finding)) {
+        info!("{code} {subject} is over");
+    }
+    for finding in now.iter().filter(|finding| !before.contains(finding)) {
+        let Finding {
+            code,
+            subject,
+            message,
+            ..
+        } = finding;
+        match finding.severity {
+            Severity::Info => info!("{code} {subject}: {message}"),
+            Severity::Warning | Severity::Error => warn!("{code} {subject}: {message}"),
         }
     }
 }

@@ -1,3 +1,4 @@
+{{- include "topo.checkCpuRanges" . -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

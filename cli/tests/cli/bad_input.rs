@@ -41,6 +41,9 @@ fn empty_and_foreign_input() {
     ] {
         assert_refused(foreign, "not a .tar.gz of sysfs");
     }
+    let mut packed_xml = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut packed_xml, "<topology/>".repeat(100).as_bytes()).unwrap();
+    assert_refused(packed_xml.finish().unwrap(), "not a .tar.gz of sysfs");
     assert_refused("<system><other/></system>", "no <cpu>");
     assert_refused(r#"<topology version="4.0"/>"#, "hwloc XML 1 to 3");
     assert_refused(

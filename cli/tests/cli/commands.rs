@@ -48,7 +48,7 @@ fn show_lists_pairs_then_what_is_left_out_and_why() {
         warning NicUncabled (0000:99:00.0)
             mlx5_1 has never been up, so it is passed over until it is.
             Fix: Check its cable and switch port, and on InfiniBand the subnet manager. If it is unused on
-                 purpose, add it to nics.exclude.
+                 every node of this kind, add it to nics.exclude; that renumbers the rails.
         info NicShared (0000:19:00.0)
             3 GPUs share the bandwidth of mlx5_0.
     "#]].assert_eq(&stdout(&["show"], &rendered(&description).path().join("machine")));
@@ -85,6 +85,7 @@ fn plan_says_what_a_request_gets_and_why() {
         plan,
         json!({"pairs": ["0000:05:00.0"], "cpus": "1-15,129-143"})
     );
+    assert!(refusal(&["plan", "--pairs=0"], root).contains("at least 1"));
     assert!(refusal(&["plan", "--pairs=9"], root).contains("only 8"));
     assert!(refusal(&["plan", "--pairs=1", "--busy=09:00.0"], root).contains("--busy"));
 }

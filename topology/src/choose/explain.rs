@@ -19,17 +19,12 @@ pub fn explain(topology: &Topology, chosen: &[&Pair], free: &[&Pair]) -> Vec<Str
     let lines = [
         connection(topology, &gpus),
         numa_nodes(chosen),
-        branches(&gpus),
+        branches(&gpus).filter(|_| chosen.iter().all(|pair| pair.path != PathClass::Unknown)),
         PathClass::worst(chosen.iter().map(|pair| pair.path)).map(|worst| match worst {
             PathClass::Unknown => "The paths to the NICs are unknown.".to_owned(),
             worst => format!("No path to a NIC is worse than {worst}."),
         }),
-        (shared > 0).then(|| {
-            format!(
-                "A NIC is shared with another GPU in {}.",
-                counted(shared, "pair")
-            )
-        }),
+        (shared > 0).then(|| format!("Pairs whose NIC also serves another GPU: {shared}.")),
         is_partitioned.then(|| format!("The partitions are on {}.", counted(gpus.len(), "GPU"))),
         Some(leftovers(chosen, free)),
         Some(format!(

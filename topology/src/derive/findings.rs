@@ -3,7 +3,8 @@
 use super::slices;
 use crate::Severity::{Error, Info, Warning};
 use crate::{
-    Code, Finding, Gpu, Nic, NicRole, NotOffered, Pair, PathClass, Topology, counted, join,
+    Code, Finding, Gpu, Nic, NicRole, NotOffered, Pair, PathClass, PciAddress, Topology, counted,
+    join,
 };
 
 /// The subject of a finding about the machine as a whole.
@@ -14,7 +15,7 @@ const RDMA_DRIVERS: &str = "RDMA driver (such as mlx5_ib, bnxt_re, ionic_rdma or
 /// The most that the kubelet's Topology Manager takes by default.
 const KUBELET_NUMA_NODES: usize = 8;
 
-pub fn of(topology: &Topology, deferred: bool) -> Vec<Finding> {
+pub fn of(topology: &Topology, deferred: &[PciAddress]) -> Vec<Finding> {
     let machine = &topology.machine;
     if machine.gpus.is_empty() {
         return Vec::new();
@@ -37,12 +38,12 @@ pub fn of(topology: &Topology, deferred: bool) -> Vec<Finding> {
         findings.extend(no_slice(topology, pair));
     }
     findings.extend(no_compute_nic(topology));
-    findings.extend(hidden_topology(&one_per_gpu));
+    findings.extend(hidden_topology(topology, &one_per_gpu));
     findings.extend(many_numa_nodes(topology));
-    findings.extend(deferred.then(|| {
-        let message = "The hardware or the settings now call for other pairs, but pods hold some \
-            of those that would change. Those change when their pods end.";
-        Info.finding(Code::PairingDeferred, NODE, message)
+    findings.extend(deferred.iter().map(|gpu| {
+        let message = "The hardware or the settings now call for other NICs or CPUs for this GPU. \
+            A running pod holds it or those CPUs, so the change waits until that pod ends.";
+        Info.finding(Code::PairingDeferred, gpu, message)
     }));
     findings
 }
@@ -112,8 +113,19 @@ fn nic_trouble(topology: &Topology, nic: &Nic) -> Option<Finding> {
     if !is_paired(&nic) {
         let message = format!("{name} has never been up, so it is passed over until it is.");
         let finding = Warning.finding(Code::NicUncabled, subject, message);
-        let fix = format!("{check_link} If it is unused on purpose, add it to nics.exclude.");
+        let fix = format!(
+            "{check_link} If it is unused on every node of this kind, add it to nics.exclude; \
+            that renumbers the rails."
+        );
         return (nic.is_dark() && !topology.pairs.is_empty()).then(|| finding.fix(fix));
+    }
+    if !nic.rdma {
+        let finding = Error.finding(
+            Code::NicNoRdma,
+            subject,
+            format!("{name} cannot be opened for RDMA."),
+        );
+        return Some(finding.fix(format!("Load its {RDMA_DRIVERS}, and ib_uverbs.")));
     }
     if nic.is_down() {
         let finding = Error.finding(Code::NicDown, subject, format!("{name} is down."));
@@ -200,14 +212,18 @@ fn no_compute_nic(topology: &Topology) -> Option<Finding> {
     })
 }
 
-fn hidden_topology(pairs: &[&Pair]) -> Option<Finding> {
-    let unknown = pairs
-        .iter()
-        .filter(|pair| pair.path == PathClass::Unknown)
-        .count();
+/// Some hypervisors give the NUMA nodes, but put each device alone on a root bus.
+fn hidden_topology(topology: &Topology, pairs: &[&Pair]) -> Option<Finding> {
+    let is_on_root_bus =
+        |gpu: &Gpu| gpu.location.host_bridge.is_some() && gpu.location.pcie_path.is_empty();
+    let is_hidden = |pair: &&&Pair| match pair.path {
+        PathClass::Node => topology.machine.gpu(pair.gpu).is_some_and(is_on_root_bus),
+        path => path == PathClass::Unknown,
+    };
+    let unknown = pairs.iter().filter(is_hidden).count();
     (unknown > 0).then(|| {
         let message = format!(
-            "The machine does not say where its devices sit, so Topo pairs {} in PCI order.",
+            "The machine does not show its PCIe switches, so Topo pairs {} in PCI order.",
             counted(unknown, "GPU")
         );
         let fix = "Name the cloud's NCCL topology file in pairing.topologyFile.";

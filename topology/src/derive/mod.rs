@@ -23,9 +23,8 @@ use crate::{
 pub struct Layout {
     machine: Machine,
     bindings: Vec<Binding>,
-    /// A different layout waits for pods to end.
-    #[serde(default)]
-    deferred: bool,
+    /// The GPUs whose new NICs or CPUs wait for pods to end.
+    deferred: Vec<PciAddress>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,7 +64,7 @@ impl Layout {
         Self {
             machine,
             bindings,
-            deferred: false,
+            deferred: Vec::new(),
         }
     }
 
@@ -86,7 +85,8 @@ impl Layout {
             };
             planned.iter().any(is_same)
         };
-        next.deferred = !next.bindings.iter().all(is_planned);
+        let waiting = next.bindings.iter().filter(|binding| !is_planned(binding));
+        next.deferred = waiting.map(|binding| binding.gpu).collect();
         for binding in &mut next.bindings {
             let was_listed = self.binding(binding.gpu).is_some_and(|old| old.listed);
             binding.listed = match next
@@ -145,13 +145,13 @@ impl Layout {
             let reason = if nic.is_dark() {
                 "it has never been up"
             } else {
-                "no GPU needs it"
+                "no GPU is paired with it"
             };
             nic.reason = (!is_bound).then(|| reason.to_owned());
         }
         let pairs = pairs::list(&machine, &self.bindings);
         let mut topology = Topology { machine, pairs };
-        let findings = findings::of(&topology, self.deferred);
+        let findings = findings::of(&topology, &self.deferred);
         topology.machine.findings.extend(findings);
         topology.machine.normalize();
         topology

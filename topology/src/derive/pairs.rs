@@ -54,6 +54,7 @@ fn fault(gpu: &Gpu, nics: &[&Nic]) -> Option<String> {
         Some(NotOffered::Missing) => Some("the GPU has left the bus".to_owned()),
         Some(NotOffered::NoDriver) => Some("the GPU has lost its driver".to_owned()),
         Some(_) => Some("the GPU cannot be opened".to_owned()),
+        None if nics.iter().all(|nic| !nic.rdma) => Some(format!("no RDMA on {}", names())),
         None if nics.iter().all(|nic| nic.is_down()) => Some(format!("NIC down: {}", names())),
         None => None,
     }

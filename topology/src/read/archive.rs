@@ -59,7 +59,13 @@ impl Archive {
         let mut tar = tar::Archive::new(&mut *stream);
         for (count, entry) in (1..).zip(tar.entries().map_err(ReadError::Archive)?) {
             ReadError::check(count, limits::ARCHIVE_ENTRIES, "archive entries")?;
-            self.add(entry.map_err(ReadError::Archive)?)?;
+            match entry {
+                // The tar library's own complaint about the first header: this is some other file.
+                Err(error) if count == 1 && error.kind() == io::ErrorKind::Other => {
+                    return Err(ReadError::Foreign);
+                }
+                entry => self.add(entry.map_err(ReadError::Archive)?)?,
+            }
         }
         // The checksum comes last.
         io::copy(stream, &mut io::sink()).map_err(ReadError::Archive)?;

@@ -7,7 +7,7 @@ use std::io;
 #[non_exhaustive]
 pub enum ReadError {
     /// The file cannot be opened or read.
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
     /// The file holds nothing.
     #[error("the file is empty")]

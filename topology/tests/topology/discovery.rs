@@ -75,6 +75,8 @@ fn a_topology_file_gives_a_flat_vm_its_switches() {
         (Some(PathClass::Node), 0)
     );
 
+    assert_eq!(codes(&flat), ["TopologyHidden"]);
+
     let overlay =
         Overlay::read(&Description::directory().join("flat-vm.nccl.xml"), "file").unwrap();
     let mut whole = machine(&description);
@@ -207,6 +209,20 @@ fn an_unreadable_device_gives_a_finding_and_the_rest_works() {
         );
         assert_eq!(topology.pairs.len(), pairs, "{file}");
     }
+}
+
+#[test]
+fn a_numa_node_that_does_not_exist_is_not_believed() {
+    let root = render(&named("pcie-4gpu-2nic"), 0);
+    fs::write(
+        root.path()
+            .join("sys/bus/pci/devices/0000:97:00.0/numa_node"),
+        "77",
+    )
+    .unwrap();
+    let topology = paired(read_root(root.path()));
+    assert_eq!(codes(&topology)[0], "DeviceUnreadable");
+    assert_eq!(topology.pairs[2].numa_node, Some(1), "its local CPUs tell");
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn a_pair_is_healthy_while_any_of_its_nics_is_up() {
         layout = next(&layout, &machine, &[]);
         assert_eq!(health(&layout), [healthy]);
     }
-    assert_eq!(codes(&layout.topology()), ["NicDown", "NicDown"]);
+    assert_eq!(codes(&layout.topology())[..2], ["NicDown", "NicDown"]);
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
-use topo_rig::Run;
+use serde_json::{Value, json};
+use topo_rig::{BUSYBOX_IMAGE, Run};
 use topo_testbed::Node;
 use topo_topology::{GrantedPair, join};
 
@@ -33,7 +33,26 @@ fn pods_get_their_pairs_on_both_vendors() -> Result<()> {
             });
         }
     });
-    Ok(())
+    an_init_containers_pairs_count_as_held(bed)
+}
+
+fn an_init_containers_pairs_count_as_held(bed: &Bed) -> Result<()> {
+    bed.kubectl(["delete", "pods", "--all"])?;
+    let container = |name, command, pairs| json!({"name": name, "image": BUSYBOX_IMAGE, "command": ["sleep", command], "resources": {"limits": {PAIR: pairs}}});
+    let spec = json!({
+        "nodeSelector": {"kubernetes.io/hostname": "amd"},
+        "initContainers": [container("check", "0", 4)],
+        "containers": [container("main", "100000", 1)],
+    });
+    let metadata = json!({"name": "with-init"});
+    bed.apply(
+        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string(),
+    )?;
+    bed.expect(
+        "amd",
+        |status| (status.allocations.len(), status.summary.free),
+        (2, 4),
+    )
 }
 
 fn kubectl_lists_and_explains_the_nodes(bed: &Bed) -> Result<()> {
@@ -100,7 +119,7 @@ fn pods_of_every_size_see_only_their_own_devices(bed: &Bed, node: &str) -> Resul
         let reported = allocations
             .find(|held| held.pod == pod.name)
             .context("not reported")?;
-        assert_eq!(plan["pairs"], serde_json::json!(reported.pairs));
+        assert_eq!(plan["pairs"], json!(reported.pairs));
         assert_eq!(plan["cpus"], pod.manifest()?.cpus.to_string());
         assert_eq!(reported.cpus, pod.manifest()?.cpus);
         assert_eq!(reported.pod_uid, Some(pod.field(".metadata.uid")?));

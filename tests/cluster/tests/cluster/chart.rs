@@ -21,6 +21,7 @@ fn the_schema_refuses_mistakes() {
         ("cpu.reserved=first", "reserved"),
         ("resourceName=gpu", "resourceName"),
         ("hostRoot=relative", "hostRoot"),
+        ("agent.resources.limit.memory=1Gi", "limit"),
         ("profiles[0].nics.inject=false", "nodeSelector"),
     ] {
         let error = template(&["--set", mistake]).unwrap_err().to_string();
@@ -29,6 +30,16 @@ fn the_schema_refuses_mistakes() {
             complaint.contains("schema") && complaint.contains(cause),
             "{error}"
         );
+    }
+}
+
+#[test]
+#[ignore = "fetches Helm"]
+fn a_cpu_range_that_would_stop_the_agent_is_refused() {
+    let in_profile = "profiles[0].nodeSelector.a=b,profiles[0].cpu.reserved=10-9";
+    for setting in ["cpu.reserved=10-9", in_profile] {
+        let error = template(&["--set", setting]).unwrap_err().to_string();
+        assert!(error.contains("10-9 runs backwards"), "{error}");
     }
 }
 

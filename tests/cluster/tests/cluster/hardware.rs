@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 use topo_crds::NodeTopologyStatus;
 use topo_sim::Description;
-use topo_testbed::Node;
+use topo_testbed::{NAMESPACE, Node};
 
 use crate::bed::{Bed, PAIR, finding_codes};
 use crate::pod::Pod;
@@ -60,6 +60,15 @@ fn a_fault_takes_out_one_pair_and_moves_no_other(bed: &Bed, healthy: Node) -> Re
         [2, 3]
     );
 
+    let log = [
+        "-n",
+        NAMESPACE,
+        "logs",
+        "-lapp.kubernetes.io/name=topo",
+        "--tail=50",
+    ];
+    assert!(bed.kubectl(log)?.contains("GpuMissing 0000:05:00.0"));
+
     healthy.plug_in(bed)?;
     bed.expect("amd", finding_codes, [""; 0])?;
     bed.expect_allocatable("amd", PAIR, 8)?;
@@ -70,7 +79,10 @@ fn a_fault_takes_out_one_pair_and_moves_no_other(bed: &Bed, healthy: Node) -> Re
 fn a_profile_lays_a_topology_file_over_a_vm(bed: &Bed, overlay: &str) -> Result<()> {
     let worst_path =
         |status: NodeTopologyStatus| status.summary.worst_path.map(|path| path.to_string());
-    assert_eq!(finding_codes(bed.status("nvidia")?), ["GpuMig"]);
+    assert_eq!(
+        finding_codes(bed.status("nvidia")?),
+        ["GpuMig", "TopologyHidden"]
+    );
     assert_eq!(worst_path(bed.status("nvidia")?).unwrap(), "NODE");
     bed.expect_allocatable("nvidia", PAIR, 7)?;
 

@@ -115,7 +115,10 @@ fn ancestry(tree: &dyn Tree, address: PciAddress) -> (Option<String>, Vec<PciAdd
 
 fn numa_node(scan: &Scan, address: PciAddress, numa_nodes: &[NumaNode]) -> Option<u32> {
     let path = file(address, "numa_node");
-    match scan.value(address, &path, |text| text.parse::<i32>().ok()) {
+    let exists = |&id: &i32| {
+        id < 0 || numa_nodes.is_empty() || numa_nodes.iter().any(|node| node.id.cast_signed() == id)
+    };
+    match scan.value(address, &path, |text| text.parse().ok().filter(exists)) {
         Some(id) => id.try_into().ok(),
         None if numa_nodes.len() < 2 => None,
         None => {
