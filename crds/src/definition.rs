@@ -11,7 +11,6 @@ use crate::NodeTopology;
 impl NodeTopology {
     /// The definition that the chart installs.
     pub fn definition() -> Value {
-        let column = |name: &str, kind: &str, path: &str| json!({"name": name, "type": kind, "jsonPath": path});
         let (group, plural) = (Self::group(&()), Self::plural(&()));
         json!({
             "apiVersion": "apiextensions.k8s.io/v1",
@@ -51,6 +50,10 @@ impl NodeTopology {
             },
         })
     }
+}
+
+fn column(name: &str, kind: &str, path: &str) -> Value {
+    json!({"name": name, "type": kind, "jsonPath": path})
 }
 
 fn structural_schema<T: JsonSchema>() -> Schema {

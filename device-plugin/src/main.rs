@@ -60,13 +60,15 @@ async fn main() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let shared = Arc::new(Shared::new(Store::open(&options.state_dir)?));
 
+    let (plugins, pod_resources) = (&options.device_plugins_dir, &options.pod_resources_dir);
+
     // The inventory comes first, so that the plugin can list its pairs the moment it registers.
     tokio::select! {
         biased;
         _ = terminate.recv() => Ok(()),
         stopped = inventory::follow(&shared) => stopped,
-        stopped = registration::keep(&shared, &options.device_plugins_dir, &options.socket_name) => stopped,
-        stopped = holders::follow(&shared, &options.pod_resources_dir, &options.device_plugins_dir) => stopped,
+        stopped = registration::keep(&shared, plugins, &options.socket_name) => stopped,
+        stopped = holders::follow(&shared, pod_resources, plugins) => stopped,
         stopped = probes::serve(shared.clone(), options.port) => stopped,
     }
 }

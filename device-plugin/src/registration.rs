@@ -39,7 +39,7 @@ pub async fn keep(shared: &Arc<Shared>, folder: &Path, socket_name: &str) -> Res
             continue;
         };
         let started = Instant::now();
-        let ending = session(shared, folder, socket_name, offer).await;
+        let ending = serve_once(shared, folder, socket_name, offer).await;
         shared.update(|state| state.holdings.registered = false);
         shared.holders_changed.notify_one();
         match ending {
@@ -58,7 +58,7 @@ pub async fn keep(shared: &Arc<Shared>, folder: &Path, socket_name: &str) -> Res
 }
 
 /// Serves from one registration until it ends, and says why it did.
-async fn session(
+async fn serve_once(
     shared: &Arc<Shared>,
     folder: &Path,
     name: &str,

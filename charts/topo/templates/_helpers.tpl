@@ -21,7 +21,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
 {{- define "topo.settings" -}}
-{{ pick .Values "resourceName" "allocation" "pairing" "nics" "cpu" "profiles" | toPrettyJson }}
+{{ pick .Values "resourceName" "allocation" "pairing" "nics" "cpu" "profiles" | toJson }}
 {{- end }}
 
 {{/* Both programs answer /healthz at once, however long the first scan takes. */}}

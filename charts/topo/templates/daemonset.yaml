@@ -1,3 +1,4 @@
+{{- include "topo.checkCpuRanges" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -15,7 +16,8 @@ spec:
     metadata:
       labels: {{- merge (include "topo.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        checksum/settings: {{ include "topo.settings" . | sha256sum | quote }}
+        # In the pod and not in a ConfigMap, which a kubelet may serve to a new pod from a stale cache.
+        topo.io/settings: {{ include "topo.settings" . | toJson }}
         kubectl.kubernetes.io/default-container: agent
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
@@ -97,7 +99,10 @@ spec:
         - name: pod-resources
           hostPath: {path: {{ .Values.kubelet.podResourcesDir | quote }}, type: Directory}
         - name: settings
-          configMap: {name: {{ include "topo.nodeName" . }}}
+          downwardAPI:
+            items:
+              - path: settings.json
+                fieldRef: {fieldPath: "metadata.annotations['topo.io/settings']"}
         - name: token
           projected:
             sources:

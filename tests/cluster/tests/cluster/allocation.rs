@@ -38,7 +38,14 @@ fn pods_get_their_pairs_on_both_vendors() -> Result<()> {
 
 fn an_init_containers_pairs_count_as_held(bed: &Bed) -> Result<()> {
     bed.kubectl(["delete", "pods", "--all"])?;
-    let container = |name, command, pairs| json!({"name": name, "image": BUSYBOX_IMAGE, "command": ["sleep", command], "resources": {"limits": {PAIR: pairs}}});
+    let container = |name, command, pairs| {
+        json!({
+            "name": name,
+            "image": BUSYBOX_IMAGE,
+            "command": ["sleep", command],
+            "resources": {"limits": {PAIR: pairs}},
+        })
+    };
     let spec = json!({
         "nodeSelector": {"kubernetes.io/hostname": "amd"},
         "initContainers": [container("check", "0", 4)],

@@ -56,13 +56,15 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
     });
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, values.to_string())?;
-    let config_map = template(&[
+    let daemon_set = template(&[
         "-s",
-        "templates/settings.yaml",
+        "templates/daemonset.yaml",
         "-f",
         &file.path().to_string_lossy(),
     ])?;
-    let (_, json) = config_map.split_once("settings.json: |").unwrap();
+    let daemon_set: serde_json::Value = serde_yaml::from_str(&daemon_set)?;
+    let annotations = &daemon_set["spec"]["template"]["metadata"]["annotations"];
+    let json = annotations["topo.io/settings"].as_str().unwrap();
 
     let config = topo_formats::Config::parse(json.as_bytes())?;
     let settings = config.for_node(&[("pool".into(), "a".into())].into())?;
