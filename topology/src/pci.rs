@@ -76,6 +76,16 @@ pub struct PciId {
 
 serialize_as_text!(PciId);
 
+impl PciId {
+    /// The ID, if both numbers are known.
+    pub(crate) fn if_known(vendor: Option<u16>, device: Option<u16>) -> Option<Self> {
+        Some(Self {
+            vendor: vendor?,
+            device: device?,
+        })
+    }
+}
+
 impl FromStr for PciId {
     type Err = ParseError;
 

@@ -72,7 +72,7 @@ impl Layout {
     #[must_use]
     pub fn update(&self, machine: Machine, policy: &Policy, held: &[String]) -> Self {
         let mut next = Self::plan(memory::recall(machine, &self.machine), policy);
-        let pairs = self.topology().pairs.into_iter();
+        let pairs = pairs::list(&self.machine, &self.bindings).into_iter();
         let held_gpus: Vec<_> = pairs
             .filter(|pair| held.contains(&pair.id))
             .map(|pair| pair.gpu)

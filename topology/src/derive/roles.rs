@@ -13,24 +13,14 @@ pub fn decide(machine: &mut Machine, policy: &Policy) {
         .map(|nic| ruled_out(nic, policy))
         .collect();
     for rule in [frontend, storage] {
-        let remaining = machine
-            .nics
-            .iter()
-            .zip(&verdicts)
-            .filter(|(_, out)| out.is_none());
-        let candidates = Candidates::new(machine, remaining.map(|(nic, _)| nic).collect());
+        let candidates = Candidates::new(machine, &verdicts);
         for (nic, verdict) in machine.nics.iter().zip(&mut verdicts) {
             if verdict.is_none() && !policy.includes(nic) {
                 *verdict = rule(nic, &candidates);
             }
         }
     }
-    let compute = machine
-        .nics
-        .iter()
-        .zip(&verdicts)
-        .filter(|(_, out)| out.is_none());
-    let compute = Candidates::new(machine, compute.map(|(nic, _)| nic).collect());
+    let compute = Candidates::new(machine, &verdicts);
     let has_rail = |(nic, verdict): (&Nic, &Option<Verdict>)| match verdict {
         None => true,
         // The other rails must not depend on when this NIC's driver loads.
@@ -133,10 +123,12 @@ struct Candidates<'a> {
 }
 
 impl<'a> Candidates<'a> {
-    fn new(machine: &'a Machine, nics: Vec<&'a Nic>) -> Self {
+    fn new(machine: &'a Machine, verdicts: &[Option<Verdict>]) -> Self {
+        let judged = machine.nics.iter().zip(verdicts);
+        let remaining = judged.filter(|(_, verdict)| verdict.is_none());
         let mut candidates = Self {
             machine,
-            nics,
+            nics: remaining.map(|(nic, _)| nic).collect(),
             fabric: None,
         };
         let votes: Vec<Kind> = candidates

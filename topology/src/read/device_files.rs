@@ -1,5 +1,6 @@
 //! Checks a live host's device files, which a capture does not have.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
@@ -14,7 +15,7 @@ pub const NVIDIA_DRIVER_ROOTS: [&str; 2] = ["/run/nvidia/driver", ""];
 pub fn find_device_files(root: &Path, machine: &mut Machine) {
     let host = Host(root);
     let mut findings = Vec::new();
-    let mut control_nodes = Vec::new();
+    let mut vendors = BTreeSet::new();
 
     let usable = machine
         .gpus
@@ -37,7 +38,9 @@ pub fn find_device_files(root: &Path, machine: &mut Machine) {
                 gpu.not_offered = Some(NotOffered::Unreadable);
                 findings.push(missing(gpu.address, &file).fix(gpu_fix(gpu.vendor)));
             }
-            None => control_nodes.extend(host.control_files(gpu.vendor)),
+            None => {
+                vendors.insert(gpu.vendor);
+            }
         }
     }
     for nic in machine.nics.iter_mut().filter(|nic| nic.rdma) {
@@ -48,9 +51,10 @@ pub fn find_device_files(root: &Path, machine: &mut Machine) {
             findings.push(finding.fix("Run `modprobe ib_uverbs` on the node."));
         }
     }
+    let of_vendor = |vendor| host.control_files(vendor);
+    let mut control_nodes: Vec<String> = vendors.into_iter().flat_map(of_vendor).collect();
     control_nodes.extend(host.locate("/dev/infiniband/rdma_cm"));
     control_nodes.sort();
-    control_nodes.dedup();
 
     findings.extend(host.char_link_finding(&control_nodes));
     machine.control_nodes = control_nodes;

@@ -71,9 +71,9 @@ impl Reader {
         for pci in parent.children_named("pci") {
             let address: PciAddress = pci.attribute("busid").unwrap_or_default().parse()?;
             let number = |name| hex_id(pci.attribute(name)?);
-            let pci_id = number("vendor").zip(number("device"));
+            let pci_id = PciId::if_known(number("vendor"), number("device"));
             let location = Location {
-                pci_id: pci_id.map(|(vendor, device)| PciId { vendor, device }),
+                pci_id,
                 link: link(pci),
                 ..place.clone()
             };

@@ -47,7 +47,7 @@ impl GpuNode {
     fn from(number: u32, properties: &Properties) -> Option<Self> {
         properties.positive("simd_count")?;
         let [bus, slot] = properties.get::<u16>("location_id")?.to_be_bytes();
-        let pci_id = properties.get("vendor_id").zip(properties.get("device_id"));
+        let pci_id = PciId::if_known(properties.get("vendor_id"), properties.get("device_id"));
         Some(Self {
             number,
             location: PciAddress {
@@ -56,7 +56,7 @@ impl GpuNode {
                 device: slot >> 3,
                 function: slot & 7,
             },
-            pci_id: pci_id.map(|(vendor, device)| PciId { vendor, device }),
+            pci_id,
             render_minor: properties.positive("drm_render_minor")?,
         })
     }

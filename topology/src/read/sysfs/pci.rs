@@ -56,10 +56,10 @@ impl Function {
             return None;
         }
         let number = |name| scan.value(address, &file(address, name), hex_id);
-        let pci_id = number("vendor").zip(number("device"));
+        let pci_id = PciId::if_known(number("vendor"), number("device"));
         let (host_bridge, pcie_path) = ancestry(tree, address);
         let location = Location {
-            pci_id: pci_id.map(|(vendor, device)| PciId { vendor, device }),
+            pci_id,
             numa_node: numa_node(scan, address, numa_nodes),
             host_bridge,
             pcie_path,
@@ -90,10 +90,10 @@ pub fn bridges(tree: &dyn Tree, machine: &Machine) -> Vec<Bridge> {
         .collect();
     let bridge = |address: &PciAddress| {
         let number = |name| hex_id(&tree.text(&file(*address, name))?);
-        let pci_id = number("vendor").zip(number("device"));
+        let pci_id = PciId::if_known(number("vendor"), number("device"));
         Bridge {
             address: *address,
-            pci_id: pci_id.map(|(vendor, device)| PciId { vendor, device }),
+            pci_id,
             link: link(tree, *address, !gpu_ports.contains(address)),
             whole_switch: false,
         }
