@@ -1,10 +1,12 @@
-# Builds the same image as `cargo xtask image`: Topo's two programs and the libraries they need.
+# Builds the same image as `cargo xtask image`: Topo's programs and the libraries they need.
 #   podman build --tag localhost/topo:0.1.0 .
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --locked --release --package topo-node-agent --package topo-device-plugin
+# This one runs in users' images, whatever libraries they have.
+RUN cargo rustc --locked --release --package topo-exec --bin topo-exec -- -Ctarget-feature=+crt-static
 
 # The libraries that the programs link, and those that NVML needs when it is loaded at run time.
 RUN set -eu; \
@@ -15,7 +17,8 @@ RUN set -eu; \
     for library in $linked; do install -D "$library" "/image$library"; done; \
     for name in libdl.so.2 libgcc_s.so.1 libm.so.6 libpthread.so.0 librt.so.1; do \
         install "$system/$name" "/image$system/"; \
-    done
+    done; \
+    install --strip target/release/topo-exec /image/usr/bin/
 
 FROM scratch
 COPY --from=build /image /

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::text::is_false;
 use crate::{
-    CpuSet, Gpu, GpuVendor, LinkLayer, Nic, NicAddress, Pair, Partition, PathClass, PciAddress,
-    Topology, join,
+    CpuSet, Gpu, GpuVendor, LinkLayer, Nic, NicAddress, NumaNode, Pair, Partition, PathClass,
+    PciAddress, Topology, join,
 };
 
 /// NCCL reads no more entries of `NCCL_IB_HCA` than this.
@@ -26,6 +27,7 @@ pub struct Grant {
 
 /// A container's pairs, for programs that run in it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Manifest {
     /// The version of this format.
     pub version: u32,
@@ -34,6 +36,12 @@ pub struct Manifest {
     /// The union of the pairs' slices.
     #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
     pub cpus: CpuSet,
+    /// The NICs' device files and variables are left to another plugin.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub foreign_nics: bool,
+    /// The cores and L3 groups of the whole machine, since a cpuset can reach beyond the slices.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub numa_nodes: Vec<NumaNode>,
 }
 
 /// One pair of a [`Manifest`]. The fields mean what a [`Pair`]'s do.
@@ -127,6 +135,8 @@ impl Grant {
                     .iter()
                     .map(|pair| granted_pair(topology, pair))
                     .collect(),
+                foreign_nics: !with_nics,
+                numa_nodes: machine.numa_nodes.clone(),
             },
         }
     }
@@ -165,7 +175,10 @@ fn nic_variables(nics: &[&Nic]) -> Vec<(&'static str, String)> {
 }
 
 fn working_ports(nic: &Nic) -> Vec<u32> {
-    if nic.ports.is_empty() && !nic.is_down() {
+    if nic.is_down() {
+        return Vec::new();
+    }
+    if nic.ports.is_empty() {
         return vec![1];
     }
     let working = nic.ports.iter().filter(|port| port.up != Some(false));

@@ -50,6 +50,16 @@ impl Image {
         Ok(())
     }
 
+    /// Adds a stripped copy of a program that has to run without any library.
+    fn add_static_binary(&mut self, binary: &Path) -> Result<()> {
+        ensure!(
+            elf::libraries(binary)?.is_empty(),
+            "{} is linked dynamically; did another build replace it?",
+            binary.display()
+        );
+        self.add_binary(binary)
+    }
+
     /// Adds a file that everyone may read and run.
     pub fn add_file(&mut self, path: impl AsRef<Path>, contents: Vec<u8>) {
         self.layer.add_file(path.as_ref(), contents);
@@ -107,6 +117,13 @@ mod tests {
         ] {
             assert!(!is_full_name(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_dynamic_program_does_not_pass_for_a_static_one() {
+        let mut image = Image::new("localhost/test:1").unwrap();
+        let added = image.add_static_binary(&std::env::current_exe().unwrap());
+        assert!(added.unwrap_err().to_string().contains("dynamically"));
     }
 
     #[test]

@@ -14,6 +14,8 @@ pub const TOPO_IMAGE: &str = concat!("localhost/topo:", env!("CARGO_PKG_VERSION"
 
 /// Each of these packages has one binary of the same name.
 const PACKAGES: [&str; 2] = ["topo-node-agent", "topo-device-plugin"];
+/// This one runs in users' images, whatever libraries they have.
+const STATIC_PACKAGE: &str = "topo-exec";
 
 /// How Cargo compiles the programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,22 +30,35 @@ pub enum Profile {
 /// the archive, which is `output` or else lies beside the programs in Cargo's target directory.
 pub fn build_topo_image(profile: Profile, name: &str, output: Option<&Path>) -> Result<PathBuf> {
     let mut image = Image::new(name)?;
-    let messages = cargo_build(profile).run()?;
-    let mut binary = PathBuf::new();
+    let messages = cargo("build", &PACKAGES, profile).run()?;
     for package in PACKAGES {
-        binary = executable(&messages, package)?;
-        image.add_binary(&binary)?;
+        image.add_binary(&executable(&messages, package)?)?;
     }
+    // Cargo keeps this build beside the dynamic one, and links the last asked for into place.
+    let messages = cargo("rustc", &[STATIC_PACKAGE], profile)
+        .args([
+            "--bin",
+            STATIC_PACKAGE,
+            "--",
+            "-Ctarget-feature=+crt-static",
+        ])
+        .run()?;
+    let binary = executable(&messages, STATIC_PACKAGE)?;
+    image.add_static_binary(&binary)?;
     let archive = output.map_or_else(|| binary.with_file_name("topo-image.tar"), Path::to_owned);
     image.write(&archive)?;
     Ok(archive)
 }
 
-fn cargo_build(profile: Profile) -> Command {
+fn cargo(action: &str, packages: &[&str], profile: Profile) -> Command {
     let mut cargo = crate::cargo();
     cargo
-        .args(["build", "--message-format=json-render-diagnostics"])
-        .args(PACKAGES.map(|package| format!("--package={package}")))
+        .args([action, "--message-format=json-render-diagnostics"])
+        .args(
+            packages
+                .iter()
+                .map(|package| format!("--package={package}")),
+        )
         .args((profile == Profile::Release).then_some("--release"))
         .stderr(Stdio::inherit());
     cargo
