@@ -1,5 +1,8 @@
 //! The configuration files of a node's daemons.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
 use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit};
 use serde_json::{Value, json};
@@ -19,9 +22,13 @@ pub const KUBELET_DROP_INS: &str = "/etc/kubernetes/kubelet.d";
 /// Not the customary place, where the real machine may have networks of its own.
 const CNI_DIRECTORY: &str = "/run/rig/cni";
 
+const RUNC: &str = "/opt/rig/runc";
+
 /// Must be called in the node's mount namespace.
 pub fn write(node: &Host) -> Result<()> {
     files::write(CONTAINERD, containerd(node))?;
+    files::write(RUNC, runc(node))?;
+    fs::set_permissions(RUNC, Permissions::from_mode(0o755))?;
     for (path, config) in [
         (KUBELET, kubelet(node)?),
         (KUBE_PROXY, kube_proxy(node)),
@@ -45,11 +52,21 @@ fn cdi_directories() -> [String; 4] {
     ]
 }
 
+fn runc(node: &Host) -> String {
+    let quoted = |name| {
+        let path = node.plan.tools.program(name).display().to_string();
+        format!("'{}'", path.replace('\'', r"'\''"))
+    };
+    let (runc, busybox) = (quoted("runc"), quoted("busybox"));
+    let script = include_str!("runc.sh");
+    format!("#!/bin/sh\nRUNC={runc} BUSYBOX={busybox}\n{script}")
+}
+
 fn containerd(node: &Host) -> String {
     // JSON's strings and arrays are TOML's too.
     let cdi_directories = json!(cdi_directories());
     let cni_plugins = json!(node.plan.tools.bin());
-    let runc = json!(node.plan.tools.program("runc"));
+    let runc = json!(RUNC);
     format!(
         r#"version = 2
 
