@@ -25,8 +25,24 @@ nics:
   inject: true
 
 cpu:
+  # `pinned` confines containers with pairs to their CPU slices. `exclusive` also keeps all others
+  # off the slices in use. `advisory` gives only TOPO_CPUS and NUMA hints.
+  mode: pinned
+  # Where a container with pairs runs unless its pod has the annotation topo.io/cpus: on its pairs'
+  # `slice`, on their `numa` nodes, or anywhere (`none`).
+  scope: slice
   # CPUs whose cores are in no slice, such as "0-3,64-67", or "none". Empty: each socket's first core.
   reserved: ""
+
+rdma:
+  # The memlock limit of containers with pairs: `unlimited`, a size such as 64Gi, or `inherit` for
+  # the runtime's own.
+  memlock: unlimited
+
+network:
+  # RoCE needs an interface in the pod. `none` leaves that to the host's network or your CNI.
+  # `move` moves the NIC's interface in, and puts it back; it makes the device plugin privileged.
+  mode: none
 
 # Overrides of the settings above for some nodes. All that match apply, in order.
 #   - nodeSelector: {node.kubernetes.io/instance-type: Standard_ND96isr_H100_v5}
@@ -73,6 +89,9 @@ kubelet:
   devicePluginsDir: /var/lib/kubelet/device-plugins
   # This one does.
   podResourcesDir: /var/lib/kubelet/pod-resources
+nri:
+  # The folder of the container runtime's nri.sock.
+  socketDir: /var/run/nri
 # Topo's own files. They must outlive a reboot, as the kubelet's record of its pods does.
 stateDir: /var/lib/topo
 # The folder that holds the node's sys/, proc/ and dev/.

@@ -18,6 +18,7 @@ pub fn inventory(machine: &str) -> Inventory {
         host_root: "/".into(),
         topology_file: None,
         cdi_devices: Default::default(),
+        enforcement: None,
         topology: Topology::of(machine, &Policy::default()),
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use topo_topology::{Allocation, Layout, Topology};
+use topo_topology::{Allocation, Layout, NicAddress, Topology};
 
-use crate::StateFile;
+use crate::{Enforcement, RuntimeReport, StateFile};
 
 /// From the agent to the device plugin: all that it needs to serve the kubelet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct Inventory {
     /// By pair ID, the CDI device that brings NVIDIA's libraries.
     #[serde(default)]
     pub cdi_devices: BTreeMap<String, String>,
+    /// What is done to containers through the runtime. None: nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enforcement: Option<Enforcement>,
     /// The machine and its pairs.
     pub topology: Topology,
 }
@@ -34,7 +37,7 @@ impl StateFile for Inventory {
     const VERSION: u32 = 1;
 }
 
-/// From the device plugin to the agent: what the kubelet says.
+/// From the device plugin to the agent: what the kubelet and the runtime say.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holdings {
@@ -49,6 +52,9 @@ pub struct Holdings {
     pub allocations: Vec<Allocation>,
     /// The resources under which other plugins offer this node's GPUs now.
     pub other_allocators: BTreeSet<String>,
+    /// None until the plugin has tried to reach the runtime.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<RuntimeReport>,
 }
 
 impl Holdings {
@@ -61,6 +67,18 @@ impl Holdings {
 
 impl StateFile for Holdings {
     const NAME: &str = "allocations.json";
+    const VERSION: u32 = 1;
+}
+
+/// The agent's view of the plugin's record of the NICs that are in pods.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct MovedNics {
+    /// What it takes to put each one back.
+    pub nics: BTreeMap<NicAddress, serde_json::Value>,
+}
+
+impl StateFile for MovedNics {
+    const NAME: &str = "moved.json";
     const VERSION: u32 = 1;
 }
 

@@ -1,11 +1,13 @@
 //! Topo's settings, and the files that the agent and the device plugin keep on a node.
 
+mod enforcement;
 mod files;
 mod resources;
 mod settings;
 mod store;
 
-pub use files::{Holdings, Inventory, Memory, NodeFacts};
+pub use enforcement::{CpuMode, Enforcement, Memlock, MemlockError, NetworkMode, RuntimeReport};
+pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts};
 pub use resources::{DEFAULT_RESOURCE, is_vendor_resource};
 pub use settings::{AllocatingNodes, Config, Settings, SettingsError};
 pub use store::{StateFile, Store, StoreError, replace_file};

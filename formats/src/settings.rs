@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use topo_topology::placement::Scope;
 use topo_topology::{ParseError, PathClass, Policy};
 
-use crate::DEFAULT_RESOURCE;
+use crate::{CpuMode, DEFAULT_RESOURCE, Memlock, MemlockError, NetworkMode};
 
 /// Settings that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +18,9 @@ pub enum SettingsError {
     /// The list of reserved CPUs is malformed.
     #[error("cpu.reserved: {0}")]
     Reserved(ParseError),
+    /// The memlock limit is malformed.
+    #[error("rdma.memlock: {0}")]
+    Memlock(#[from] MemlockError),
 }
 
 /// The cluster's settings, and the profiles that override them on some nodes.
@@ -74,6 +78,14 @@ pub struct Settings {
     pub topology_file: Option<String>,
     /// Whether containers get NIC devices and variables from Topo.
     pub inject_nics: bool,
+    /// Who is confined to which CPUs.
+    pub cpu_mode: CpuMode,
+    /// How far around its pairs a container may run, unless its pod says.
+    pub cpu_scope: Scope,
+    /// The memlock limit of containers with pairs.
+    pub memlock: Memlock,
+    /// Whether NICs are moved into pods.
+    pub network_mode: NetworkMode,
 }
 
 /// Which nodes offer pairs.
@@ -96,6 +108,8 @@ struct Values {
     pairing: PairingValues,
     nics: NicValues,
     cpu: CpuValues,
+    rdma: RdmaValues,
+    network: NetworkValues,
 }
 
 #[derive(Default, Deserialize)]
@@ -122,7 +136,21 @@ struct NicValues {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct CpuValues {
+    mode: CpuMode,
+    scope: Scope,
     reserved: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RdmaValues {
+    memlock: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct NetworkValues {
+    mode: NetworkMode,
 }
 
 impl TryFrom<Values> for Settings {
@@ -134,6 +162,7 @@ impl TryFrom<Values> for Settings {
             "none" => Some(Default::default()),
             list => Some(list.parse().map_err(SettingsError::Reserved)?),
         };
+        let memlock = values.rdma.memlock.map(|text| text.parse()).transpose()?;
         Ok(Self {
             resource_name: values.resource_name.unwrap_or(DEFAULT_RESOURCE.into()),
             allocating_nodes: values.allocation.nodes,
@@ -148,6 +177,10 @@ impl TryFrom<Values> for Settings {
             },
             topology_file: Some(values.pairing.topology_file).filter(|path| !path.is_empty()),
             inject_nics: values.nics.inject.unwrap_or(true),
+            cpu_mode: values.cpu.mode,
+            cpu_scope: values.cpu.scope,
+            memlock: memlock.unwrap_or_default(),
+            network_mode: values.network.mode,
         })
     }
 }
@@ -192,6 +225,7 @@ mod tests {
         for (overrides, cause) in [
             (r#""nic": {}"#, "unknown field `nic`"),
             (r#""cpu": {"reserved": "3-1"}"#, "cpu.reserved"),
+            (r#""rdma": {"memlock": "lots"}"#, "rdma.memlock"),
         ] {
             let json =
                 format!(r#"{{"profiles": [{{"nodeSelector": {{"a": "b"}}, {overrides}}}]}}"#);

@@ -12,6 +12,7 @@ use topo_topology::{Code, Finding, Layout, Machine, Severity};
 use tracing::{info, warn};
 
 use crate::cluster::Nodes;
+use crate::enforcement::{self, RuntimeLimits};
 use crate::host::Host;
 use crate::scanner::{Scan, Scans};
 use crate::{mode, report};
@@ -131,6 +132,11 @@ impl Agent {
         self.memory.allocating = restraint.is_none();
 
         let topology_file = self.apply_overlay(&settings, &mut scan.machine);
+        let enforcement = enforcement::fit(
+            &settings,
+            &mut scan.machine,
+            RuntimeLimits::of_this_process(),
+        );
         let layout = self.lay_out(scan.machine, &settings);
         let inventory = Inventory {
             resource_name: settings.resource_name,
@@ -139,6 +145,7 @@ impl Agent {
             host_root: self.host.root.clone(),
             topology_file,
             cdi_devices: scan.cdi_devices,
+            enforcement: Some(enforcement),
             topology: layout.topology(),
         };
         self.memory.layout = Some(layout);

@@ -2,6 +2,7 @@
 
 mod agent;
 mod cluster;
+mod enforcement;
 mod host;
 mod mode;
 mod nvidia;
@@ -71,15 +72,11 @@ async fn run(options: Options) -> Result<()> {
     let host = Host::new(options.host_mount, options.host_root);
     let client = kube::Client::try_default().await?;
 
-    let scans = scanner::start(host.clone(), options.cdi_dir)?;
+    let store = Store::open(&options.state_dir)?;
+    let scans = scanner::start(host.clone(), store.clone(), options.cdi_dir)?;
     let (node_sender, nodes) = watch::channel(None);
     let (report_sender, reports) = watch::channel(None);
-    let agent = Agent::new(
-        config,
-        host,
-        Store::open(&options.state_dir)?,
-        report_sender,
-    );
+    let agent = Agent::new(config, host, store, report_sender);
     let name = &options.node_name;
     tokio::select! {
         _ = terminate.recv() => Ok(()),

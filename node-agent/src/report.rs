@@ -2,8 +2,9 @@
 
 use topo_crds::{Condition, Mode, NodeTopologyStatus};
 use topo_formats::{Holdings, Inventory};
-use topo_topology::{Code, Severity, counted};
+use topo_topology::{Allocation, Code, Finding, Severity, counted};
 
+use crate::enforcement;
 use crate::mode::Restraint;
 
 pub fn status(
@@ -18,27 +19,57 @@ pub fn status(
     } else {
         Mode::Observing
     };
-    if let Some(cause) = &holdings.failure {
-        let message = format!(
-            "The kubelet does not say who holds the GPUs, so allocations may be wrong: {cause}."
-        );
-        let finding = Severity::Warning.finding(Code::PodResourcesUnavailable, "node", message);
-        topology
-            .machine
-            .findings
-            .push(finding.fix("Check kubelet.podResourcesDir."));
-        topology.machine.findings.sort();
-    }
-    let not_enforced = "Each container's CPU slices are reported, but it is not confined to them.";
+    let findings = &mut topology.machine.findings;
+    findings.extend(holdings.failure.as_deref().map(pod_resources_unavailable));
+    findings.extend(
+        holdings
+            .runtime
+            .iter()
+            .flat_map(|runtime| runtime.findings.clone()),
+    );
+    findings.extend(double_bookings(&holdings.allocations));
+    findings.sort();
     NodeTopologyStatus {
         resource_name: Some(inventory.resource_name.clone()),
         conditions: vec![
             Condition::new("Ready", true, "Scanned", "The agent has read the machine."),
             pairs_offered(inventory, holdings, restraint),
-            Condition::new("CpuSetEnforced", false, "Advisory", not_enforced),
+            enforcement::condition(inventory, holdings),
         ],
         ..NodeTopologyStatus::new(topology, Some(mode), holdings.allocations.clone())
     }
+}
+
+fn pod_resources_unavailable(cause: &str) -> Finding {
+    let message = format!(
+        "The kubelet does not say who holds the GPUs, so allocations may be wrong: {cause}."
+    );
+    let finding = Severity::Warning.finding(Code::PodResourcesUnavailable, "node", message);
+    finding.fix("Check kubelet.podResourcesDir.")
+}
+
+fn double_bookings(allocations: &[Allocation]) -> Vec<Finding> {
+    let (own, others): (Vec<_>, Vec<_>) =
+        allocations.iter().partition(|held| !held.pairs.is_empty());
+    let mut findings = Vec::new();
+    for (own, other) in own
+        .iter()
+        .flat_map(|own| others.iter().map(move |other| (own, other)))
+    {
+        for gpu in own.gpus.iter().filter(|gpu| other.gpus.contains(gpu)) {
+            let holder =
+                |held: &Allocation| format!("{}/{} as {}", held.namespace, held.pod, held.resource);
+            let message = format!(
+                "Two pods have this GPU: {}, and {}.",
+                holder(own),
+                holder(other)
+            );
+            let finding = Severity::Error.finding(Code::GpuDoubleBooked, gpu, message);
+            findings
+                .push(finding.fix("Delete one of them, and run one GPU allocator on this node."));
+        }
+    }
+    findings
 }
 
 /// The last status, if there is one, marked as out of date.
@@ -75,5 +106,33 @@ fn pairs_offered(
             let message = format!("The kubelet has {pairs} as {}.", inventory.resource_name);
             Condition::new("PairsOffered", true, "Registered", message)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_given_out_twice_names_both_pods() {
+        let held = |pod: &str, resource: &str, pairs: &[&str], gpu: &str| Allocation {
+            namespace: "ml".into(),
+            pod: pod.into(),
+            resource: resource.into(),
+            pairs: pairs.iter().map(|id| id.to_string()).collect(),
+            gpus: vec![gpu.parse().unwrap()],
+            ..Allocation::default()
+        };
+        let findings = double_bookings(&[
+            held("a", "topo.io/gpu-nic-pair", &["0000:05:00.0-p0"], "05:00.0"),
+            held("b", "topo.io/gpu-nic-pair", &["0000:05:00.0-p1"], "05:00.0"),
+            held("c", "amd.com/gpu", &[], "2b:00.0"),
+            held("d", "topo.io/gpu-nic-pair", &["0000:2b:00.0"], "2b:00.0"),
+        ]);
+        let messages: Vec<_> = findings.iter().map(|finding| &finding.message).collect();
+        assert_eq!(
+            messages,
+            ["Two pods have this GPU: ml/d as topo.io/gpu-nic-pair, and ml/c as amd.com/gpu."]
+        );
     }
 }

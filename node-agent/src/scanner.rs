@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use topo_topology::Machine;
+use topo_formats::{MovedNics, Store};
 use topo_topology::read::{self, Known, ReadError};
+use topo_topology::{Machine, NicAddress};
 
 use crate::host::Host;
 use crate::nvidia::Nvidia;
@@ -26,11 +27,12 @@ pub struct Scan {
 /// The latest scan or the reason why it failed; None before the first.
 pub type Scans = watch::Receiver<Option<Result<Scan, String>>>;
 
-pub fn start(host: Host, cdi_folder: PathBuf) -> std::io::Result<Scans> {
+pub fn start(host: Host, store: Store, cdi_folder: PathBuf) -> std::io::Result<Scans> {
     let (sender, scans) = watch::channel(None);
     let mut scanner = Scanner {
         nvidia: Nvidia::new(host.clone(), cdi_folder),
         host,
+        store,
         known: Known::default(),
     };
     std::thread::Builder::new()
@@ -48,12 +50,15 @@ pub fn start(host: Host, cdi_folder: PathBuf) -> std::io::Result<Scans> {
 
 struct Scanner {
     host: Host,
+    store: Store,
     nvidia: Nvidia,
     known: Known,
 }
 
 impl Scanner {
     fn scan(&mut self) -> Result<Scan, ReadError> {
+        // A NIC is on record before it leaves and until it is back, and may do either during a scan.
+        let mut moved = self.moved_nics();
         let mut machine = read::host(&self.host.mount, &self.known)?;
         self.known.nics.clone_from(&machine.nics);
         self.nvidia.refresh(&machine);
@@ -63,9 +68,18 @@ impl Scanner {
         }
         read::find_device_files(&self.host.mount, &mut machine);
         self.nvidia.annotate(&mut machine);
+        moved.extend(self.moved_nics());
+        for nic in &mut machine.nics {
+            nic.in_pod = moved.contains(&nic.address);
+        }
         Ok(Scan {
             machine,
             cdi_devices: self.nvidia.cdi_devices().clone(),
         })
+    }
+
+    fn moved_nics(&self) -> Vec<NicAddress> {
+        let record = self.store.read::<MovedNics>().ok().flatten();
+        record.unwrap_or_default().nics.into_keys().collect()
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CpuSet, NicAddress, PciAddress};
+use crate::{CpuSet, Finding, NicAddress, PciAddress};
 
 /// One container's GPUs, from Topo or from another plugin.
 #[derive(
@@ -31,8 +31,30 @@ pub struct Allocation {
     /// Addresses of its pairs' NICs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nics: Vec<NicAddress>,
-    /// The union of its pairs' CPU slices. The condition `CpuSetEnforced` says whether the
-    /// container is confined to it.
+    /// The CPUs that it can run on now. Absent when neither the runtime nor the kubelet says.
     #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
     pub cpus: CpuSet,
+    /// Who chose those CPUs: `topo`, `kubelet` (its static policy), `other` (another NRI plugin)
+    /// or `none` (it is not pinned).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned_by: Option<PinnedBy>,
+    /// What keeps the container from the full use of its pairs, worst first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+}
+
+/// Who chose a container's CPUs.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum PinnedBy {
+    /// Topo.
+    Topo,
+    /// The kubelet's static policy.
+    Kubelet,
+    /// Another NRI plugin.
+    Other,
+    /// Nobody: it shares the node's CPUs.
+    None,
 }

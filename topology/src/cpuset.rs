@@ -83,6 +83,16 @@ impl CpuSet {
         self.iter().filter(|&cpu| other.contains(cpu)).collect()
     }
 
+    /// The CPUs in either set.
+    pub fn union(&self, other: &Self) -> Self {
+        [self, other].into_iter().collect()
+    }
+
+    /// The CPUs that are not in `other`.
+    pub fn without(&self, other: &Self) -> Self {
+        self.iter().filter(|&cpu| !other.contains(cpu)).collect()
+    }
+
     /// Whether the sets have a CPU in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.iter().any(|cpu| other.contains(cpu))

@@ -132,6 +132,34 @@ pub enum Code {
     PodResourcesUnavailable,
     /// A device file has no link in `/dev/char`.
     DevCharLinkMissing,
+    /// Two containers have one GPU from different allocators.
+    GpuDoubleBooked,
+    /// The runtime may not raise the memlock limit as far as the settings say.
+    MemlockCapped,
+    /// A moved NIC cannot be put back.
+    NicNotReturned,
+    /// A container asks for more CPUs than its slices have.
+    CpuSetWidened,
+    /// The kubelet has given CPUs of a container's slices to another container.
+    CpuSliceTaken,
+    /// The kubelet has given a container CPUs far from its GPUs.
+    CpusFar,
+    /// The runtime does not apply a container's CPU set.
+    CpuSetNotApplied,
+    /// A container started while Topo was not connected to the runtime.
+    StartedWithoutNri,
+    /// A pod's annotation has a value that Topo does not know.
+    AnnotationInvalid,
+    /// A pod's own variable contradicts its pairs.
+    VariableConflict,
+    /// A container may lock too little memory for RDMA.
+    MemlockLow,
+    /// A pod has a RoCE NIC and no interface on it.
+    RoceInterfaceMissing,
+    /// A pod's RDMA device is in another network namespace.
+    RdmaDeviceHidden,
+    /// A NIC could not be moved into its pod.
+    NicNotMoved,
 }
 
 impl Code {

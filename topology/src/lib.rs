@@ -2,7 +2,7 @@
 //!
 //! [`read`] gives a [`Machine`]; [`Layout::plan`] binds its GPUs to NICs and CPUs, and
 //! [`Layout::topology`] lists the pairs; [`choose`] picks some; a [`Grant`] is what a container
-//! gets for them.
+//! gets for them, and [`placement`] says on which CPUs it runs.
 
 mod allocation;
 mod choose;
@@ -15,12 +15,14 @@ mod machine;
 mod nic;
 mod path;
 mod pci;
+pub mod placement;
 mod policy;
 pub mod read;
 mod text;
 mod topology;
+mod variables;
 
-pub use allocation::Allocation;
+pub use allocation::{Allocation, PinnedBy};
 pub use choose::{ChooseError, choose, explain};
 pub use cpuset::CpuSet;
 pub use derive::Layout;
@@ -34,3 +36,4 @@ pub use pci::{Bridge, Location, PciAddress, PciId, PcieLink};
 pub use policy::Policy;
 pub use text::{ParseError, counted, join, printable};
 pub use topology::{Pair, Topology};
+pub use variables::variable_conflicts;

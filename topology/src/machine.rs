@@ -8,6 +8,7 @@ use crate::finding::Finding;
 use crate::gpu::Gpu;
 use crate::nic::{Nic, NicAddress};
 use crate::pci::{Bridge, Location, PciAddress};
+use crate::text::is_false;
 
 /// What a reader found. Every list is in ascending order of ID or address.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +27,9 @@ pub struct Machine {
     /// Device files that belong to a driver and not to one device, such as `/dev/kfd`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub control_nodes: Vec<String>,
+    /// The kernel shows each RDMA device in one network namespace only.
+    #[serde(skip_serializing_if = "is_false")]
+    pub exclusive_rdma: bool,
     /// What is wrong or worth knowing, worst first.
     pub findings: Vec<Finding>,
 }
@@ -34,6 +38,11 @@ impl Machine {
     /// The NUMA node numbered `id`.
     pub fn numa_node(&self, id: u32) -> Option<&NumaNode> {
         self.numa_nodes.iter().find(|node| node.id == id)
+    }
+
+    /// Every online CPU.
+    pub fn cpus(&self) -> CpuSet {
+        self.numa_nodes.iter().map(|node| &node.cpus).collect()
     }
 
     /// The GPU at `address`.
@@ -128,6 +137,23 @@ pub struct NumaNode {
     /// The firmware's distance to each NUMA node, in the order of this list; 10 is local.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub distances: Vec<u32>,
+    /// It has no memory of its own.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub memoryless: bool,
+}
+
+impl NumaNode {
+    /// Its cores. Where the machine names none, each CPU counts as one.
+    pub(crate) fn whole_cores(&self) -> Vec<CpuSet> {
+        if self.cores.is_empty() {
+            return self
+                .cpus
+                .iter()
+                .map(|cpu| CpuSet::from_iter([cpu]))
+                .collect();
+        }
+        self.cores.clone()
+    }
 }
 
 /// An NVMe drive.

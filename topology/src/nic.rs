@@ -63,6 +63,9 @@ pub struct Nic {
     /// It was here and has left the bus.
     #[serde(default, skip_serializing_if = "is_false")]
     pub missing: bool,
+    /// Topo has moved it into a pod's network namespace.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub in_pod: bool,
     /// What it is for: `compute`, `frontend`, `storage`, `management`, `excluded` or `noRdma`.
     /// Only compute NICs are paired.
     #[serde(default)]
@@ -97,6 +100,7 @@ impl Nic {
             manages_nvlink: false,
             seen_up: false,
             missing: false,
+            in_pod: false,
             role: NicRole::default(),
             reason: None,
             rail: None,

@@ -2,7 +2,7 @@
 
 use wildmatch::WildMatch;
 
-use crate::{CpuSet, Nic, NicAddress, PathClass};
+use crate::{CpuSet, Machine, Nic, NicAddress, NumaNode, PathClass};
 
 /// The settings that pairs depend on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +30,21 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// The cores that are in no slice.
+    pub fn reserved(&self, machine: &Machine) -> CpuSet {
+        let nodes = || machine.numa_nodes.iter();
+        let first_of_socket = |node: &NumaNode| {
+            let is_beside =
+                |other: &&NumaNode| node.socket.is_some() && other.socket == node.socket;
+            let socket = nodes().filter(is_beside).chain([node]);
+            socket.filter_map(|node| node.cpus.first()).min()
+        };
+        let named = self.reserved_cpus.clone();
+        let named = named.unwrap_or_else(|| nodes().filter_map(first_of_socket).collect());
+        let cores: Vec<CpuSet> = nodes().flat_map(NumaNode::whole_cores).collect();
+        cores.iter().filter(|core| core.overlaps(&named)).collect()
+    }
+
     pub(crate) fn includes(&self, nic: &Nic) -> bool {
         self.include_nics.iter().any(|entry| names(entry, nic))
     }

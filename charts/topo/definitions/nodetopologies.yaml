@@ -62,8 +62,35 @@ spec:
                       description: The container's name.
                       type: string
                     cpus:
-                      description: The union of its pairs' CPU slices. The condition `CpuSetEnforced` says whether the container is confined to it.
+                      description: The CPUs that it can run on now. Absent when neither the runtime nor the kubelet says.
                       type: string
+                    findings:
+                      description: What keeps the container from the full use of its pairs, worst first.
+                      items:
+                        description: One problem or notable fact. Findings sort worst first.
+                        properties:
+                          code:
+                            description: A stable name for this kind of finding, such as `FarPair`.
+                            type: string
+                          fix:
+                            description: What to do about it.
+                            type: string
+                          message:
+                            description: What was found, and what it costs.
+                            type: string
+                          severity:
+                            description: 'How much it matters: `error`, `warning` or `info`.'
+                            type: string
+                          subject:
+                            description: The device, bridge or setting at fault.
+                            type: string
+                        required:
+                        - severity
+                        - code
+                        - subject
+                        - message
+                        type: object
+                      type: array
                     gpus:
                       description: PCI addresses of its GPUs. Empty when another plugin's device IDs do not name them.
                       items:
@@ -82,6 +109,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    pinnedBy:
+                      description: 'Who chose those CPUs: `topo`, `kubelet` (its static policy), `other` (another NRI plugin) or `none` (it is not pinned).'
+                      type: string
                     pod:
                       description: The pod's name.
                       type: string
@@ -235,6 +265,9 @@ spec:
                   - address
                   type: object
                 type: array
+              exclusiveRdma:
+                description: The kernel shows each RDMA device in one network namespace only.
+                type: boolean
               findings:
                 description: What is wrong or worth knowing, worst first.
                 items:
@@ -423,6 +456,9 @@ spec:
                     hostBridge:
                       description: Domain and root bus of the host bridge above the device, such as `0000:00`.
                       type: string
+                    inPod:
+                      description: Topo has moved it into a pod's network namespace.
+                      type: boolean
                     link:
                       description: The PCIe link into the device.
                       properties:
@@ -554,6 +590,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    memoryless:
+                      description: It has no memory of its own.
+                      type: boolean
                     socket:
                       description: The CPU package that holds its CPUs.
                       format: int64

@@ -21,7 +21,14 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
 {{- define "topo.settings" -}}
-{{ pick .Values "resourceName" "allocation" "pairing" "nics" "cpu" "profiles" | toJson }}
+{{ pick .Values "resourceName" "allocation" "pairing" "nics" "cpu" "rdma" "network" "profiles" | toJson }}
+{{- end }}
+
+{{/* Not empty if any node may move NICs. */}}
+{{- define "topo.movesNics" -}}
+{{- range append (.Values.profiles | default list) .Values }}
+{{- if eq (get (.network | default dict) "mode") "move" }}yes{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* Both programs answer /healthz at once, however long the first scan takes. */}}

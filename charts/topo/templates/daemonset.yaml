@@ -75,13 +75,22 @@ spec:
             # The kubelet's sockets belong to root, and under SELinux are closed to plain containers.
             runAsUser: 0
             seLinuxOptions: {type: spc_t}
+            readOnlyRootFilesystem: true
+            {{- if include "topo.movesNics" . }}
+            # Entering the host's network namespace takes SYS_ADMIN, SYS_PTRACE and no AppArmor.
+            privileged: true
+            {{- else }}
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
-            readOnlyRootFilesystem: true
             seccompProfile: {type: RuntimeDefault}
+            {{- end }}
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: nri, mountPath: /var/run/nri, readOnly: true}
+            {{- if include "topo.movesNics" . }}
+            - {name: proc, mountPath: /host/proc, readOnly: true}
+            {{- end }}
             # At the host's own path, because the plugin tells the runtime to mount files from it.
             - {name: state, mountPath: {{ .Values.stateDir | quote }}}
       volumes:
@@ -98,6 +107,14 @@ spec:
           hostPath: {path: {{ .Values.kubelet.devicePluginsDir | quote }}, type: Directory}
         - name: pod-resources
           hostPath: {path: {{ .Values.kubelet.podResourcesDir | quote }}, type: Directory}
+        # A runtime without NRI has no such folder.
+        - name: nri
+          hostPath: {path: {{ .Values.nri.socketDir | quote }}, type: DirectoryOrCreate}
+        {{- if include "topo.movesNics" . }}
+        # The way to the host's network namespace and the pods'.
+        - name: proc
+          hostPath: {path: /proc, type: Directory}
+        {{- end }}
         - name: settings
           downwardAPI:
             items:

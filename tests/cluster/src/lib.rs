@@ -89,6 +89,8 @@ pub fn install(cluster: &Cluster, helm_arguments: &[&str]) -> Result<()> {
     helm.args(["upgrade", "--install", "topo"]).arg(chart());
     helm.args(["--namespace", NAMESPACE, "--create-namespace"]);
     helm.args(["--set", &format!("hostRoot={MACHINE_ROOT}")]);
+    // Root in a sandbox may not raise the limit, which every node would report.
+    helm.args(["--set", "rdma.memlock=inherit"]);
     helm.args(helm_arguments).run()?;
 
     let timeout = format!("--timeout={}s", PATIENCE.as_secs());

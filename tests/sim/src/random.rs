@@ -76,6 +76,7 @@ fn numa_nodes(rng: &mut Rng) -> Vec<NumaNode> {
             false => 32,
         };
         NumaNode {
+            memoryless: false,
             id,
             socket: Some(id / per_socket),
             cpus: cores.iter().collect(),

@@ -47,6 +47,9 @@ fn recall_gpu(gpu: &mut Gpu, before: &Gpu) {
 }
 
 fn recall_nic(nic: &mut Nic, before: &Nic) {
+    if nic.in_pod {
+        recall_moved(nic, before);
+    }
     nic.seen_up |= before.seen_up;
     nic.manages_nvlink |= before.manages_nvlink;
     nic.location.numa_node = nic.location.numa_node.or(before.location.numa_node);
@@ -59,10 +62,24 @@ fn recall_nic(nic: &mut Nic, before: &Nic) {
     nic.best_rate_gbps = best.filter(|&best| nic.rate_gbps.is_none_or(|rate| rate < best));
 }
 
+/// What is in a pod's network namespace is out of the host's sight.
+fn recall_moved(nic: &mut Nic, before: &Nic) {
+    if nic.rdma {
+        nic.netdev = nic.netdev.take().or(before.netdev.clone());
+    } else {
+        *nic = Nic {
+            in_pod: true,
+            missing: false,
+            ..before.clone()
+        };
+    }
+}
+
 /// Its device file may belong to another NIC by now.
 fn vanished(before: &Nic) -> Nic {
     Nic {
         missing: true,
+        in_pod: false,
         ports: Vec::new(),
         device_nodes: Vec::new(),
         ..before.clone()

@@ -43,7 +43,7 @@ pub fn split(machine: &Machine, slice: &CpuSet, index: u32, partitions: u32) -> 
         .iter()
         .filter(|node| node.cpus.overlaps(slice));
     let cores: Vec<CpuSet> = nodes
-        .flat_map(cores)
+        .flat_map(NumaNode::whole_cores)
         .filter(|core| core.overlaps(slice))
         .collect();
     let share = (cores.len() / partitions as usize).max(1);
@@ -65,17 +65,6 @@ pub fn home_of<'a>(machine: &'a Machine, gpu: &Gpu) -> Option<&'a NumaNode> {
     }
 }
 
-fn cores(node: &NumaNode) -> Vec<CpuSet> {
-    if node.cores.is_empty() {
-        return node
-            .cpus
-            .iter()
-            .map(|cpu| CpuSet::from_iter([cpu]))
-            .collect();
-    }
-    node.cores.clone()
-}
-
 struct Socket {
     /// The NUMA nodes that have GPUs.
     homes: Vec<Pool>,
@@ -84,6 +73,7 @@ struct Socket {
 }
 
 fn sockets(machine: &Machine, policy: &Policy) -> Vec<Socket> {
+    let reserved = policy.reserved(machine);
     let homes: Vec<(usize, u32)> = claimants(machine)
         .filter_map(|(position, gpu)| Some((position, home_of(machine, gpu)?.id)))
         .collect();
@@ -100,9 +90,6 @@ fn sockets(machine: &Machine, policy: &Policy) -> Vec<Socket> {
             .push(node);
     }
     let socket = |nodes: Vec<&NumaNode>| {
-        let first_cpu = || nodes.iter().filter_map(|node| node.cpus.first()).min();
-        let reserved = policy.reserved_cpus.clone();
-        let reserved = reserved.unwrap_or_else(|| first_cpu().into_iter().collect());
         let pools = nodes.iter().map(|node| {
             let gpus = homes.iter().filter(|(_, home)| *home == node.id);
             Pool::new(node, &reserved, gpus.map(|&(gpu, _)| gpu).collect())
@@ -142,7 +129,8 @@ struct Pool {
 impl Pool {
     fn new(node: &NumaNode, reserved: &CpuSet, gpus: Vec<usize>) -> Self {
         let mut groups = vec![Vec::new(); node.l3_groups.len() + 1];
-        for core in cores(node)
+        for core in node
+            .whole_cores()
             .into_iter()
             .filter(|core| !core.overlaps(reserved))
         {

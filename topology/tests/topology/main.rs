@@ -10,3 +10,4 @@ mod machines;
 mod nics;
 mod pairing;
 mod parsers;
+mod placement;

@@ -19,6 +19,8 @@ fn the_schema_refuses_mistakes() {
         ("nics.exlude={mlx5_0}", "exlude"),
         ("pairing.maxPath=FAR", "maxPath"),
         ("cpu.reserved=first", "reserved"),
+        ("cpu.mode=strict", "mode"),
+        ("rdma.memlock=64GB", "memlock"),
         ("resourceName=gpu", "resourceName"),
         ("hostRoot=relative", "hostRoot"),
         ("agent.resources.limit.memory=1Gi", "limit"),
@@ -52,6 +54,9 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
         "allocation": {"nodes": "labelled"},
         "pairing": {"maxPath": "NODE", "topologyFile": "/t.xml"},
         "nics": {"include": ["mlx5_*"], "exclude": [odd_name], "inject": false},
+        "cpu": {"mode": "exclusive", "scope": "numa"},
+        "rdma": {"memlock": "2Gi"},
+        "network": {"mode": "move"},
         "profiles": [{"nodeSelector": {"pool": "a"}, "cpu": {"reserved": "0-3"}}],
     });
     let file = tempfile::NamedTempFile::new()?;
@@ -79,6 +84,10 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
         },
         topology_file: Some("/t.xml".into()),
         inject_nics: false,
+        cpu_mode: topo_formats::CpuMode::Exclusive,
+        cpu_scope: topo_topology::placement::Scope::Numa,
+        memlock: topo_formats::Memlock::Limit(2 << 30),
+        network_mode: topo_formats::NetworkMode::Move,
     };
     assert_eq!(settings, expected);
     Ok(())

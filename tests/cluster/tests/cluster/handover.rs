@@ -81,6 +81,7 @@ impl OtherPlugin {
             host_root: topo_rig::MACHINE_ROOT.into(),
             topology_file: None,
             cdi_devices: Default::default(),
+            enforcement: None,
             topology: Topology::of(machine, &Policy::default()),
         };
         let store = Store::open(&node.path(STATE))?;

@@ -51,7 +51,10 @@ pub fn describe(machine: &Machine) -> Processors {
     };
     let numa_nodes = nodes.keys().map(|&id| NumaNode {
         id,
-        memory_mib: 64 << 10,
+        memory_mib: match machine.numa_node(id) {
+            Some(node) if node.memoryless => 0,
+            _ => 64 << 10,
+        },
         distances: nodes.keys().map(|&other| distance(id, other)).collect(),
     });
     Processors {

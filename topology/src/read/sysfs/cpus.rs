@@ -20,6 +20,7 @@ pub fn numa_nodes(tree: &dyn Tree) -> Result<Vec<NumaNode>, ReadError> {
     let list = |id| cpu_list(tree, &format!("{NODES}/node{id}/cpulist")).unwrap_or_default();
     let lists: Vec<CpuSet> = ids.iter().map(list).collect();
     ReadError::check(lists.iter().map(CpuSet::len).sum(), limits::CPUS, "CPUs")?;
+    let with_memory = cpu_list(tree, &format!("{NODES}/has_memory"));
     let read_node = |(&id, listed): (&u32, CpuSet)| {
         let cpus = match &online {
             Some(online) => listed.intersection(online),
@@ -28,6 +29,9 @@ pub fn numa_nodes(tree: &dyn Tree) -> Result<Vec<NumaNode>, ReadError> {
         let distances = distances(tree, id).filter(|row| row.len() == ids.len());
         NumaNode {
             distances: distances.unwrap_or_default(),
+            memoryless: with_memory
+                .as_ref()
+                .is_some_and(|nodes| !nodes.contains(id)),
             ..node(tree, id, cpus)
         }
     };
@@ -49,7 +53,7 @@ fn node(tree: &dyn Tree, id: u32, cpus: CpuSet) -> NumaNode {
         cores: groups(&cpus, core),
         l3_groups: groups(&cpus, |cpu| l3_group(tree, cpu)),
         cpus,
-        distances: Vec::new(),
+        ..NumaNode::default()
     }
 }
 

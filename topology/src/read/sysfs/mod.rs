@@ -51,6 +51,10 @@ pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
         gpus: gpus::read(&scan, &bus, &kfd, &known.nvml)?,
         nics: rdma::nics(&scan, &bus, &known.nics)?,
         drives: drives(tree, &bus),
+        exclusive_rdma: tree
+            .text("sys/module/ib_core/parameters/netns_mode")
+            .as_deref()
+            == Some("N"),
         numa_nodes,
         ..Machine::default()
     };

@@ -1,0 +1,198 @@
+//! Where a container runs, and what its own variables do to it.
+
+use topo_topology::placement::{self, Claim, Neighbours, Placement, Scope};
+use topo_topology::{CpuSet, Grant, Manifest, Pair, Policy, Topology, variable_conflicts};
+
+use crate::machines::{named, paired, topology};
+
+fn set(list: &str) -> CpuSet {
+    list.parse().unwrap()
+}
+
+fn manifest(topology: &Topology, positions: &[usize]) -> Manifest {
+    let pairs: Vec<&Pair> = positions.iter().map(|&n| &topology.pairs[n]).collect();
+    Grant::new(topology, &pairs, true).manifest
+}
+
+fn alone(topology: &Topology) -> Neighbours {
+    Neighbours {
+        reserved: Policy::default().reserved(&topology.machine),
+        ..Neighbours::default()
+    }
+}
+
+fn first_pair(
+    topology: &Topology,
+    scope: Scope,
+    demand: usize,
+    neighbours: &Neighbours,
+) -> Option<String> {
+    let manifest = &manifest(topology, &[0]);
+    let placed = placement::cpus(
+        topology,
+        Claim {
+            manifest,
+            scope,
+            demand,
+        },
+        neighbours,
+    )?;
+    Some(format!(
+        "{}{}",
+        placed.cpus,
+        if placed.widened { " widened" } else { "" }
+    ))
+}
+
+#[test]
+fn each_scope_has_its_cpus() {
+    let topology = &topology(&named("mi300x"));
+    let cpus = |scope| first_pair(topology, scope, 30, &alone(topology));
+    assert_eq!(cpus(Scope::Slice).unwrap(), "1-15,129-143");
+    assert_eq!(cpus(Scope::Numa).unwrap(), "1-63,129-191");
+    assert_eq!(cpus(Scope::None), None);
+}
+
+#[test]
+fn a_large_request_takes_spare_cores_then_idle_slices_then_the_far_node() {
+    let topology = &topology(&named("mi300x"));
+    let mut neighbours = alone(topology);
+    let cpus =
+        |demand, neighbours: &_| first_pair(topology, Scope::Slice, demand, neighbours).unwrap();
+    assert_eq!(cpus(31, &neighbours), "1-15,31,129-143,159 widened");
+    assert_eq!(
+        cpus(38, &neighbours),
+        "1-16,31,47,63,129-144,159,175,191 widened"
+    );
+    neighbours.busy = manifest(topology, &[1, 2, 3]).cpus;
+    assert_eq!(
+        cpus(38, &neighbours),
+        "1-15,31,47,63,95,129-143,159,175,191,223 widened"
+    );
+    assert_eq!(cpus(999, &neighbours), "0-255 widened");
+}
+
+#[test]
+fn a_slice_that_the_kubelet_has_given_away_is_replaced_by_as_many_cpus() {
+    let topology = &topology(&named("mi300x"));
+    let mut neighbours = alone(topology);
+    neighbours.forbidden = set("1-4");
+    assert_eq!(
+        first_pair(topology, Scope::Slice, 1, &neighbours).unwrap(),
+        "5-15,129-143"
+    );
+    neighbours.forbidden = set("0-15,128-143");
+    assert_eq!(
+        first_pair(topology, Scope::Slice, 1, &neighbours).unwrap(),
+        "16-27,31,47,63,144-155,159,175,191 widened"
+    );
+}
+
+#[test]
+fn any_placement_is_online_allowed_and_as_large_as_it_can_be() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let topology = &paired(topo_sim::random_machine(&mut random, 8, 2));
+        if topology.pairs.is_empty() {
+            continue;
+        }
+        let online = topology.machine.cpus();
+        let manifest = &manifest(topology, &[random.usize(..topology.pairs.len())]);
+        let mut some = || {
+            online
+                .iter()
+                .filter(|_| random.u8(..4) == 0)
+                .collect::<CpuSet>()
+        };
+        let neighbours = Neighbours {
+            reserved: some(),
+            busy: some(),
+            forbidden: some(),
+        };
+        let demand = random.usize(..online.len() + 8);
+        let claim = Claim {
+            manifest,
+            scope: Scope::Slice,
+            demand,
+        };
+        let Some(Placement { cpus, widened }) = placement::cpus(topology, claim, &neighbours)
+        else {
+            assert!(
+                placement::homes(&topology.machine, manifest).is_empty(),
+                "seed {seed}"
+            );
+            continue;
+        };
+        let allowed = online.without(&neighbours.forbidden);
+        let own = manifest.cpus.intersection(&allowed);
+        assert!(cpus.without(&allowed).is_empty(), "seed {seed}");
+        assert!(own.without(&cpus).is_empty(), "seed {seed}");
+        assert!(cpus.len() >= demand.min(allowed.len()), "seed {seed}");
+        assert!(own.is_empty() || widened == (cpus != own), "seed {seed}");
+    }
+}
+
+#[test]
+fn local_memory_skips_empty_nodes_and_keeps_the_gpus_own() {
+    let mut topology = topology(&named("mi300x"));
+    let nodes = |topology: &Topology, cpus| {
+        placement::memory_nodes(&topology.machine, &manifest(topology, &[0]), &set(cpus)).unwrap()
+    };
+    assert_eq!(nodes(&topology, "1-15"), set("0"));
+    assert_eq!(nodes(&topology, "1-15,64"), set("0-1"));
+    topology.machine.numa_nodes[0].memoryless = true;
+    assert_eq!(nodes(&topology, "1-15"), set("1"));
+
+    let grace = crate::machines::topology(&named("gb200"));
+    assert_eq!(nodes(&grace, "1"), set("0,2,10,18,26"));
+}
+
+#[test]
+fn a_pods_variable_conflicts_only_if_it_loses_a_nic_or_takes_a_gpu() {
+    let topology = &topology(&named("hgx-h100"));
+    let mut manifest = manifest(topology, &[0]);
+    manifest.pairs[0].nics[0].rdma_device = Some("mlx5_10".into());
+    let conflicts = |name: &str, value: &str| {
+        !variable_conflicts(&manifest, |wanted| (wanted == name).then_some(value)).is_empty()
+    };
+    for (name, harmless, harmful) in [
+        (
+            "NCCL_IB_HCA",
+            &["=mlx5_10:1", "mlx5", "mlx5_1", "^=mlx5_1", ""][..],
+            &["=mlx5_1:1", "^mlx5", "mlx5_0"][..],
+        ),
+        (
+            "UCX_NET_DEVICES",
+            &["all", "eth0,mlx5_10:1", "^mlx5_1:1"],
+            &["mlx5_1:1", "eth0"],
+        ),
+        (
+            "NVIDIA_VISIBLE_DEVICES",
+            &["void", &manifest.pairs[0].id],
+            &["all", "0,1"],
+        ),
+    ] {
+        assert!(
+            !harmless.iter().any(|value| conflicts(name, value)),
+            "{name}"
+        );
+        assert!(harmful.iter().all(|value| conflicts(name, value)), "{name}");
+    }
+}
+
+#[test]
+fn a_nic_in_a_pod_stays_present_and_healthy() {
+    let machine = crate::machines::machine(&named("mi300x"));
+    let layout = topo_topology::Layout::plan(machine.clone(), &Policy::default());
+    let mut hidden = machine;
+    let nic = &mut hidden.nics[0];
+    (nic.netdev, nic.rdma, nic.rdma_device, nic.in_pod) = (None, false, None, true);
+    nic.ports.clear();
+
+    let mut expected = layout.topology();
+    expected.machine.nics[0].in_pod = true;
+    assert_eq!(
+        layout.update(hidden, &Policy::default(), &[]).topology(),
+        expected
+    );
+}
