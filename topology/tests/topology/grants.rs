@@ -61,6 +61,7 @@ fn an_amd_pair_brings_its_own_files_and_exact_names() {
     let bare = grant(&topology, &[0], false);
     assert!(bare.devices.keys().all(|file| !file.contains("infiniband")));
     assert_eq!(Vec::from_iter(bare.variables.keys()), ["TOPO_GPUS"]);
+    assert!(bare.manifest.foreign_nics && !whole.manifest.foreign_nics);
 }
 
 #[test]

@@ -51,38 +51,23 @@ impl Binding {
         let assigned = environment.get("TOPO_CPUS").and_then(|l| l.parse().ok());
         let shares = shares::of_pairs(manifest, allowed, &assigned.unwrap_or_default());
         let pool: Cpus = seat.pairs.iter().map(|&at| &shares[at]).collect();
-        let is_near = |cpus: &Cpus| {
-            let nodes = manifest.numa_nodes.iter();
-            let homes = nodes.filter(|node| pairs.iter().any(|p| p.numa_node == Some(node.id)));
-            let slices = pairs.iter().map(|pair| &pair.cpus);
-            let mut near = homes.map(|node| &node.cpus).chain(slices);
-            near.any(|near| !near.is_disjoint(cpus))
+        let (cpus, threads) = if pool.is_empty() {
+            let everyone = rank.and_then(|rank| rank.count).unwrap_or(1);
+            cpus_and_threads(manifest, allowed, everyone, None)
+        } else {
+            cpus_and_threads(manifest, &pool, seat.sharers, seat.turn)
         };
-        if !is_near(&pool) {
-            let id = &pairs[0].id;
+        let mut placed = pairs.iter().filter(|pair| pair.is_placed());
+        if let Some(far) = placed.find(|pair| !manifest.is_near(pair, allowed)) {
+            let id = &far.id;
             warnings.push(format!(
-                "none of the container's CPUs ({allowed}) is known to be near GPU {id}"
+                "none of the container's CPUs ({allowed}) is near GPU {id}"
             ));
         }
-        let (pool, sharers, turn) = if pool.is_empty() {
-            let ranks = rank.and_then(|rank| rank.count);
-            (allowed, ranks.unwrap_or(1), None)
-        } else {
-            (&pool, seat.sharers, seat.turn)
-        };
-        let groups = manifest.l3_groups(pool);
-        let (cpus, threads) = match turn {
-            Some(turn) => {
-                let cpus = split::share(&groups, turn, sharers);
-                let cores = split::core_count(&manifest.l3_groups(&cpus));
-                (cpus, cores)
-            }
-            None => (pool.clone(), split::core_count(&groups) / sharers),
-        };
 
         // A process with several pairs may be a launcher, whose ranks would inherit the count.
         if pairs.len() == 1 && !has_own_thread_count(environment, ancestors) {
-            variables.push((THREADS, threads.max(1).to_string()));
+            variables.push((THREADS, threads.to_string()));
         }
         if ucx::is_ours(manifest, environment) {
             match ucx::ports(pairs.iter().copied()) {
@@ -134,6 +119,23 @@ impl Seat {
             turn,
         }
     }
+}
+
+/// A rank runs one thread on each of its cores. One that does not know its turn may run anywhere
+/// in the pool, with its part of the threads.
+fn cpus_and_threads(
+    manifest: &Manifest,
+    pool: &Cpus,
+    sharers: usize,
+    turn: Option<usize>,
+) -> (Cpus, usize) {
+    let cores = |cpus| split::core_count(&manifest.l3_groups(cpus));
+    let Some(turn) = turn else {
+        return (pool.clone(), (cores(pool) / sharers).max(1));
+    };
+    let cpus = split::share(&manifest.l3_groups(pool), turn, sharers);
+    let threads = cores(&cpus);
+    (cpus, threads)
 }
 
 /// torchrun sets a count of 1 where there was none, which shows in what it was started with.

@@ -27,6 +27,13 @@ pub(crate) struct Pair {
     pub cpus: Cpus,
 }
 
+impl Pair {
+    /// Whether the machine says which CPUs are near its GPU.
+    pub fn is_placed(&self) -> bool {
+        self.numa_node.is_some() || !self.cpus.is_empty()
+    }
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Nic {
@@ -66,6 +73,13 @@ impl Manifest {
             return Err("a NIC's name holds a NUL".to_owned());
         }
         Ok(manifest)
+    }
+
+    /// Whether `cpus` has a CPU of the pair's slice or NUMA node.
+    pub(crate) fn is_near(&self, pair: &Pair, cpus: &Cpus) -> bool {
+        let mut nodes = self.numa_nodes.iter();
+        let home = nodes.find(|node| Some(node.id) == pair.numa_node);
+        !pair.cpus.is_disjoint(cpus) || home.is_some_and(|home| !home.cpus.is_disjoint(cpus))
     }
 
     /// Sorts `cpus` into cores and L3 groups. A CPU of no known core is a core of its own, and a

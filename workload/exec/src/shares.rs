@@ -2,7 +2,7 @@
 
 use crate::{Cpus, Manifest, split};
 
-/// For each pair, some of `allowed`; none when nothing is left for it.
+/// For each pair, some of `allowed`; none when nothing is left for it or its place is unknown.
 ///
 /// A pair has its slice, and a part of what Topo has widened the container by: `TOPO_CPUS`, here
 /// `assigned`. Other CPUs that the cpuset allows are other pods' slices. If the slices are not all
@@ -10,14 +10,17 @@ use crate::{Cpus, Manifest, split};
 pub fn of_pairs(manifest: &Manifest, allowed: &Cpus, assigned: &Cpus) -> Vec<Cpus> {
     let pairs = &manifest.pairs;
     let slices: Cpus = pairs.iter().map(|pair| &pair.cpus).collect();
-    let has_slices = slices.is_subset(allowed);
+    let has_slices = slices.is_subset(allowed) && pairs.iter().all(|pair| !pair.cpus.is_empty());
     let mut shares = vec![Cpus::default(); pairs.len()];
     let mut spare = allowed.clone();
     if has_slices {
         shares = pairs.iter().map(|pair| pair.cpus.clone()).collect();
         // A launcher may have brought the variable from another pod.
-        let is_ours = slices.is_subset(assigned);
-        spare = Cpus::from_iter(is_ours.then_some(&(&(assigned & allowed) - &slices)));
+        spare = if slices.is_subset(assigned) {
+            &(assigned & allowed) - &slices
+        } else {
+            Cpus::default()
+        };
     }
 
     let mut in_cpu_order = Vec::from_iter(0..pairs.len());
@@ -36,7 +39,7 @@ pub fn of_pairs(manifest: &Manifest, allowed: &Cpus, assigned: &Cpus) -> Vec<Cpu
     for (share, pair) in shares.iter_mut().zip(pairs) {
         *share = &*share | &(&spare & &pair.cpus);
     }
-    let needy = takers(&|at| has_slices || shares[at].is_empty());
+    let needy = takers(&|at| has_slices || shares[at].is_empty() && pairs[at].is_placed());
     deal(manifest, &(&spare - &slices), &needy, &mut shares);
     shares
 }
