@@ -1,5 +1,7 @@
 //! An interface's configuration, and how to put it in force in a namespace.
 
+use std::io::ErrorKind;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -28,6 +30,13 @@ impl Setup {
         let links = namespace.links().step("list interfaces")?.into_iter();
         let matches = links.filter(|link| link.identity == self.identity);
         Ok(matches.min_by_key(|link| link.name != self.name))
+    }
+
+    /// What has taken the place of an interface that is gone: a virtual one dies with a pod's
+    /// namespace, and a driver that is loaded again may make up another address.
+    pub fn find_successor(&self, host: &Namespace) -> Result<Option<Link>, Error> {
+        let mut links = host.links().step("list interfaces")?.into_iter();
+        Ok(links.find(|link| link.name == self.name && link.identity.is_like(&self.identity)))
     }
 
     /// The setup for a pod that has these default routes. Nothing there renews a lease, so
@@ -87,10 +96,15 @@ impl Setup {
         if link.name == self.name {
             return Ok(());
         }
-        // Before Linux 6.2 only an interface that is down can be renamed.
-        let down = namespace.set_up(link, false);
-        down.and_then(|()| namespace.rename(link, &self.name))
-            .step(format!("rename {} to {}", link.name, self.name))
+        let rename = || namespace.rename(link, &self.name);
+        let renamed = match rename() {
+            // Before Linux 6.2 only an interface that is down can be renamed.
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+                namespace.set_up(link, false).and_then(|()| rename())
+            }
+            renamed => renamed,
+        };
+        renamed.step(format!("rename {} to {}", link.name, self.name))
     }
 
     fn apply_addresses(&self, namespace: &Namespace, link: &Link) -> Result<(), Error> {

@@ -95,10 +95,11 @@ pub fn fetch(
 pub fn restore(record: &Record, host: &Namespace) -> Result<(), Error> {
     match (&record.interface, &record.rdma_device) {
         // The kernel hands both back together, and deletes a soft RDMA device instead.
-        (Some(setup), _) => match setup.find(host)? {
-            Some(link) => setup.for_host().apply(host, &link),
-            None => Err(Error::NotBack(setup.name.clone())),
-        },
+        (Some(setup), _) => {
+            let link = setup.find(host)?.or(setup.find_successor(host)?);
+            let link = link.ok_or_else(|| Error::NotBack(setup.name.clone()))?;
+            setup.for_host().apply(host, &link)
+        }
         (None, Some(name)) if find_rdma_device(name, host)?.is_none() => {
             Err(Error::NotBack(name.clone()))
         }

@@ -47,6 +47,14 @@ pub struct Identity {
     pub mac: String,
 }
 
+impl Identity {
+    /// Whether they are known to be of one type or one device, whatever their addresses.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.kind.is_some() || self.parent.is_some())
+            && (&self.kind, &self.parent) == (&other.kind, &other.parent)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Link {
     pub index: u32,

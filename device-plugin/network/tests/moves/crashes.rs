@@ -140,13 +140,19 @@ fn a_nic_is_not_back_while_its_name_is_taken_on_the_host() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_lender_does_not_keep_a_pods_namespace_alive() {
+fn a_virtual_interface_dies_with_its_pod_and_its_successor_is_set_up() {
     let node = Node::new(RAIL);
     let (pod, mut lender) = (node.pod(), node.lender());
     lender.reconcile(&[loan("rail0", &pod.path())]).unwrap();
     assert!(pod.index("rail0").is_some());
     drop(pod);
+    // This also shows that the lender does not keep the namespace alive.
     assert!(eventually(|| node.switch.index("to-rail0").is_none()));
+    assert_eq!(lender.reconcile(&[]).unwrap().not_back.len(), 1);
+
+    node.host.plug("rail0", &node.switch, "to-rail0");
+    node.reconcile(&[]);
+    assert!(node.host.has(&["route rail0", "10.8.0.0"]) && node.away().is_empty());
 }
 
 #[test]
