@@ -17,7 +17,7 @@ use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessa
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use route_packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL};
 
-use crate::net::Net;
+use crate::net::{Net, eventually};
 
 const NEW: u16 = NLM_F_CREATE | NLM_F_EXCL;
 
@@ -48,7 +48,12 @@ impl Net {
             "unrule" => (Message::DelRule(rule(subject, options)), 0),
             other => panic!("no command {other}"),
         };
-        self.request(message, flags).map(drop)
+        self.request(message, flags)?;
+        // A new IPv6 address is tentative for a moment, in which no route can have it as its source.
+        if words[0] == "address" && subject.contains(':') {
+            assert!(eventually(|| !self.has(&["address", "Tentative"])));
+        }
+        Ok(())
     }
 
     /// Joins two namespaces with a veth pair that is up.
