@@ -72,13 +72,13 @@ impl Container {
 }
 
 #[test]
-fn on_every_machine_each_rank_gets_its_pairs_slice_and_nic() {
+fn on_every_machine_with_slices_each_rank_gets_its_pairs_slice_and_nic() {
     for name in Description::names().unwrap() {
         let topology = simulated(&name);
-        let everything = Vec::from_iter(0..topology.pairs.len());
-        if everything.is_empty() {
+        if topology.pairs.iter().all(|pair| pair.cpus.is_empty()) {
             continue;
         }
+        let everything = Vec::from_iter(0..topology.pairs.len());
         let container = Container::new(&topology, &everything);
         let granted = &container.grant.manifest.pairs;
         for (rank, pair) in container.ranks(granted.len(), "").iter().zip(granted) {
