@@ -44,6 +44,20 @@ network:
   # `move` moves the NIC's interface in, and puts it back; it makes the device plugin privileged.
   mode: none
 
+health:
+  # The Xids that leave a pair healthy: those that applications cause, and mere notices.
+  ignoredXids: [11, 13, 25, 31, 32, 43, 45, 63, 68, 69, 80, 92, 93, 94, 106, 107, 109, 121, 137, 141, 154]
+  # Once all of a pair's ports have been down for the grace, it turns `unhealthy`, or with `warn` is
+  # only reported. The grace must cover a NIC's move into a pod.
+  nicDown: unhealthy
+  nicDownGrace: 30s
+  # How long a device must be well again before its pairs return: after a fault whose end can be
+  # seen, and after an Xid, ECC or RAS error. Each relapse doubles the wait.
+  settleTime: 10s
+  quietPeriod: 2m
+  # How long a driver may take to answer for a device before its pairs turn unhealthy.
+  driverTimeout: 15s
+
 # Overrides of the settings above for some nodes. All that match apply, in order.
 #   - nodeSelector: {node.kubernetes.io/instance-type: Standard_ND96isr_H100_v5}
 #     pairing: {topologyFile: /opt/microsoft/ndv5-topo.xml}

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use topo_topology::health::Ledger;
+use topo_topology::read::NvmlGpu;
 use topo_topology::{Allocation, Layout, NicAddress, Topology};
 
 use crate::{Enforcement, RuntimeReport, StateFile};
@@ -94,6 +96,24 @@ pub struct Memory {
     pub other_allocators: BTreeSet<String>,
     /// Whether the node was handing out pairs.
     pub allocating: bool,
+    /// The devices' faults. They hold for one boot.
+    #[serde(default, skip_serializing_if = "Ledger::is_empty")]
+    pub health: Ledger,
+    /// What NVIDIA's software has said. It holds for one boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvidia: Option<NvidiaFacts>,
+}
+
+impl Memory {
+    /// What still holds after the machine has booted again.
+    #[must_use]
+    pub fn after_boot(self) -> Self {
+        Self {
+            health: Ledger::default(),
+            nvidia: None,
+            ..self
+        }
+    }
 }
 
 impl StateFile for Memory {
@@ -101,7 +121,19 @@ impl StateFile for Memory {
     const VERSION: u32 = 1;
 }
 
-/// The parts of a Node that decide its settings and its mode.
+/// What takes NVIDIA's software seconds to say. With it, an agent that restarts withdraws no pair.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NvidiaFacts {
+    /// The banner of the driver for which the rest is true.
+    pub driver: String,
+    /// The GPUs that NVML has described.
+    pub gpus: Vec<NvmlGpu>,
+    /// By UUID, the GPUs whose CDI device has been looked for, each with the one that was found.
+    pub cdi_devices: BTreeMap<String, Option<String>>,
+}
+
+/// The parts of a Node that decide its settings, its mode and which pairs are withheld.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeFacts {
@@ -109,4 +141,10 @@ pub struct NodeFacts {
     pub labels: BTreeMap<String, String>,
     /// Its extended resources, and whether the capacity of each is above zero.
     pub resources: BTreeMap<String, bool>,
+    /// The keys of its taints.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub taints: BTreeSet<String>,
+    /// Its annotation `topo.io/withhold`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub withhold: String,
 }

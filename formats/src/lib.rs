@@ -2,12 +2,13 @@
 
 mod enforcement;
 mod files;
+mod health;
 mod resources;
 mod settings;
 mod store;
 
 pub use enforcement::{CpuMode, Enforcement, Memlock, MemlockError, NetworkMode, RuntimeReport};
-pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts};
+pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts, NvidiaFacts};
 pub use resources::{DEFAULT_RESOURCE, is_vendor_resource};
 pub use settings::{AllocatingNodes, Config, Settings, SettingsError};
 pub use store::{StateFile, Store, StoreError, replace_file};

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use topo_topology::health::Rules;
 use topo_topology::placement::Scope;
 use topo_topology::{ParseError, PathClass, Policy};
 
+use crate::health::HealthValues;
 use crate::{CpuMode, DEFAULT_RESOURCE, Memlock, MemlockError, NetworkMode};
 
 /// Settings that cannot be used.
@@ -86,6 +88,8 @@ pub struct Settings {
     pub memlock: Memlock,
     /// Whether NICs are moved into pods.
     pub network_mode: NetworkMode,
+    /// When pairs turn unhealthy, and when they return.
+    pub health: Rules,
 }
 
 /// Which nodes offer pairs.
@@ -110,6 +114,7 @@ struct Values {
     cpu: CpuValues,
     rdma: RdmaValues,
     network: NetworkValues,
+    health: HealthValues,
 }
 
 #[derive(Default, Deserialize)]
@@ -181,6 +186,7 @@ impl TryFrom<Values> for Settings {
             cpu_scope: values.cpu.scope,
             memlock: memlock.unwrap_or_default(),
             network_mode: values.network.mode,
+            health: values.health.into(),
         })
     }
 }
@@ -225,6 +231,7 @@ mod tests {
         for (overrides, cause) in [
             (r#""nic": {}"#, "unknown field `nic`"),
             (r#""cpu": {"reserved": "3-1"}"#, "cpu.reserved"),
+            (r#""health": {"settleTime": "10"}"#, "such as 30s"),
             (r#""rdma": {"memlock": "lots"}"#, "rdma.memlock"),
         ] {
             let json =

@@ -1,36 +1,48 @@
 //! The agent's loop: joins a scan, the Node and the plugin's report, and hands on the result.
 
 use std::fs::File;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use tokio::sync::watch;
-use topo_crds::NodeTopologyStatus;
-use topo_formats::{Config, Holdings, Inventory, Memory, Settings, StateFile, Store};
-use topo_topology::read::Overlay;
-use topo_topology::{Code, Finding, Layout, Machine, Severity};
+use rustix::time::{ClockId, clock_gettime};
+use topo_formats::{Config, Holdings, Inventory, Memory, StateFile, Store};
+use topo_topology::health::{Orders, Rules};
 use tracing::{info, warn};
 
+use crate::announcer::Announcer;
 use crate::cluster::Nodes;
-use crate::enforcement::{self, RuntimeLimits};
 use crate::host::Host;
-use crate::scanner::{Scan, Scans};
-use crate::{mode, report};
+use crate::planner::{Plan, Planner};
+use crate::report;
+use crate::scanner::{Directions, Director, Scan, Scans};
 
-/// How often to look at the plugin's report, or for the chance to take over from another pod.
+/// How often to look at the plugin's report and the clock, or for the chance to take over from
+/// another pod.
 const TICK: Duration = Duration::from_millis(500);
-/// Longer than NVML and the toolkit may take together.
-const STALE: Duration = Duration::from_secs(120);
+/// How often to plan without news, since the topology file or the state folder may have changed.
+const REFRESH: Duration = Duration::from_secs(30);
+const STALE: Duration = Duration::from_secs(60);
 
 pub struct Agent {
     config: Config,
-    host: Host,
     store: Store,
-    reports: watch::Sender<Option<NodeTopologyStatus>>,
+    director: Director,
+    planner: Planner,
+    announcer: Announcer,
     memory: Memory,
-    /// Whether the known layout has been checked against the hardware since the machine booted.
-    layout_is_checked: bool,
     holdings: Holdings,
+    /// None when there is news.
+    current: Option<Current>,
+}
+
+/// The plan in force, and what its pairs are judged by.
+struct Current {
+    made: Instant,
+    scan: Arc<Scan>,
+    plan: Plan,
+    orders: Orders,
+    rules: Rules,
 }
 
 impl Agent {
@@ -38,16 +50,21 @@ impl Agent {
         config: Config,
         host: Host,
         store: Store,
-        reports: watch::Sender<Option<NodeTopologyStatus>>,
+        director: Director,
+        announcer: Announcer,
     ) -> Self {
         Self {
             config,
-            host,
             store,
-            reports,
+            director,
+            planner: Planner {
+                host,
+                layout_is_checked: false,
+            },
+            announcer,
             memory: Memory::default(),
-            layout_is_checked: false,
             holdings: Holdings::default(),
+            current: None,
         }
     }
 
@@ -56,29 +73,34 @@ impl Agent {
         self.recall()?;
         let mut last_scan = Instant::now();
         loop {
-            let has_news = tokio::select! {
+            tokio::select! {
                 changed = scans.changed() => {
+                    changed.context("the scanner has stopped")?;
                     last_scan = Instant::now();
-                    changed.map(|()| true).context("the scanner has stopped")?
                 }
-                changed = nodes.changed() => changed.map(|()| true)?,
-                () = tokio::time::sleep(TICK) => false,
-            };
-            let is_stale = last_scan.elapsed() > STALE;
-            if !(self.read_holdings() || has_news || is_stale) {
-                continue;
+                changed = nodes.changed() => {
+                    changed?;
+                    if let Some(node) = &*nodes.borrow() {
+                        self.memory.node = Some(node.facts.clone());
+                        self.current = None;
+                    }
+                }
+                () = tokio::time::sleep(TICK) => {}
             }
-            if let Some(node) = &*nodes.borrow() {
-                self.memory.node = Some(node.facts.clone());
-            }
+            self.read_holdings();
             let scan = scans.borrow().clone();
             let outcome = match scan {
-                _ if is_stale => Err(anyhow!("a driver is blocking its scan of the machine")),
-                None => continue,
+                _ if last_scan.elapsed() > STALE => {
+                    Err(anyhow!("its scan of the machine is stuck"))
+                }
+                None => Ok(()),
                 Some(Ok(scan)) => self.reconcile(scan),
-                Some(Err(cause)) => Err(anyhow!("cannot read {}: {cause}", self.host.root)),
+                Some(Err(cause)) => Err(anyhow!("cannot read {}: {cause}", self.planner.host.root)),
             };
-            self.announce(outcome);
+            if let Err(error) = outcome {
+                self.current = None;
+                self.announcer.announce_failure(&error);
+            }
         }
     }
 
@@ -98,7 +120,15 @@ impl Agent {
 
     fn recall(&mut self) -> Result<()> {
         match self.store.read_any_boot::<Memory>() {
-            Ok(found) => (self.memory, self.layout_is_checked) = found.unwrap_or_default(),
+            Ok(found) => {
+                let (memory, is_this_boot) = found.unwrap_or_default();
+                self.memory = if is_this_boot {
+                    memory
+                } else {
+                    memory.after_boot()
+                };
+                self.planner.layout_is_checked = is_this_boot;
+            }
             Err(error) => {
                 let path = self.store.folder().join(Memory::NAME);
                 let aside = path.with_extension("unreadable");
@@ -109,125 +139,89 @@ impl Agent {
         Ok(())
     }
 
-    /// Returns whether the report has changed. An unreadable one leaves the last in force.
-    fn read_holdings(&mut self) -> bool {
-        match self.store.read::<Holdings>() {
-            Ok(Some(holdings)) if holdings != self.holdings => {
-                self.holdings = holdings;
-                true
-            }
-            _ => false,
+    /// An unreadable report leaves the last in force.
+    fn read_holdings(&mut self) {
+        if let Ok(Some(holdings)) = self.store.read::<Holdings>()
+            && holdings != self.holdings
+        {
+            self.holdings = holdings;
+            self.current = None;
         }
     }
 
-    /// Gives no status before the Node has been seen once: it might show another allocator.
-    fn reconcile(&mut self, mut scan: Scan) -> Result<Option<NodeTopologyStatus>> {
-        let Some(node) = &self.memory.node else {
+    fn reconcile(&mut self, scan: Arc<Scan>) -> Result<()> {
+        self.current.take_if(|current| {
+            !Arc::ptr_eq(&current.scan, &scan)
+                || !current.plan.is_settled
+                || current.made.elapsed() > REFRESH
+        });
+        let is_new = self.current.is_none();
+        if is_new {
+            self.current = self.plan(scan)?;
+        }
+        let Some(Current {
+            scan,
+            plan,
+            orders,
+            rules,
+            ..
+        }) = &self.current
+        else {
+            return Ok(());
+        };
+        let (health, now) = (&mut self.memory.health, uptime());
+        let before = health.clone();
+        health.observe(
+            &plan.inventory.topology.machine,
+            &scan.signs,
+            orders,
+            rules,
+            now,
+        );
+        if !is_new && *health == before {
+            return Ok(());
+        }
+        let mut inventory = plan.inventory.clone();
+        health.judge(&mut inventory.topology, orders, rules, now);
+        self.store.write(&self.memory)?;
+        self.store.write(&inventory)?;
+        let status = report::status(&inventory, &self.holdings, plan.restraint.as_ref());
+        self.announcer.announce(status, &self.memory.health);
+        Ok(())
+    }
+
+    /// Gives nothing before the Node has been seen once: it might show another allocator.
+    fn plan(&mut self, scan: Arc<Scan>) -> Result<Option<Current>> {
+        let Some(node) = self.memory.node.clone() else {
             return Ok(None);
         };
         let settings = self.config.for_node(&node.labels)?;
-        let traces = mode::traces(node, &settings, &self.holdings.other_allocators);
-        self.memory.other_allocators.extend(traces);
-        let restraint = mode::restraint(node, &settings, &self.memory, &self.holdings);
-        self.memory.allocating = restraint.is_none();
-
-        let topology_file = self.apply_overlay(&settings, &mut scan.machine);
-        let enforcement = enforcement::fit(
-            &settings,
-            &mut scan.machine,
-            RuntimeLimits::of_this_process(),
-        );
-        let layout = self.lay_out(scan.machine, &settings);
-        let inventory = Inventory {
-            resource_name: settings.resource_name,
-            allocating: restraint.is_none(),
-            inject_nics: settings.inject_nics,
-            host_root: self.host.root.clone(),
-            topology_file,
-            cdi_devices: scan.cdi_devices,
-            enforcement: Some(enforcement),
-            topology: layout.topology(),
-        };
-        self.memory.layout = Some(layout);
-        self.store.write(&self.memory)?;
-        self.store.write(&inventory)?;
-        Ok(Some(report::status(
-            &inventory,
-            &self.holdings,
-            restraint.as_ref(),
-        )))
-    }
-
-    /// Returns the file's path if it fits the machine.
-    fn apply_overlay(&self, settings: &Settings, machine: &mut Machine) -> Option<String> {
-        let file = settings
-            .topology_file
-            .as_ref()
-            .filter(|_| !machine.gpus.is_empty())?;
-        let found = self.host.find(file).filter(|path| path.is_file());
-        let found = found.context("the node has no such file");
-        match found.and_then(|path| Ok(Overlay::read(&path, file)?)) {
-            Ok(overlay) => overlay.apply(machine).then(|| file.clone()),
-            Err(error) => {
-                let message = format!("This topology file is not used: {error}.");
-                let finding = Severity::Warning.finding(Code::OverlayUnusable, file, message);
-                machine
-                    .findings
-                    .push(finding.fix("Correct the file, or pairing.topologyFile."));
-                None
-            }
-        }
-    }
-
-    fn lay_out(&mut self, machine: Machine, settings: &Settings) -> Layout {
-        let is_checked = std::mem::replace(&mut self.layout_is_checked, true);
-        match &self.memory.layout {
-            Some(known) if is_checked || known.covers(&machine) => {
-                known.update(machine, &settings.policy, &self.holdings.held_pairs())
-            }
-            _ => Layout::plan(machine, &settings.policy),
-        }
-    }
-
-    fn announce(&self, outcome: Result<Option<NodeTopologyStatus>>) {
-        let last = self.reports.borrow().clone();
-        let status = outcome.unwrap_or_else(|error| {
-            Some(report::not_ready(
-                last.clone(),
-                format!("The agent is failing: {error:#}."),
-            ))
+        let orders = Orders::new(&node.labels, &node.taints, &node.withhold);
+        self.director.direct(Directions {
+            orders: orders.clone(),
+            driver_timeout: settings.health.driver_timeout,
         });
-        if let Some(status) = status.filter(|status| last.as_ref() != Some(status)) {
-            log_findings(last.as_ref(), &status);
-            let summary = &status.summary;
-            let conditions = status.conditions.iter().take(2);
-            let state = topo_topology::join(conditions.map(|condition| &condition.message), " ");
-            info!(
-                summary.gpus,
-                summary.pairs, summary.free, summary.findings, "{state}"
-            );
-            self.reports.send_replace(Some(status));
-        }
+        let Some(followed) = &scan.directions else {
+            return Ok(None);
+        };
+        // An order that is lifted stands until a scan has looked at the GPUs again.
+        let orders = orders.and(&followed.orders);
+        let plan = self
+            .planner
+            .plan(&scan, &node, &settings, &self.holdings, &mut self.memory);
+        Ok(Some(Current {
+            made: Instant::now(),
+            scan,
+            plan,
+            orders,
+            rules: settings.health,
+        }))
     }
 }
 
-/// The object shows only the present, so the log is where a fault that has passed can be found.
-fn log_findings(before: Option<&NodeTopologyStatus>, now: &NodeTopologyStatus) {
-    let before = before.map_or(&[][..], |status| &status.topology.machine.findings);
-    let now = &now.topology.machine.findings;
-    for Finding { code, subject, .. } in before.iter().filter(|finding| !now.contains(finding)) {
-        info!("{code} {subject} is over");
-    }
-    for finding in now.iter().filter(|finding| !before.contains(finding)) {
-        let Finding {
-            code,
-            subject,
-            message,
-            ..
-        } = finding;
-        match finding.severity {
-            Severity::Info => info!("{code} {subject}: {message}"),
-            Severity::Warning | Severity::Error => warn!("{code} {subject}: {message}"),
-        }
-    }
+/// A clock that is the same for the next agent on this boot, and that nobody sets.
+fn uptime() -> Duration {
+    clock_gettime(ClockId::Boottime)
+        .try_into()
+        .unwrap_or_default()
 }

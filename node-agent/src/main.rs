@@ -1,17 +1,21 @@
 //! Reads a node's hardware, hands it to the device plugin, and publishes the NodeTopology.
 
 mod agent;
+mod announcer;
 mod cluster;
 mod enforcement;
 mod host;
+mod http;
+mod metrics;
 mod mode;
+mod notices;
 mod nvidia;
-mod probes;
+mod planner;
 mod report;
 mod scanner;
+mod sysfs;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -20,6 +24,8 @@ use tokio::sync::watch;
 use topo_formats::{Config, Store};
 
 use crate::agent::Agent;
+use crate::announcer::Announcer;
+use crate::cluster::Outbox;
 use crate::host::Host;
 
 /// Reads a node's GPUs, NICs and CPUs, and publishes its NodeTopology.
@@ -44,7 +50,7 @@ struct Options {
     /// Where the host's folder of generated CDI specs is mounted, writable.
     #[arg(long, default_value = "/var/run/cdi")]
     cdi_dir: PathBuf,
-    /// The port for /healthz and /readyz.
+    /// The port for /healthz, /readyz and /metrics.
     #[arg(long, default_value_t = 8080)]
     port: u16,
     /// error, warn, info, debug or trace.
@@ -52,11 +58,13 @@ struct Options {
     log_level: tracing::Level,
 }
 
-fn main() -> Result<ExitCode> {
-    match std::env::var_os(nvidia::QUERY_VARIABLE) {
-        Some(library) => Ok(nvidia::answer(library.as_ref())),
-        None => run(Options::parse()).map(|()| ExitCode::SUCCESS),
-    }
+fn main() -> Result<()> {
+    let Some(library) = std::env::var_os(nvidia::LIBRARY_VARIABLE) else {
+        return run(Options::parse());
+    };
+    let gpus = std::env::args().skip(1).flat_map(|gpu| gpu.parse());
+    nvidia::report_on(library.as_ref(), gpus);
+    Ok(())
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -73,16 +81,22 @@ async fn run(options: Options) -> Result<()> {
     let client = kube::Client::try_default().await?;
 
     let store = Store::open(&options.state_dir)?;
-    let scans = scanner::start(host.clone(), store.clone(), options.cdi_dir)?;
+    let (director, scans) = scanner::start(host.clone(), store.clone(), options.cdi_dir)?;
+    let name = &options.node_name;
     let (node_sender, nodes) = watch::channel(None);
     let (report_sender, reports) = watch::channel(None);
-    let agent = Agent::new(config, host, store, report_sender);
-    let name = &options.node_name;
+    let (outbox, events) = Outbox::new(name);
+    let announcer = Announcer {
+        reports: report_sender,
+        outbox,
+    };
+    let agent = Agent::new(config, host, store, director, announcer);
     tokio::select! {
         _ = terminate.recv() => Ok(()),
         stopped = agent.run(scans.clone(), nodes.clone()) => stopped,
         stopped = cluster::watch_node(client.clone(), name, node_sender) => stopped,
-        stopped = cluster::publish(client, name, nodes, reports) => stopped,
-        stopped = probes::serve(scans, options.port) => stopped,
+        stopped = cluster::publish(client.clone(), name, nodes, reports.clone()) => stopped,
+        stopped = cluster::send_events(client, events) => stopped,
+        stopped = http::serve(scans, reports, options.port) => stopped,
     }
 }

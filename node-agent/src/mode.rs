@@ -115,6 +115,7 @@ mod tests {
                 .iter()
                 .map(|&(name, active)| (name.into(), active))
                 .collect(),
+            ..NodeFacts::default()
         };
         let config = Config::parse(settings.as_bytes()).unwrap();
         let settings = config.for_node(&node.labels).unwrap();

@@ -1,85 +1,227 @@
-//! Reads the machine again and again, on a thread of its own, since drivers can block a read.
+//! Reads the machine again and again, on a thread of its own.
 //!
 //! Polling is the one way to see every change: sysfs sends no event for a port's state or a GPU's
 //! partitions, and uevents do not reach a pod's network namespace.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use tokio::sync::watch;
-use topo_formats::{MovedNics, Store};
-use topo_topology::read::{self, Known, ReadError};
-use topo_topology::{Machine, NicAddress};
+use topo_formats::{Memory, MovedNics, NvidiaFacts, Store};
+use topo_topology::health::{Orders, Signs};
+use topo_topology::read::{self, Known, ReadError, Tree};
+use topo_topology::{Code, Machine, NicAddress, PciAddress, Severity};
 
 use crate::host::Host;
-use crate::nvidia::Nvidia;
+use crate::nvidia::{self, Nvidia};
+use crate::sysfs::{Hang, Sysfs};
 
 const INTERVAL: Duration = Duration::from_secs(2);
+/// However often the bell rings, as it does in a storm of Xids.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+/// How long the first result waits for GPUs that are starting, so as not to report a passing state.
+const START: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Scan {
     pub machine: Machine,
-    /// By GPU UUID, the CDI device that brings NVIDIA's libraries.
-    pub cdi_devices: BTreeMap<String, String>,
+    pub signs: Signs,
+    pub nvidia: Option<NvidiaFacts>,
+    /// Those that it was made under. A scan without any only shows that the machine can be read.
+    pub directions: Option<Directions>,
 }
 
-/// The latest scan or the reason why it failed; None before the first.
-pub type Scans = watch::Receiver<Option<Result<Scan, String>>>;
+/// What the Node and the settings mean for scanning.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Directions {
+    pub orders: Orders,
+    pub driver_timeout: Duration,
+}
 
-pub fn start(host: Host, store: Store, cdi_folder: PathBuf) -> std::io::Result<Scans> {
+/// The latest scan or the reason why it failed; None before the first. While nothing changes, the
+/// same scan is sent again.
+pub type Scans = watch::Receiver<Option<Result<Arc<Scan>, String>>>;
+
+/// Brings the next scan forward.
+#[derive(Clone)]
+pub struct Bell(SyncSender<()>);
+
+impl Bell {
+    pub fn new() -> (Self, Receiver<()>) {
+        let (sender, rings) = mpsc::sync_channel(1);
+        (Self(sender), rings)
+    }
+
+    pub fn ring(&self) {
+        // One ring that is still unheard is enough.
+        let _ = self.0.try_send(());
+    }
+}
+
+/// Gives the scanner its directions. It opens no GPU before the first.
+pub struct Director {
+    directions: watch::Sender<Option<Directions>>,
+    bell: Bell,
+}
+
+impl Director {
+    pub fn direct(&self, directions: Directions) {
+        if self.directions.send_replace(Some(directions.clone())) != Some(directions) {
+            self.bell.ring();
+        }
+    }
+}
+
+pub fn start(host: Host, store: Store, cdi_folder: PathBuf) -> std::io::Result<(Director, Scans)> {
     let (sender, scans) = watch::channel(None);
+    let (directions, inbox) = watch::channel(None);
+    let (bell, rings) = Bell::new();
     let mut scanner = Scanner {
-        nvidia: Nvidia::new(host.clone(), cdi_folder),
+        nvidia: Nvidia::new(host.clone(), cdi_folder, bell.clone()),
+        sysfs: Sysfs::new(host.mount.clone()),
         host,
         store,
         known: Known::default(),
+        directed_since: None,
+        last: None,
+    };
+    let run = move || loop {
+        let directions = inbox.borrow().clone();
+        let scan = scanner.next(directions).map_err(|error| error.to_string());
+        if sender.send(Some(scan)).is_err() {
+            return;
+        }
+        std::thread::sleep(SHORTEST_INTERVAL);
+        let _ = rings.recv_timeout(INTERVAL - SHORTEST_INTERVAL);
     };
     std::thread::Builder::new()
         .name("scanner".into())
-        .spawn(move || {
-            while sender
-                .send(Some(scanner.scan().map_err(|error| error.to_string())))
-                .is_ok()
-            {
-                std::thread::sleep(INTERVAL);
-            }
-        })?;
-    Ok(scans)
+        .spawn(run)?;
+    Ok((Director { directions, bell }, scans))
 }
 
 struct Scanner {
     host: Host,
     store: Store,
+    sysfs: Sysfs,
     nvidia: Nvidia,
     known: Known,
+    directed_since: Option<Instant>,
+    last: Option<Arc<Scan>>,
 }
 
 impl Scanner {
-    fn scan(&mut self) -> Result<Scan, ReadError> {
-        // A NIC is on record before it leaves and until it is back, and may do either during a scan.
-        let mut moved = self.moved_nics();
-        let mut machine = read::host(&self.host.mount, &self.known)?;
-        self.known.nics.clone_from(&machine.nics);
-        self.nvidia.refresh(&machine);
-        if self.known.nvml != self.nvidia.gpus() {
-            self.known.nvml = self.nvidia.gpus().to_vec();
-            machine = read::host(&self.host.mount, &self.known)?;
+    fn next(&mut self, directions: Option<Directions>) -> Result<Arc<Scan>> {
+        if directions.is_some() && self.directed_since.is_none() {
+            self.directed_since = Some(Instant::now());
+            let memory = self.store.read::<Memory>().ok().flatten();
+            self.nvidia
+                .recall(memory.and_then(|memory| memory.nvidia).unwrap_or_default());
+        }
+        let scan = match directions {
+            Some(directions) if directions.orders.upgrade.is_none() => self.scan(directions)?,
+            directions => self.stand_by(directions)?,
+        };
+        let last = self.last.take();
+        let is_starting = scan.signs.gpus.values().any(|gpu| gpu.starting)
+            && self
+                .directed_since
+                .is_some_and(|time| time.elapsed() < START);
+        let kept = last.filter(|last| **last == scan || is_starting && last.directions.is_none());
+        Ok(self
+            .last
+            .insert(kept.unwrap_or_else(|| Arc::new(scan)))
+            .clone())
+    }
+
+    /// Leaves the drivers alone, once the machine has been read at all.
+    fn stand_by(&mut self, directions: Option<Directions>) -> Result<Scan> {
+        self.nvidia.let_go();
+        let scan = match &self.last {
+            Some(last) => Scan::clone(last),
+            None => {
+                let (mut machine, ..) = self.read()?;
+                read::find_device_files(&self.host.mount, &mut machine);
+                Scan {
+                    machine,
+                    ..Scan::default()
+                }
+            }
+        };
+        Ok(Scan {
+            nvidia: None,
+            directions,
+            ..scan
+        })
+    }
+
+    fn scan(&mut self, directions: Directions) -> Result<Scan> {
+        self.known.nvml = self.nvidia.collect(directions.driver_timeout).to_vec();
+        let (mut machine, mut signs, banner) = self.read()?;
+        self.nvidia
+            .follow(&machine, banner, &directions.orders, &mut signs);
+        for Hang { device, path } in self.sysfs.hangs(directions.driver_timeout) {
+            signs.hung.extend(device.parse::<PciAddress>());
+            let message = format!("A read of /{path} does not return.");
+            let finding = Severity::Error.finding(Code::DriverHung, device, message);
+            let fix = "Look for its errors in the kernel log. If that lasts, reboot the node.";
+            machine.findings.push(finding.fix(fix));
         }
         read::find_device_files(&self.host.mount, &mut machine);
-        self.nvidia.annotate(&mut machine);
+        self.nvidia.annotate(&mut machine, &signs);
+        Ok(Scan {
+            machine,
+            signs,
+            nvidia: self.nvidia.facts(),
+            directions: Some(directions),
+        })
+    }
+
+    /// What sysfs and procfs say, with the banner of NVIDIA's driver.
+    fn read(&mut self) -> Result<(Machine, Signs, String)> {
+        // A NIC is on record before it leaves and until it is back, and may do either during a scan.
+        let mut moved = self.moved_nics();
+        let known = self.known.clone();
+        let (mut machine, signs, banner) =
+            self.sysfs.read(move |tree| read_tree(tree, &known))??;
         moved.extend(self.moved_nics());
+
+        // What could not be read of a NIC that hangs is not known yet.
+        let hangs = self.sysfs.hangs(Duration::ZERO);
+        let hangs = |nic: &NicAddress| hangs.iter().any(|hang| hang.device == nic.to_string());
+        let whole = machine.nics.iter().filter(|nic| !hangs(&nic.address));
+        self.known.nics = whole.cloned().collect();
         for nic in &mut machine.nics {
             nic.in_pod = moved.contains(&nic.address);
         }
-        Ok(Scan {
-            machine,
-            cdi_devices: self.nvidia.cdi_devices().clone(),
-        })
+        Ok((machine, signs, banner))
     }
 
     fn moved_nics(&self) -> Vec<NicAddress> {
         let record = self.store.read::<MovedNics>().ok().flatten();
         record.unwrap_or_default().nics.into_keys().collect()
     }
+}
+
+fn read_tree(tree: &dyn Tree, known: &Known) -> Result<(Machine, Signs, String), ReadError> {
+    let machine = read::files(tree, known)?;
+    // A GPU of a virtual machine is the guest's business.
+    let driven = machine
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.driver.as_deref() == Some(gpu.vendor.driver()));
+    let signs = Signs {
+        gpus: driven
+            .map(|gpu| (gpu.address, read::vitals(tree, gpu)))
+            .collect(),
+        ..Signs::default()
+    };
+    Ok((
+        machine,
+        signs,
+        tree.text(nvidia::BANNER).unwrap_or_default(),
+    ))
 }

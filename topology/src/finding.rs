@@ -56,7 +56,7 @@ impl Severity {
     ) -> Finding {
         Finding {
             severity: self,
-            code: format!("{code:?}"),
+            code: code.name(),
             subject: subject.to_string(),
             message: message.into(),
             fix: None,
@@ -94,6 +94,30 @@ pub enum Code {
     GpuOtherVendor,
     /// A GPU has no compute NIC within `pairing.maxPath`.
     GpuTooFar,
+    /// NVIDIA's driver fails every query about a GPU.
+    GpuLost,
+    /// A GPU has reported an Xid that is not in `health.ignoredXids`.
+    GpuXid,
+    /// A GPU has reported a double-bit ECC error or an uncorrectable RAS error.
+    GpuUncorrectableError,
+    /// NVIDIA's driver asks for a GPU to be drained, reset or replaced, or for a reboot.
+    GpuNeedsRecovery,
+    /// AMD's driver is resetting a GPU.
+    GpuResetting,
+    /// A container has a pair's GPU from another plugin.
+    GpuHeldElsewhere,
+    /// A driver does not answer for a device.
+    DriverHung,
+    /// What a container needs from NVIDIA's software is not known yet.
+    DriverStarting,
+    /// A vendor's operator is at work on a driver.
+    DriverUpgrade,
+    /// A device's fault is over, and it has yet to stay well for a while.
+    Recovering,
+    /// An admin keeps a pair from new pods.
+    PairWithheld,
+    /// The annotation that withholds pairs has entries that name nothing.
+    WithholdUnmatched,
     /// A node with GPUs has no compute NIC.
     NoComputeNic,
     /// A paired NIC is down.
@@ -163,8 +187,13 @@ pub enum Code {
 }
 
 impl Code {
+    /// As objects carry it.
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
     /// Whether `finding` is of this kind.
     pub fn matches(self, finding: &Finding) -> bool {
-        finding.code == format!("{self:?}")
+        finding.code == self.name()
     }
 }

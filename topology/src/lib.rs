@@ -11,6 +11,7 @@ mod derive;
 mod finding;
 mod gpu;
 mod grant;
+pub mod health;
 mod machine;
 mod nic;
 mod path;

@@ -70,8 +70,8 @@ impl Topology {
             } = other;
             let taken = self.pairs.iter_mut().filter(|pair| is_taken(pair.gpu));
             for pair in taken.filter(|pair| pair.healthy) {
-                pair.healthy = false;
-                pair.reason = Some(format!("pod {namespace}/{pod} holds {resource}"));
+                let reason = format!("pod {namespace}/{pod} holds {resource}");
+                pair.withdraw(Code::GpuHeldElsewhere, reason);
             }
         }
     }
@@ -125,7 +125,18 @@ pub struct Pair {
     pub cpus: CpuSet,
     /// Whether new pods may have it.
     pub healthy: bool,
-    /// Why it is unhealthy.
+    /// Why it is unhealthy, as a stable name such as `GpuXid` or `PairWithheld`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// Why it is unhealthy, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+impl Pair {
+    pub(crate) fn withdraw(&mut self, cause: Code, reason: String) {
+        self.healthy = false;
+        self.cause = Some(cause.name());
+        self.reason = Some(reason);
+    }
 }

@@ -607,6 +607,9 @@ spec:
                 items:
                   description: One GPU, or one partition of it, with its NICs and CPUs.
                   properties:
+                    cause:
+                      description: Why it is unhealthy, as a stable name such as `GpuXid` or `PairWithheld`.
+                      type: string
                     cpus:
                       description: Its CPU slice, such as `1-15,129-143`. Absent when the GPU's CPUs are not known.
                       type: string
@@ -643,7 +646,7 @@ spec:
                       minimum: 0
                       type: integer
                     reason:
-                      description: Why it is unhealthy.
+                      description: Why it is unhealthy, in words.
                       type: string
                     sharedNic:
                       description: Another GPU uses the same NIC.

@@ -21,7 +21,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
 {{- define "topo.settings" -}}
-{{ pick .Values "resourceName" "allocation" "pairing" "nics" "cpu" "rdma" "network" "profiles" | toJson }}
+{{ pick .Values "resourceName" "allocation" "pairing" "nics" "cpu" "rdma" "network" "health" "profiles" | toJson }}
 {{- end }}
 
 {{/* Not empty if any node may move NICs. */}}

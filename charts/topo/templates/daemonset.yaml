@@ -42,6 +42,7 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          # The probes, and /metrics.
           ports: [{name: agent, containerPort: 8080}]
           {{- include "topo.probes" "agent" | nindent 10 }}
           resources: {{- toYaml .Values.agent.resources | nindent 12 }}

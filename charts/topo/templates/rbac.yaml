@@ -22,6 +22,10 @@ rules:
   - apiGroups: [topo.io]
     resources: [nodetopologies/status]
     verbs: [patch]
+  # It tells of a pair's health on the Node, and on the pod that holds the pair.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

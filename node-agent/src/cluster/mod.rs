@@ -1,7 +1,9 @@
-//! The agent's two dealings with the API server. Neither holds up the rest when it is down.
+//! The agent's dealings with the API server. None holds up the rest when it is down.
 
+mod events;
 mod node;
 mod publisher;
 
+pub use events::{Outbox, send_events};
 pub use node::{Nodes, watch_node};
 pub use publisher::publish;

@@ -10,6 +10,7 @@ use kube::runtime::watcher::watch_object;
 use kube::{Api, Client};
 use tokio::sync::watch;
 use topo_formats::NodeFacts;
+use topo_topology::health::WITHHOLD_ANNOTATION;
 use tracing::warn;
 
 /// The little of a Node that matters here; most of its updates change none of it.
@@ -44,6 +45,8 @@ fn essentials(node: Node) -> OwnNode {
         .and_then(|status| status.capacity)
         .unwrap_or_default();
     let extended = capacity.into_iter().filter(|(name, _)| name.contains('/'));
+    let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+    let mut annotations = node.metadata.annotations.unwrap_or_default();
     OwnNode {
         uid: node.metadata.uid.unwrap_or_default(),
         facts: NodeFacts {
@@ -51,6 +54,8 @@ fn essentials(node: Node) -> OwnNode {
             resources: extended
                 .map(|(name, quantity)| (name, quantity.0 != "0"))
                 .collect(),
+            taints: taints.into_iter().map(|taint| taint.key).collect(),
+            withhold: annotations.remove(WITHHOLD_ANNOTATION).unwrap_or_default(),
         },
     }
 }

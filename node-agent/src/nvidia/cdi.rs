@@ -27,12 +27,12 @@ pub struct Specs {
 }
 
 impl Specs {
-    pub fn new(host: Host, folder: PathBuf) -> Self {
+    pub fn new(host: Host, folder: PathBuf, runner: Runner) -> Self {
         Self {
             host,
             folder,
             own_is_fresh: false,
-            runner: Runner::default(),
+            runner,
         }
     }
 
@@ -154,7 +154,11 @@ mod tests {
         fs::create_dir_all(root.join("etc/cdi")).unwrap();
         fs::write(root.join("etc/cdi/nvidia.yaml"), SPEC).unwrap();
         fs::write(root.join("libcuda.so.550"), "").unwrap();
-        let mut specs = Specs::new(Host::new(root.to_owned(), "/".into()), root.join("run"));
+        let mut specs = Specs::new(
+            Host::new(root.to_owned(), "/".into()),
+            root.join("run"),
+            Runner::default(),
+        );
         let mut name = |uuid: &str| {
             specs
                 .devices(&[uuid.into()])

@@ -1,22 +1,30 @@
-//! What only NVIDIA's own software can tell: MIG mode and NVLinks, and how a container gets the
-//! driver's libraries.
+//! What only NVIDIA's own software can tell: MIG mode, NVLinks and errors, and how a container gets
+//! the driver's libraries. That software runs in other processes, and nothing here waits for it.
 
 mod cdi;
+mod lookup;
 mod nvml;
 mod program;
 mod toolkit;
+mod watcher;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use topo_formats::NvidiaFacts;
+use topo_topology::health::{Nvml, Orders, Signs};
 use topo_topology::read::NvmlGpu;
 use topo_topology::{Code, Finding, Gpu, GpuVendor, Machine, NotOffered, PciAddress, Severity};
 
 use crate::host::Host;
-pub use nvml::{QUERY_VARIABLE, answer};
+use crate::scanner::Bell;
+use lookup::{Answer, Driver, Lookup, Question};
+pub use nvml::{LIBRARY_VARIABLE, report_on};
+use watcher::Watcher;
 
-/// Turning MIG mode on changes nothing in sysfs, so NVML is asked even when all looks the same.
+/// The file in which the driver names its version.
+pub const BANNER: &str = "proc/driver/nvidia/version";
 const REFRESH: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(10);
 /// The GPU Operator makes this folder, and a file in it for each part that is ready.
@@ -24,139 +32,197 @@ const OPERATOR_PROGRESS: &str = "/run/nvidia/validations";
 
 pub struct Nvidia {
     host: Host,
-    nvml_runner: program::Runner,
-    specs: cdi::Specs,
-    last_refresh: Option<(Instant, Driver)>,
-    gpus: Vec<NvmlGpu>,
-    cdi_devices: BTreeMap<String, String>,
-    findings: Vec<Finding>,
-}
-
-/// When this changes, all that NVIDIA's software has said is out of date.
-#[derive(Debug, Clone, PartialEq)]
-struct Driver {
-    version: Option<String>,
-    gpus: Vec<PciAddress>,
-    /// The GPU Operator is still setting up the driver's files or the toolkit.
-    is_starting: bool,
+    watcher: Watcher,
+    lookup: Lookup,
+    generation: u64,
+    facts: NvidiaFacts,
+    toolkit_trouble: Option<Finding>,
 }
 
 impl Nvidia {
-    pub fn new(host: Host, cdi_folder: PathBuf) -> Self {
+    pub fn new(host: Host, cdi_folder: PathBuf, bell: Bell) -> Self {
         Self {
-            specs: cdi::Specs::new(host.clone(), cdi_folder),
+            watcher: Watcher::new(host.clone(), bell.clone()),
+            lookup: Lookup::new(host.clone(), cdi_folder, bell),
             host,
-            nvml_runner: program::Runner::default(),
-            last_refresh: None,
-            gpus: Vec::new(),
-            cdi_devices: BTreeMap::new(),
-            findings: Vec::new(),
+            generation: 0,
+            facts: NvidiaFacts::default(),
+            toolkit_trouble: None,
         }
     }
 
-    pub fn gpus(&self) -> &[NvmlGpu] {
-        &self.gpus
+    /// None while there is no driver.
+    pub fn facts(&self) -> Option<NvidiaFacts> {
+        (self.facts != NvidiaFacts::default()).then(|| self.facts.clone())
     }
 
-    pub fn cdi_devices(&self) -> &BTreeMap<String, String> {
-        &self.cdi_devices
+    pub fn recall(&mut self, facts: NvidiaFacts) {
+        self.facts = facts;
     }
 
-    /// Adds the findings. While the libraries are about to come, it also withdraws the GPUs: the
-    /// kubelet would replay a grant without them for the pod's life.
-    pub fn annotate(&self, machine: &mut Machine) {
-        machine.findings.extend(self.findings.iter().cloned());
-        let is_starting = self
-            .last_refresh
-            .as_ref()
-            .is_some_and(|(_, driver)| driver.is_starting);
-        if is_starting && self.cdi_devices.is_empty() {
-            let usable =
-                |gpu: &&mut Gpu| gpu.vendor == GpuVendor::Nvidia && gpu.not_offered.is_none();
-            for gpu in machine.gpus.iter_mut().filter(usable) {
-                gpu.not_offered = Some(NotOffered::Unreadable);
-            }
+    /// Closes every handle, and forgets all that the driver's software has said.
+    pub fn let_go(&mut self) {
+        self.watcher.stop();
+        self.lookup.call_off();
+        self.generation += 1;
+        self.facts = NvidiaFacts::default();
+        self.toolkit_trouble = None;
+    }
+
+    /// Takes in what has been said since the last scan, and returns NVML's view of the GPUs.
+    pub fn collect(&mut self, timeout: Duration) -> &[NvmlGpu] {
+        for gpu in self.watcher.collect(timeout) {
+            self.facts.gpus.retain(|known| known.address != gpu.address);
+            self.facts.gpus.push(gpu);
         }
+        self.facts.gpus.sort_by_key(|gpu| gpu.address);
+        if let Some(answer) = self.lookup.answer() {
+            self.take_in(answer);
+        }
+        &self.facts.gpus
     }
 
-    /// Asks again if the driver or its GPUs have changed, or if it is time.
-    pub fn refresh(&mut self, machine: &Machine) {
-        let is_bound = |gpu: &&Gpu| gpu.driver.as_deref() == Some(GpuVendor::Nvidia.driver());
+    /// Has the machine's GPUs watched and their CDI devices looked for, and adds what is known of
+    /// them to `signs`.
+    pub fn follow(
+        &mut self,
+        machine: &Machine,
+        banner: String,
+        orders: &Orders,
+        signs: &mut Signs,
+    ) {
+        if banner != self.facts.driver {
+            self.let_go();
+            self.facts.driver = banner;
+        }
+        let is_bound = |gpu: &&Gpu| {
+            gpu.driver.as_deref() == Some(GpuVendor::Nvidia.driver())
+                && gpu.not_offered != Some(NotOffered::NoDriver)
+        };
         let bound: Vec<&Gpu> = machine.gpus.iter().filter(is_bound).collect();
+        let addresses: Vec<PciAddress> = bound.iter().map(|gpu| gpu.address).collect();
+        self.facts
+            .gpus
+            .retain(|gpu| addresses.contains(&gpu.address));
+        let open = bound.iter().filter(|gpu| !orders.withholds_gpu(gpu));
+        let open: BTreeSet<PciAddress> = open.map(|gpu| gpu.address).collect();
+        self.watcher.watch(&open);
+
+        let mut uuids = Vec::new();
+        for gpu in bound {
+            let state = match open.contains(&gpu.address) {
+                true => self.watcher.state(gpu.address),
+                false => Nvml::Closed,
+            };
+            let (stage, vitals) = (
+                self.stage(gpu, state),
+                signs.gpus.entry(gpu.address).or_default(),
+            );
+            vitals.nvml = Some(state);
+            vitals.starting = matches!(stage, Stage::AwaitsNvml | Stage::AwaitsCdi);
+            if matches!(stage, Stage::AwaitsCdi | Stage::Ready) {
+                uuids.extend(gpu.uuid.clone());
+            }
+        }
+        for (&gpu, vitals) in &mut signs.gpus {
+            self.watcher.count_errors(gpu, vitals);
+        }
+        self.look_up(addresses, uuids);
+    }
+
+    /// Adds the findings, and withdraws the GPUs whose libraries are about to come: the kubelet
+    /// would replay a grant without them for the pod's life.
+    pub fn annotate(&self, machine: &mut Machine, signs: &Signs) {
+        for gpu in &mut machine.gpus {
+            if signs
+                .gpus
+                .get(&gpu.address)
+                .is_some_and(|vitals| vitals.starting)
+            {
+                gpu.not_offered.get_or_insert(NotOffered::Unreadable);
+            }
+        }
+        machine.findings.extend(self.toolkit_trouble.clone());
+        machine.findings.extend(self.watcher.failure().map(|cause| {
+            let message =
+                format!("Xids go unseen, and NVLinks and MIG mode may be unknown: {cause}.");
+            let finding = Severity::Warning.finding(Code::NvmlUnavailable, "node", message);
+            finding.fix("Check that `nvidia-smi` works on the node.")
+        }));
+    }
+
+    fn stage(&self, gpu: &Gpu, state: Nvml) -> Stage {
+        let is_looked_up = gpu
+            .uuid
+            .as_ref()
+            .is_some_and(|uuid| self.facts.cdi_devices.contains_key(uuid));
+        match state {
+            // The toolkit leaves such a GPU out, and then no spec would do for the others.
+            Nvml::Lost | Nvml::Hung => Stage::Unusable,
+            _ if gpu.not_offered == Some(NotOffered::Mig) => Stage::Unusable,
+            _ if is_looked_up => Stage::Ready,
+            Nvml::Closed => Stage::Unusable,
+            Nvml::Unknown if self.watcher.failure().is_none() => Stage::AwaitsNvml,
+            _ if gpu.uuid.is_none() => Stage::Unusable,
+            _ => Stage::AwaitsCdi,
+        }
+    }
+
+    fn look_up(&mut self, gpus: Vec<PciAddress>, uuids: Vec<String>) {
+        let progress = self.host.find(OPERATOR_PROGRESS);
         let driver = Driver {
-            version: std::fs::read_to_string(self.host.mount.join("proc/driver/nvidia/version"))
-                .ok(),
-            gpus: bound.iter().map(|gpu| gpu.address).collect(),
-            is_starting: self
-                .host
-                .find(OPERATOR_PROGRESS)
-                .is_some_and(|folder| !folder.join("toolkit-ready").exists()),
+            generation: self.generation,
+            gpus,
+            is_starting: progress.is_some_and(|folder| !folder.join("toolkit-ready").exists()),
         };
-        let interval = if self.findings.is_empty() {
-            REFRESH
-        } else {
-            RETRY
-        };
-        match &self.last_refresh {
-            Some((time, last)) if *last == driver && time.elapsed() < interval => return,
-            Some((_, last)) if *last == driver => {}
-            _ => {
-                self.gpus.clear();
-                self.specs.driver_changed();
-            }
-        }
-        self.findings.clear();
-        self.cdi_devices.clear();
-        if !bound.is_empty() {
-            self.ask_nvml();
-            self.find_cdi_devices(&bound, driver.is_starting);
-        }
-        self.last_refresh = Some((Instant::now(), driver));
+        let interval = self.toolkit_trouble.as_ref().map_or(REFRESH, |_| RETRY);
+        self.lookup.ask(Question { driver, uuids }, interval);
     }
 
-    /// After a failure the last answer stays in force.
-    fn ask_nvml(&mut self) {
-        match nvml::ask(&self.host, &mut self.nvml_runner) {
-            Ok(gpus) => self.gpus = gpus,
-            Err(error) => {
-                let message = format!("NVLinks and MIG mode may be unknown: {error:#}.");
-                let finding = Severity::Warning.finding(Code::NvmlUnavailable, "node", message);
-                self.findings
-                    .push(finding.fix("Check that `nvidia-smi` works on the node."));
-            }
+    fn take_in(&mut self, Answer { question, devices }: Answer) {
+        if question.driver.generation != self.generation {
+            return;
         }
-    }
-
-    fn find_cdi_devices(&mut self, bound: &[&Gpu], is_starting: bool) {
-        let uuid = |gpu: &&Gpu| match self.gpus.iter().find(|nvml| nvml.address == gpu.address) {
-            Some(nvml) if nvml.mig => None,
-            Some(nvml) => nvml.uuid.clone().or(gpu.uuid.clone()),
-            None if self.gpus.is_empty() && gpu.not_offered.is_none() => gpu.uuid.clone(),
-            None => None,
+        let is_starting = question.driver.is_starting;
+        self.toolkit_trouble = devices
+            .as_ref()
+            .err()
+            .map(|error| no_spec(error, is_starting));
+        self.facts.cdi_devices = match devices {
+            Ok(devices) => devices
+                .into_iter()
+                .map(|(uuid, name)| (uuid, Some(name)))
+                .collect(),
+            Err(_) if is_starting => Default::default(),
+            Err(_) => question
+                .uuids
+                .into_iter()
+                .map(|uuid| (uuid, None))
+                .collect(),
         };
-        let uuids: Vec<String> = bound.iter().filter_map(uuid).collect();
-        match self.specs.devices(&uuids) {
-            Ok(devices) => self.cdi_devices = devices,
-            Err(_) if is_starting => {
-                let message =
-                    "The GPUs are withheld until NVIDIA's GPU Operator has set up its toolkit.";
-                let finding =
-                    Severity::Warning.finding(Code::NvidiaToolkitMissing, "node", message);
-                self.findings
-                    .push(finding.fix("If that lasts, look at the operator's pods on this node."));
-            }
-            Err(error) => {
-                let message = format!(
-                    "There is no CDI spec for the GPUs, so pods get the driver's libraries only \
-                     under NVIDIA's container runtime: {error:#}."
-                );
-                let finding =
-                    Severity::Warning.finding(Code::NvidiaToolkitMissing, "node", message);
-                self.findings
-                    .push(finding.fix("Install the NVIDIA Container Toolkit on the node."));
-            }
-        }
     }
+}
+
+/// How far a GPU is on its way to being offered.
+enum Stage {
+    AwaitsNvml,
+    AwaitsCdi,
+    Ready,
+    Unusable,
+}
+
+fn no_spec(error: &anyhow::Error, is_starting: bool) -> Finding {
+    let finding = |message| Severity::Warning.finding(Code::NvidiaToolkitMissing, "node", message);
+    if is_starting {
+        let message = "The GPUs are withheld until NVIDIA's GPU Operator has set up its toolkit.";
+        return finding(message.to_owned())
+            .fix("If that lasts, look at the operator's pods on this node.");
+    }
+    let message = format!(
+        "There is no CDI spec for the GPUs, so pods get the driver's libraries only under NVIDIA's \
+         container runtime: {error:#}."
+    );
+    finding(message).fix("Install the NVIDIA Container Toolkit on the node.")
 }
 
 #[cfg(test)]
@@ -170,31 +236,35 @@ mod tests {
     fn gpus_wait_for_the_gpu_operator_but_not_for_a_toolkit_that_will_never_come() {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path();
-        Description::named("pcie-4gpu-2nic")
-            .unwrap()
-            .render(root, &Options::default())
-            .unwrap();
-        let mut nvidia = Nvidia::new(Host::new(root.to_owned(), "/".into()), root.join("cdi"));
-        let mut offered = || {
+        let description = Description::named("pcie-4gpu-2nic").unwrap();
+        description.render(root, &Options::default()).unwrap();
+        let (bell, rings) = Bell::new();
+        let mut nvidia = Nvidia::new(
+            Host::new(root.to_owned(), "/".into()),
+            root.join("cdi"),
+            bell,
+        );
+        let mut offered_by_scan = || {
+            nvidia.collect(RETRY);
             let mut machine = read::host(root, &read::Known::default()).unwrap();
-            nvidia.refresh(&machine);
-            nvidia.annotate(&mut machine);
-            assert!(
-                machine
-                    .findings
-                    .iter()
-                    .any(|found| Code::NvidiaToolkitMissing.matches(found))
-            );
+            let mut signs = Signs::default();
+            nvidia.follow(&machine, "580".into(), &Orders::default(), &mut signs);
+            nvidia.annotate(&mut machine, &signs);
             machine
                 .gpus
                 .iter()
                 .filter(|gpu| gpu.not_offered.is_none())
                 .count()
         };
-        assert_eq!(offered(), 4);
+        let mut offered_before_and_after_the_lookup = || {
+            let before = offered_by_scan();
+            rings.recv().unwrap();
+            [before, offered_by_scan()]
+        };
+        assert_eq!(offered_before_and_after_the_lookup(), [0, 4]);
         std::fs::create_dir_all(root.join("run/nvidia/validations")).unwrap();
-        assert_eq!(offered(), 0);
+        assert_eq!(offered_before_and_after_the_lookup(), [4, 0]);
         std::fs::write(root.join("run/nvidia/validations/toolkit-ready"), "").unwrap();
-        assert_eq!(offered(), 4);
+        assert_eq!(offered_before_and_after_the_lookup(), [0, 4]);
     }
 }

@@ -1,81 +1,168 @@
-//! Asks the host's NVML about its GPUs, from a short-lived process. A handle that stays open keeps
-//! the driver from being unloaded, and a library that hangs or crashes takes its process with it.
+//! The child process that has NVML open. A library that hangs or crashes takes only this process
+//! with it, and killing it closes every handle.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::io::Write;
+use std::path::Path;
+use std::process::exit;
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use nvml_wrapper::Device;
-use topo_topology::read::{NVIDIA_DRIVER_ROOTS, NvmlGpu};
+use nvml_wrapper::bitmasks::event::EventTypes;
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::enums::event::XidError;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id;
+use nvml_wrapper::{Device, EventSet};
+use serde::{Deserialize, Serialize};
+use topo_topology::PciAddress;
+use topo_topology::health::{Nvml, Remedy};
+use topo_topology::read::NvmlGpu;
 
-use super::program::Runner;
-use crate::host::Host;
-
-/// Set to the library's path, this makes the agent's program print NVML's answer and exit.
-pub const QUERY_VARIABLE: &str = "TOPO_QUERY_NVML";
-const LIBRARY: &str = "libnvidia-ml.so.1";
-const LIBRARY_FOLDERS: [&str; 7] = [
-    "/usr/lib64",
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib/aarch64-linux-gnu",
-    "/lib64",
-    "/lib/x86_64-linux-gnu",
-    "/lib/aarch64-linux-gnu",
-    "/usr/lib",
-];
+/// Set to the library's path, this makes the agent's program report on the GPUs in its arguments.
+pub const LIBRARY_VARIABLE: &str = "TOPO_WATCH_NVML";
+/// How often each GPU is asked how it is.
+pub const POLL: Duration = Duration::from_secs(2);
+/// Turning MIG mode on changes nothing in sysfs, so GPUs are described again and again.
+const REFRESH: Duration = Duration::from_secs(30);
+const EVENT_WAIT_MILLISECONDS: u32 = 5000;
+/// What NVML calls an Xid that it does not know.
+const UNKNOWN_XID: u32 = 999;
 /// Twice what Blackwell has. A link that does not exist is just an error.
 const MAX_NVLINKS: u32 = 36;
 
-pub fn ask(host: &Host, runner: &mut Runner) -> Result<Vec<NvmlGpu>> {
-    let mut query = Command::new(std::env::current_exe()?);
-    query.env(QUERY_VARIABLE, find_library(host)?);
-    Ok(serde_json::from_slice(&runner.output("NVML", query)?)?)
+/// One line of the process's output.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Description(NvmlGpu),
+    State(PciAddress, Nvml),
+    Xid(PciAddress, u32),
+    DoubleBitEcc(PciAddress),
+    Failure(String),
 }
 
-/// The other side of [`ask`].
-pub fn answer(library: &Path) -> ExitCode {
-    let print = |gpus| Ok(serde_json::to_writer(std::io::stdout(), &gpus)?);
-    match query(library).and_then(print) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("{error}");
-            ExitCode::FAILURE
+/// Reports until the process is killed, or nobody reads.
+pub fn report_on(library: &Path, gpus: impl Iterator<Item = PciAddress>) {
+    let mut builder = nvml_wrapper::Nvml::builder();
+    let nvml = &builder
+        .lib_path(library.as_os_str())
+        .init()
+        .unwrap_or_else(|error| fail(&error));
+    // Threads of its own for each GPU, so that one that hangs silences no other.
+    thread::scope(|threads| {
+        for address in gpus {
+            threads.spawn(move || follow(nvml, address, threads));
+        }
+    });
+}
+
+fn follow<'a>(nvml: &'a nvml_wrapper::Nvml, address: PciAddress, threads: &'a Scope<'a, '_>) {
+    let mut listener: Option<ScopedJoinHandle<()>> = None;
+    let mut described: Option<Instant> = None;
+    loop {
+        let device = nvml.device_by_pci_bus_id(address.to_string());
+        let state = match device.and_then(|device| Ok((state_of(&device)?, device))) {
+            Ok((state, device)) => {
+                if listener.as_ref().is_none_or(ScopedJoinHandle::is_finished) {
+                    let events = subscribe(nvml, &device);
+                    listener = events.map(|events| threads.spawn(move || listen(&events, address)));
+                }
+                if described.is_none_or(|time| time.elapsed() > REFRESH) {
+                    say(&Report::Description(describe(&device, address)));
+                    described = Some(Instant::now());
+                }
+                state
+            }
+            Err(error @ NvmlError::NoPermission) => fail(&error),
+            Err(NvmlError::ResetRequired) => Nvml::Needs(Remedy::Reset),
+            Err(_) => Nvml::Lost,
+        };
+        say(&Report::State(address, state));
+        thread::sleep(POLL);
+    }
+}
+
+fn state_of(device: &Device) -> Result<Nvml, NvmlError> {
+    // Unlike the fields below, this is a query that every driver has.
+    if let Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired | NvmlError::Unknown)) =
+        device.memory_info()
+    {
+        return Err(error);
+    }
+    let field = |id| {
+        let sample = device.field_values_for(&[FieldId(id)]).ok()?.pop()?.ok()?;
+        match sample.value.ok()? {
+            SampleValue::U32(value) => Some(value.into()),
+            SampleValue::U64(value) => Some(value),
+            SampleValue::I64(_) | SampleValue::F64(_) => None,
+        }
+    };
+    if field(field_id::NVML_FI_DEV_REMAPPED_FAILURE) == Some(1) {
+        return Ok(Nvml::Needs(Remedy::Replacement));
+    }
+    Ok(match field(field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) {
+        Some(0) => Nvml::Well,
+        Some(1 | 4) => Nvml::Needs(Remedy::Reset),
+        Some(2) => Nvml::Needs(Remedy::Reboot),
+        Some(3) => Nvml::Needs(Remedy::Drain),
+        // The driver is too old, or its action concerns the NVLink domain and not this GPU.
+        _ => Nvml::Answers,
+    })
+}
+
+fn subscribe<'a>(nvml: &'a nvml_wrapper::Nvml, device: &Device<'a>) -> Option<EventSet<'a>> {
+    let wanted = EventTypes::CRITICAL_XID_ERROR | EventTypes::DOUBLE_BIT_ECC_ERROR;
+    let kinds = wanted & device.supported_event_types().ok()?;
+    device
+        .register_events(kinds, nvml.create_event_set().ok()?)
+        .ok()
+}
+
+fn listen(events: &EventSet, address: PciAddress) {
+    loop {
+        let event = match events.wait(EVENT_WAIT_MILLISECONDS) {
+            Ok(event) => event,
+            Err(NvmlError::Timeout) => continue,
+            Err(_) => return,
+        };
+        match event.event_data {
+            Some(XidError::Value(xid)) => {
+                say(&Report::Xid(address, xid.try_into().unwrap_or(UNKNOWN_XID)))
+            }
+            Some(XidError::Unknown) => say(&Report::Xid(address, UNKNOWN_XID)),
+            None if event.event_type.contains(EventTypes::DOUBLE_BIT_ECC_ERROR) => {
+                say(&Report::DoubleBitEcc(address))
+            }
+            None => {}
         }
     }
 }
 
-fn find_library(host: &Host) -> Result<PathBuf> {
-    let in_root = |root: &&str| {
-        let driver = Host::new(host.find(root)?, String::new());
-        LIBRARY_FOLDERS
-            .iter()
-            .find_map(|folder| driver.find(&format!("{folder}/{LIBRARY}")))
-    };
-    let found = NVIDIA_DRIVER_ROOTS.iter().find_map(in_root);
-    found.with_context(|| format!("the node has no {LIBRARY}"))
-}
-
-fn query(library: &Path) -> Result<Vec<NvmlGpu>> {
-    let nvml = nvml_wrapper::Nvml::builder()
-        .lib_path(library.as_os_str())
-        .init()?;
-    let devices = (0..nvml.device_count()?).flat_map(|index| nvml.device_by_index(index));
-    Ok(devices.filter_map(|device| describe(&device)).collect())
-}
-
-fn describe(device: &Device) -> Option<NvmlGpu> {
+fn describe(device: &Device, address: PciAddress) -> NvmlGpu {
     let far_end = |number| {
         let link = device.link_wrapper_for(number);
         let address = || link.remote_pci_info().ok()?.bus_id.parse().ok();
         link.is_active().ok()?.then(address)
     };
-    Some(NvmlGpu {
-        address: device.pci_info().ok()?.bus_id.parse().ok()?,
+    NvmlGpu {
+        address,
         name: device.name().ok(),
         uuid: device.uuid().ok(),
         minor: device.minor_number().ok(),
         memory_bytes: device.memory_info().ok().map(|memory| memory.total),
         mig: device.mig_mode().is_ok_and(|mode| mode.current != 0),
         nvlinks: (0..MAX_NVLINKS).filter_map(far_end).collect(),
-    })
+    }
+}
+
+fn say(report: &Report) {
+    let mut output = std::io::stdout().lock();
+    if serde_json::to_writer(&mut output, report).is_err() || writeln!(output).is_err() {
+        exit(1);
+    }
+}
+
+fn fail(error: &NvmlError) -> ! {
+    say(&Report::Failure(error.to_string()));
+    exit(1)
 }

@@ -3,18 +3,22 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 use topo_topology::printable;
-use wait_timeout::ChildExt;
 
 /// Without persistence mode, the driver takes seconds per GPU to start.
-const TIMEOUT: Duration = Duration::from_secs(40);
+pub const TIMEOUT: Duration = Duration::from_secs(40);
+const GLANCE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Runner {
+    /// Another thread sets this to end the program early.
+    pub is_called_off: Arc<AtomicBool>,
     /// A process that is stuck in the driver outlives its killing. No other is started beside it.
     killed: Option<Child>,
 }
@@ -36,9 +40,16 @@ impl Runner {
         let mut child = command
             .spawn()
             .with_context(|| format!("{name} does not start"))?;
-        let Some(status) = child.wait_timeout(TIMEOUT)? else {
-            self.killed.insert(child).kill()?;
-            bail!("{name} does not answer");
+        let start = Instant::now();
+        let status = loop {
+            if let Some(status) = child.try_wait()? {
+                break status;
+            }
+            if start.elapsed() > TIMEOUT || self.is_called_off.load(Ordering::Relaxed) {
+                self.killed.insert(child).kill()?;
+                bail!("{name} does not answer");
+            }
+            std::thread::sleep(GLANCE);
         };
         ensure!(
             status.success(),
@@ -67,6 +78,16 @@ fn last_line(log: &[u8]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_program_that_is_called_off_is_killed() {
+        let mut runner = Runner::default();
+        runner.is_called_off.store(true, Ordering::Relaxed);
+        let mut sleep = Command::new("sleep");
+        sleep.arg("5");
+        runner.output("it", sleep).unwrap_err();
+        assert_eq!(runner.killed.unwrap().wait().unwrap().code(), None);
+    }
 
     #[test]
     fn a_failure_is_told_in_words_that_do_not_change_from_run_to_run() {

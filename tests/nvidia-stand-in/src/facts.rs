@@ -23,6 +23,11 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// The file in [`library_directory`] that only this version of the driver has.
+    pub fn versioned_library(&self) -> String {
+        format!("libnvidia-ptxjitcompiler.so.{}", self.driver_version)
+    }
+
     /// Reads the facts that lie in `directory`.
     pub fn read(directory: &Path) -> io::Result<Self> {
         Ok(serde_json::from_slice(&fs::read(
@@ -52,6 +57,33 @@ pub struct GpuFacts {
     pub nvlink_version: u32,
     /// Where each NVLink leads.
     pub nvlinks: Vec<LinkEnd>,
+    /// What is wrong with it.
+    pub trouble: Trouble,
+}
+
+/// What is wrong with a GPU, as NVML shows it.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Trouble {
+    /// Its events since boot. A listener gets those that are added after it has registered.
+    pub events: Vec<Event>,
+    /// Every query fails, while sysfs and procfs go on showing it.
+    pub lost: bool,
+    /// Every query blocks for as long as this is set.
+    pub hangs: bool,
+    /// The driver's recovery action: 0 for none, 1 for a reset, 2 for a reboot.
+    pub recovery_action: u32,
+    /// A row of its memory could not be remapped.
+    pub remapping_failed: bool,
+}
+
+/// Something that NVML tells those who listen.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Event {
+    /// The Xid of this number.
+    Xid(u32),
+    /// A double-bit ECC error.
+    DoubleBitEcc,
 }
 
 /// The far end of an NVLink.

@@ -27,3 +27,4 @@ pub use description::*;
 pub use random::random_machine;
 pub use render::{DEVICE_MAJOR, Options};
 pub use stand_ins::install_nvidia_stand_ins;
+pub use topo_nvidia_stand_in::{Event, Trouble};

@@ -72,6 +72,10 @@ fn recall_moved(nic: &mut Nic, before: &Nic) {
             missing: false,
             ..before.clone()
         };
+        // It may last have been seen on its way out, when it was down.
+        for port in &mut nic.ports {
+            port.up.take_if(|up| !*up);
+        }
     }
 }
 

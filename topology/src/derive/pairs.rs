@@ -1,7 +1,8 @@
-//! Turns each GPU's binding into its pairs, and judges their health.
+//! Turns each GPU's binding into its pairs, and marks those that show a fault now.
 
 use super::{Binding, slices};
-use crate::{Gpu, Machine, Nic, NotOffered, Pair, PathClass, join};
+use crate::health::Fault;
+use crate::{Machine, Nic, Pair, PathClass};
 
 pub(super) fn list(machine: &Machine, bindings: &[Binding]) -> Vec<Pair> {
     let mut pairs = Vec::new();
@@ -20,8 +21,7 @@ pub(super) fn list(machine: &Machine, bindings: &[Binding]) -> Vec<Pair> {
         let shares = |other: &Binding| {
             other.gpu != binding.gpu && other.nics.iter().any(|nic| binding.nics.contains(nic))
         };
-        let reason = fault(gpu, &nics);
-        let whole = Pair {
+        let mut whole = Pair {
             id: gpu.uuid.clone().unwrap_or_else(|| gpu.address.to_string()),
             rail: binding.rail,
             gpu: gpu.address,
@@ -31,9 +31,15 @@ pub(super) fn list(machine: &Machine, bindings: &[Binding]) -> Vec<Pair> {
             path: PathClass::worst(paths).unwrap_or(PathClass::Unknown),
             numa_node: machine.cpu_node_of(&gpu.location),
             cpus: binding.cpus.clone(),
-            healthy: reason.is_none(),
-            reason,
+            healthy: true,
+            cause: None,
+            reason: None,
         };
+        if let Some(fault) = Fault::of_gpu(gpu) {
+            whole.withdraw(fault.code(), fault.reason(&[]));
+        } else if let Some(fault) = Fault::of_all(&nics, Fault::of_nic) {
+            whole.withdraw(fault.code(), fault.reason(&nics));
+        }
         let indexes = || gpu.partitions.iter().map(|partition| partition.index);
         match indexes().max() {
             None | Some(0) => pairs.push(whole),
@@ -46,16 +52,4 @@ pub(super) fn list(machine: &Machine, bindings: &[Binding]) -> Vec<Pair> {
         }
     }
     pairs
-}
-
-fn fault(gpu: &Gpu, nics: &[&Nic]) -> Option<String> {
-    let names = || join(nics.iter().map(|nic| nic.name()), ", ");
-    match gpu.not_offered {
-        Some(NotOffered::Missing) => Some("the GPU has left the bus".to_owned()),
-        Some(NotOffered::NoDriver) => Some("the GPU has lost its driver".to_owned()),
-        Some(_) => Some("the GPU cannot be opened".to_owned()),
-        None if nics.iter().all(|nic| !nic.rdma) => Some(format!("no RDMA on {}", names())),
-        None if nics.iter().all(|nic| nic.is_down()) => Some(format!("NIC down: {}", names())),
-        None => None,
-    }
 }

@@ -163,9 +163,11 @@ impl Archive {
 }
 
 impl Tree for Archive {
-    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+    fn read_start(&self, path: &str, bytes: u64) -> io::Result<Vec<u8>> {
         match self.find(path, true).map(|node| &node.content) {
-            Some(Content::File(content)) => Ok(content.to_vec()),
+            Some(Content::File(content)) => {
+                Ok(content[..content.len().min(bytes as usize)].to_vec())
+            }
             Some(_) => Err(io::ErrorKind::IsADirectory.into()),
             None => Err(io::ErrorKind::NotFound.into()),
         }

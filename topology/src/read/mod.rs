@@ -20,7 +20,8 @@ use std::path::Path;
 pub use device_files::{NVIDIA_DRIVER_ROOTS, find_device_files};
 pub use error::ReadError;
 pub use overlay::Overlay;
-pub use sysfs::{Known, NvmlGpu};
+pub use sysfs::{Known, NvmlGpu, vitals};
+pub use tree::{Folder, Tree};
 
 use crate::Machine;
 
@@ -59,7 +60,12 @@ pub fn bytes(content: &[u8]) -> Result<Source, ReadError> {
 
 /// Reads the sysfs and procfs under `root`.
 pub fn host(root: &Path, known: &Known) -> Result<Machine, ReadError> {
-    checked(sysfs::read(&tree::Folder(root), known)?)
+    files(&Folder(root), known)
+}
+
+/// Reads the sysfs and procfs in `tree`.
+pub fn files(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
+    checked(sysfs::read(tree, known)?)
 }
 
 /// Puts a machine from any source in order, and refuses one that is past the limits.

@@ -7,9 +7,10 @@ use std::path::Path;
 
 use super::limits;
 
-/// Paths are relative to the machine's root, such as `sys/bus/pci/devices`.
+/// A machine's files. Paths are relative to its root, such as `sys/bus/pci/devices`.
 pub trait Tree {
-    fn read(&self, path: &str) -> io::Result<Vec<u8>>;
+    /// The first `bytes` of a file, or all of a shorter one.
+    fn read_start(&self, path: &str, bytes: u64) -> io::Result<Vec<u8>>;
 
     /// The names in a folder, in any order. None for what is not a readable folder.
     fn entries(&self, path: &str) -> Vec<String>;
@@ -17,7 +18,13 @@ pub trait Tree {
     /// Where a symbolic link points.
     fn link(&self, path: &str) -> Option<String>;
 
+    /// Whether there is anything at `path`.
     fn exists(&self, path: &str) -> bool;
+
+    /// A file's content.
+    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+        self.read_start(path, limits::ATTRIBUTE_BYTES)
+    }
 
     /// A file's trimmed text, unless it is blank or unreadable.
     fn text(&self, path: &str) -> Option<String> {
@@ -54,17 +61,17 @@ pub fn trimmed(content: &[u8]) -> String {
     text.trim_matches(padding).to_owned()
 }
 
+/// The files under a folder on disk.
 pub struct Folder<'a>(pub &'a Path);
 
 impl Tree for Folder<'_> {
-    fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+    fn read_start(&self, path: &str, bytes: u64) -> io::Result<Vec<u8>> {
         // Without O_NONBLOCK, a named pipe in a capture would block for ever.
         let mut options = File::options();
         options.read(true).custom_flags(libc::O_NONBLOCK);
         let file = options.open(self.0.join(path))?;
         let mut content = Vec::with_capacity(4096);
-        file.take(limits::ATTRIBUTE_BYTES)
-            .read_to_end(&mut content)?;
+        file.take(bytes).read_to_end(&mut content)?;
         Ok(content)
     }
 

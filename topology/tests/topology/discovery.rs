@@ -160,22 +160,6 @@ fn unusable_gpus_are_listed_with_their_reason() {
 }
 
 #[test]
-fn a_gpu_that_nvml_has_lost_is_not_offered() {
-    let known = Known {
-        nvml: ["17:00.0", "97:00.0", "98:00.0"]
-            .map(|address| from_nvml(address, false))
-            .into(),
-        ..Known::default()
-    };
-    let topology = paired(read::host(render(&named("pcie-4gpu-2nic"), 0).path(), &known).unwrap());
-    assert_eq!(
-        reasons(&topology),
-        [None, Some(NotOffered::Unreadable), None, None]
-    );
-    assert_eq!(codes(&topology)[0], "DeviceUnreadable");
-}
-
-#[test]
 fn a_node_offers_one_vendors_gpus() {
     let devices = [
         "{part: mi210, numa: 0, path: '01:00.0'}",

@@ -5,6 +5,7 @@ mod choosing;
 mod corpus;
 mod discovery;
 mod grants;
+mod health;
 mod layout;
 mod machines;
 mod nics;

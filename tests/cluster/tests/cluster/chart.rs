@@ -1,9 +1,11 @@
 //! The chart, through Helm alone.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use topo_rig::{Run, Tools};
+use topo_topology::health::{NicDown, Rules};
 
 fn template(arguments: &[&str]) -> Result<String> {
     let mut helm = Command::new(Tools::fetch()?.program("helm"));
@@ -21,6 +23,9 @@ fn the_schema_refuses_mistakes() {
         ("cpu.reserved=first", "reserved"),
         ("cpu.mode=strict", "mode"),
         ("rdma.memlock=64GB", "memlock"),
+        ("health.nicDown=ignore", "nicDown"),
+        ("health.nicDownGrace=30", "nicDownGrace"),
+        ("health.ignoredXids={13,all}", "ignoredXids"),
         ("resourceName=gpu", "resourceName"),
         ("hostRoot=relative", "hostRoot"),
         ("agent.resources.limit.memory=1Gi", "limit"),
@@ -57,6 +62,7 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
         "cpu": {"mode": "exclusive", "scope": "numa"},
         "rdma": {"memlock": "2Gi"},
         "network": {"mode": "move"},
+        "health": {"nicDown": "warn", "nicDownGrace": "1h"},
         "profiles": [{"nodeSelector": {"pool": "a"}, "cpu": {"reserved": "0-3"}}],
     });
     let file = tempfile::NamedTempFile::new()?;
@@ -88,6 +94,12 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
         cpu_scope: topo_topology::placement::Scope::Numa,
         memlock: topo_formats::Memlock::Limit(2 << 30),
         network_mode: topo_formats::NetworkMode::Move,
+        // The chart's defaults are the agent's.
+        health: Rules {
+            nic_down: NicDown::Warn,
+            nic_down_grace: Duration::from_secs(3600),
+            ..Rules::default()
+        },
     };
     assert_eq!(settings, expected);
     Ok(())

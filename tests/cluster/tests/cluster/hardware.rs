@@ -24,7 +24,12 @@ fn hardware_changes_reach_the_object_and_the_kubelet() -> Result<()> {
         &overlay,
     )?;
     let profiles = r#"profiles=[{"nodeSelector": {"pool": "vm"}, "pairing": {"topologyFile": "/etc/topology.xml"}}]"#;
-    bed.install(&["--set-json", profiles])?;
+    bed.install(&[
+        "--set-json",
+        profiles,
+        "--set",
+        "health.nicDownGrace=0s,health.settleTime=0s",
+    ])?;
 
     a_fault_takes_out_one_pair_and_moves_no_other(bed, amd)?;
     a_profile_lays_a_topology_file_over_a_vm(bed, &overlay)

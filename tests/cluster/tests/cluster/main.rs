@@ -6,5 +6,6 @@ mod bed;
 mod chart;
 mod handover;
 mod hardware;
+mod health;
 mod pod;
 mod restarts;

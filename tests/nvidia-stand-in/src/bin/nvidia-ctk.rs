@@ -100,7 +100,9 @@ fn spec(request: &Generate) -> Result<Value> {
     }
     devices.push(device("all", &all));
 
-    let mounts = LIBRARIES.map(|name| {
+    let versioned = facts.versioned_library();
+    let names = LIBRARIES.into_iter().chain([versioned.as_str()]);
+    let mounts = names.map(|name| {
         json!({
             "hostPath": on_host(&root.join(&libraries).join(name)),
             "containerPath": format!("/{libraries}/{name}"),
@@ -114,7 +116,7 @@ fn spec(request: &Generate) -> Result<Value> {
         "containerEdits": {
             "env": ["NVIDIA_VISIBLE_DEVICES=void"],
             "deviceNodes": CONTROL_NODES.map(node),
-            "mounts": mounts,
+            "mounts": Vec::from_iter(mounts),
         },
     }))
 }

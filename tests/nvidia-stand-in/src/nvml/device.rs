@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_uint};
 use nvml_wrapper_sys::bindings::{nvmlMemory_v2_t, nvmlPciInfo_t, nvmlReturn_t};
 
 use super::reply::{self, Error, Out};
-use super::session::with_facts;
+use super::session::{GLANCE, with_facts};
 use crate::GpuFacts;
 
 /// NVML's opaque pointer to a GPU. It holds the minor, which outlasts the loss of other GPUs,
@@ -20,6 +20,17 @@ impl Handle {
     }
 
     pub fn ask<T>(self, query: impl FnOnce(&GpuFacts) -> Result<T, Error>) -> Result<T, Error> {
+        while self.look(|gpu| Ok(gpu.trouble.hangs))? {
+            std::thread::sleep(GLANCE);
+        }
+        self.look(|gpu| match gpu.trouble.lost {
+            true => Err(Error::GpuIsLost),
+            false => query(gpu),
+        })
+    }
+
+    /// Reads what the driver knows without calling on the GPU.
+    pub fn look<T>(self, query: impl FnOnce(&GpuFacts) -> Result<T, Error>) -> Result<T, Error> {
         with_facts(|facts| {
             let gpu = facts.gpus.iter().find(|gpu| Self::of(gpu) == self);
             query(gpu.ok_or(Error::GpuIsLost)?)

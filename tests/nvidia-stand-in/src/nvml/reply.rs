@@ -17,6 +17,7 @@ pub enum Error {
     NotFound = sys::nvmlReturn_enum_NVML_ERROR_NOT_FOUND,
     InsufficientSize = sys::nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_SIZE,
     DriverNotLoaded = sys::nvmlReturn_enum_NVML_ERROR_DRIVER_NOT_LOADED,
+    Timeout = sys::nvmlReturn_enum_NVML_ERROR_TIMEOUT,
     GpuIsLost = sys::nvmlReturn_enum_NVML_ERROR_GPU_IS_LOST,
 }
 

@@ -6,11 +6,15 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use nvml_wrapper_sys::bindings::nvmlReturn_t;
 
 use super::reply::{self, Error};
 use crate::{FACTS_FILE, Facts};
+
+/// How often a call that blocks looks at the facts.
+pub const GLANCE: Duration = Duration::from_millis(200);
 
 struct Session {
     /// How many initializations still wait for their shutdown.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use topo_nvidia_stand_in::Trouble;
 
 use super::Address;
 
@@ -20,6 +21,12 @@ pub struct Gpu {
     pub mig: Option<bool>,
     /// NVIDIA: where its NVLinks lead.
     pub nvlinks: NvLinks,
+    /// NVIDIA: what is wrong with it.
+    pub trouble: Trouble,
+    /// AMD: the uncorrectable errors of its memory since the driver was loaded.
+    pub uncorrectable_errors: u64,
+    /// AMD: the driver is resetting it.
+    pub resetting: bool,
     /// AMD: the instruction set as KFD numbers it, 90402 for gfx942.
     pub gfx_target_version: u32,
     /// AMD: the compute units of the whole GPU.

@@ -48,6 +48,8 @@ pub struct Description {
     /// Whether NVIDIA's `nvidia_fs` module is loaded.
     #[serde(default)]
     pub gpu_direct_storage: bool,
+    /// The version of NVIDIA's driver, if not the usual one.
+    pub nvidia_driver: Option<String>,
 }
 
 impl Description {

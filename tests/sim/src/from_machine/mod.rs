@@ -27,6 +27,7 @@ impl Description {
             upper_interfaces: Vec::new(),
             soft_roce: Vec::new(),
             default_route: None,
+            nvidia_driver: None,
             gpu_direct_storage: machine
                 .control_nodes
                 .iter()

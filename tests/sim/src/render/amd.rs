@@ -168,7 +168,7 @@ fn pci_attributes(tree: &mut Tree, directory: &str, address: Address, gpu: &Gpu,
     ] {
         tree.attribute(directory, idle, 0);
     }
-    tree.attribute(directory, "ras/umc_err_count", "ue: 0\nce: 0");
+    error_counters(tree, directory, gpu);
     if let Some(hive) = hive_id(gpu, boot) {
         tree.attribute(directory, "xgmi_hive_info/xgmi_hive_id", hive);
     }
@@ -187,6 +187,27 @@ fn pci_attributes(tree: &mut Tree, directory: &str, address: Address, gpu: &Gpu,
             "SPX, DPX, QPX, CPX",
         );
         tree.attribute(directory, "current_memory_partition", "NPS1");
+    }
+}
+
+/// GPUs that can be partitioned report through their machine-check banks, under other names.
+fn error_counters(tree: &mut Tree, directory: &str, gpu: &Gpu) {
+    tree.attribute(directory, "ras/features", "feature mask: 0x7");
+    for (block, errors) in [("umc", gpu.uncorrectable_errors), ("gfx", 0), ("sdma", 0)] {
+        let (name, mut text) = match gpu.partitions {
+            Some(_) => (
+                format!("ras/aca_{block}"),
+                format!("ue: {errors}\nce: 0\nde: 0"),
+            ),
+            None => (
+                format!("ras/{block}_err_count"),
+                format!("ue: {errors}\nce: 0"),
+            ),
+        };
+        if gpu.resetting {
+            text = "Query currently inaccessible".into();
+        }
+        tree.attribute(directory, &name, text);
     }
 }
 

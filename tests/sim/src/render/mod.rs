@@ -55,7 +55,7 @@ impl Description {
         pci::render(&mut tree, self, &functions);
         let amd_gpus = drm::render(&mut tree, &functions, boot);
         amd::render(&mut tree, &self.processors, &amd_gpus, boot);
-        nvidia::render(&mut tree, &functions, self.gpu_direct_storage, boot)?;
+        nvidia::render(&mut tree, self, &functions, boot)?;
         interfaces::render(&mut tree, self, &functions, boot)?;
         rdma::render(&mut tree, self, &functions, boot)?;
         nvme::render(&mut tree, &functions, boot);

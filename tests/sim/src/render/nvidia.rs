@@ -6,11 +6,16 @@ use topo_nvidia_stand_in::{self as stand_in, Facts, GpuFacts, LinkEnd};
 use super::boot::Boot;
 use super::functions::Function;
 use super::tree::{Minors, Tree};
-use crate::{Address, Gpu};
+use crate::{Address, Description, Gpu};
 
 const DRIVER_VERSION: &str = "580.95.05";
 
-pub fn render(tree: &mut Tree, functions: &[Function], storage: bool, boot: Boot) -> Result<()> {
+pub fn render(
+    tree: &mut Tree,
+    machine: &Description,
+    functions: &[Function],
+    boot: Boot,
+) -> Result<()> {
     let bound: Vec<_> = functions
         .iter()
         .filter(|it| it.device.is_bound_to("nvidia"))
@@ -23,7 +28,13 @@ pub fn render(tree: &mut Tree, functions: &[Function], storage: bool, boot: Boot
         .filter(|it| it.device.is_nvswitch())
         .map(Function::address)
         .collect();
-    driver(tree, switches.len() as u32, storage);
+    let version = machine.nvidia_driver.as_deref().unwrap_or(DRIVER_VERSION);
+    driver(
+        tree,
+        version,
+        switches.len() as u32,
+        machine.gpu_direct_storage,
+    );
 
     let mut gpus = Vec::new();
     let minors = boot.probe_order("nvidia", 0..bound.len() as u32);
@@ -45,6 +56,7 @@ pub fn render(tree: &mut Tree, functions: &[Function], storage: bool, boot: Boot
             mig: gpu.mig,
             nvlink_version: gpu.nvlinks.version,
             nvlinks: link_ends(gpu, &switches),
+            trouble: gpu.trouble.clone(),
         };
         tree.device_node(&format!("nvidia{minor}"), Minors::Nvidia, minor);
         let directory = format!("proc/driver/nvidia/gpus/{address}");
@@ -52,20 +64,21 @@ pub fn render(tree: &mut Tree, functions: &[Function], storage: bool, boot: Boot
         gpus.push(facts);
     }
     let facts = Facts {
-        driver_version: DRIVER_VERSION.into(),
+        driver_version: version.into(),
         gpus,
     };
-    let path = format!("{}/{}", stand_in::library_directory(), stand_in::FACTS_FILE);
+    let libraries = stand_in::library_directory();
+    tree.attribute(&libraries, &facts.versioned_library(), version);
+    let path = format!("{libraries}/{}", stand_in::FACTS_FILE);
     tree.bytes(path, serde_json::to_vec_pretty(&facts)?);
     Ok(())
 }
 
-fn driver(tree: &mut Tree, switches: u32, gpu_direct_storage: bool) {
-    let banner =
-        format!("NVRM version: NVIDIA UNIX Open Kernel Module  {DRIVER_VERSION}  Release Build");
+fn driver(tree: &mut Tree, version: &str, switches: u32, gpu_direct_storage: bool) {
+    let banner = format!("NVRM version: NVIDIA UNIX Open Kernel Module  {version}  Release Build");
     tree.attribute("proc/driver/nvidia", "version", banner);
     for module in ["nvidia", "nvidia_uvm", "nvidia_peermem"] {
-        tree.attribute(&format!("sys/module/{module}"), "version", DRIVER_VERSION);
+        tree.attribute(&format!("sys/module/{module}"), "version", version);
     }
     tree.device_node("nvidiactl", Minors::Nvidia, 255);
     tree.device_node("nvidia-modeset", Minors::Nvidia, 254);

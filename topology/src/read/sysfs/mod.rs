@@ -8,11 +8,13 @@ mod netdevs;
 mod nvidia;
 mod pci;
 mod rdma;
+mod vitals;
 
 use std::cell::RefCell;
 use std::io::ErrorKind;
 
 pub use nvidia::NvmlGpu;
+pub use vitals::vitals;
 
 use super::tree::{Tree, trimmed};
 use super::{ReadError, identify, limits};

@@ -41,8 +41,6 @@ pub(super) fn describe(scan: &Scan, gpu: &mut Gpu, nvml: &[NvmlGpu], gpus: &[Pci
     };
     let silent = NvmlGpu::default();
     let own = nvml.iter().find(|nvml| nvml.address == gpu.address);
-    // sysfs and procfs go on showing a GPU that has fallen off the bus.
-    let is_lost = own.is_none() && !nvml.is_empty();
     let nvml = own.unwrap_or(&silent);
 
     gpu.model = model_name(gpu.location.pci_id, nvml.name.as_deref().or(field("Model")));
@@ -69,12 +67,6 @@ pub(super) fn describe(scan: &Scan, gpu: &mut Gpu, nvml: &[NvmlGpu], gpus: &[Pci
         gpu.not_offered = Some(NotOffered::Mig);
     } else if field("GPU Excluded") == Some("Yes") {
         gpu.not_offered = Some(NotOffered::NoDriver);
-    } else if is_lost {
-        gpu.not_offered = Some(NotOffered::Unreadable);
-        scan.unreadable(
-            gpu.address,
-            "NVML answers for other GPUs, but not for this one".into(),
-        );
     } else if should_be_known && (minor.is_none() || gpu.uuid.is_none()) {
         gpu.not_offered = Some(NotOffered::Unreadable);
         let message = format!("neither NVML nor /{path} gives the GPU's UUID and device file");

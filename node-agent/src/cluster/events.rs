@@ -1,0 +1,164 @@
+//! Sends Events, each once, and at a pace that the API server can bear from every node.
+
+use std::collections::HashSet;
+use std::hash::Hasher;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::PostParams;
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::warn;
+
+use crate::notices::Notice;
+
+const COMPONENT: &str = "topo-node-agent";
+/// How many Events may wait for the API server.
+const BACKLOG: usize = 256;
+/// After a burst of this many, Events keep to the pace.
+const BURST: u32 = 25;
+const PACE: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Leaves room for the digest in a name of 253 characters.
+const NAME_PREFIX: usize = 200;
+
+pub struct Outbox {
+    node: String,
+    queue: mpsc::Sender<Event>,
+    /// The names of the present notices that have been queued.
+    queued: HashSet<String>,
+}
+
+impl Outbox {
+    pub fn new(node: &str) -> (Self, mpsc::Receiver<Event>) {
+        let (queue, events) = mpsc::channel(BACKLOG);
+        let (node, queued) = (node.to_owned(), HashSet::new());
+        (
+            Self {
+                node,
+                queue,
+                queued,
+            },
+            events,
+        )
+    }
+
+    /// Queues those that are new. One that finds no room is new again the next time.
+    pub fn post(&mut self, notices: Vec<Notice>) {
+        let before = std::mem::take(&mut self.queued);
+        for event in notices.into_iter().map(|notice| event(notice, &self.node)) {
+            let name = event.name_any();
+            if before.contains(&name) || self.queue.try_send(event).is_ok() {
+                self.queued.insert(name);
+            }
+        }
+    }
+}
+
+pub async fn send_events(client: Client, mut events: mpsc::Receiver<Event>) -> Result<()> {
+    // When every Event so far would have been sent, had all kept to the pace.
+    let mut due = Instant::now();
+    while let Some(event) = events.recv().await {
+        due = due.max(Instant::now()) + PACE;
+        if let Some(turn) = due.checked_sub(PACE * BURST) {
+            sleep_until(turn).await;
+        }
+        let api = Api::namespaced(client.clone(), &event.namespace().unwrap_or_default());
+        let mut pause = PACE;
+        while let Err(error) = send(&api, &event).await {
+            warn!("cannot send an Event: {error}");
+            pause = LONGEST_PAUSE.min(pause * 2);
+            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+    bail!("the agent's loop has stopped")
+}
+
+/// Fails only if it is worth trying again.
+async fn send(api: &Api<Event>, event: &Event) -> Result<()> {
+    match timeout(WRITE_TIMEOUT, api.create(&PostParams::default(), event)).await? {
+        // An earlier agent has sent it.
+        Err(kube::Error::Api(status)) if status.code == 409 => {}
+        Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 404 | 413 | 422) => {
+            warn!("an Event is refused: {}", status.message);
+        }
+        sent => drop(sent?),
+    }
+    Ok(())
+}
+
+fn event(notice: Notice, node: &str) -> Event {
+    // The kubelet gives its Node's name as the UID too, and `kubectl describe` looks for that.
+    let (kind, namespace, name, uid) = match notice.pod {
+        Some(pod) => ("Pod", Some(pod.namespace), pod.name, pod.uid),
+        None => ("Node", None, node.to_owned(), node.to_owned()),
+    };
+    let mut digest = fnv::FnvHasher::default();
+    digest.write(format!("{uid} {}", notice.key).as_bytes());
+    let prefix: String = name.chars().take(NAME_PREFIX).collect();
+    let now = Some(Time(Timestamp::now()));
+    Event {
+        metadata: ObjectMeta {
+            name: Some(format!(
+                "{}.{:016x}",
+                prefix.trim_end_matches(['.', '-']),
+                digest.finish()
+            )),
+            namespace: namespace.clone().or(Some("default".to_owned())),
+            ..ObjectMeta::default()
+        },
+        involved_object: ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some(kind.to_owned()),
+            namespace,
+            name: Some(name),
+            uid: Some(uid),
+            ..ObjectReference::default()
+        },
+        type_: Some(
+            if notice.is_warning {
+                "Warning"
+            } else {
+                "Normal"
+            }
+            .to_owned(),
+        ),
+        reason: Some(notice.reason),
+        message: Some(notice.message),
+        source: Some(EventSource {
+            component: Some(COMPONENT.to_owned()),
+            host: Some(node.to_owned()),
+        }),
+        count: Some(1),
+        first_timestamp: now.clone(),
+        last_timestamp: now,
+        ..Event::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_notice_is_queued_once_even_if_it_must_wait_for_room() {
+        let notice = |number: usize| Notice {
+            pod: None,
+            is_warning: true,
+            reason: "GpuXid".into(),
+            message: String::new(),
+            key: number.to_string(),
+        };
+        let (mut outbox, mut events) = Outbox::new("node");
+        let mut post_and_count = || {
+            outbox.post((0..BACKLOG + 3).map(notice).collect());
+            std::iter::from_fn(|| events.try_recv().ok()).count()
+        };
+        assert_eq!([(); 3].map(|()| post_and_count()), [BACKLOG, 3, 0]);
+    }
+}

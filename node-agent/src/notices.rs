@@ -1,0 +1,206 @@
+//! The Events that the node's present state calls for.
+
+use std::collections::BTreeMap;
+
+use topo_crds::NodeTopologyStatus;
+use topo_topology::health::Change;
+use topo_topology::{Allocation, Code, Finding, Pair, Severity, Topology, join};
+
+const PAIRS_NAMED: usize = 8;
+/// The causes that are no fault.
+const INTENDED: [Code; 3] = [
+    Code::PairWithheld,
+    Code::DriverUpgrade,
+    Code::DriverStarting,
+];
+
+#[derive(Debug, PartialEq)]
+pub struct Notice {
+    /// None for the Node.
+    pub pod: Option<Pod>,
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
+    /// The same for as long as the notice is the same news, also after a restart.
+    pub key: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// Pairs that changed together share one notice.
+pub fn of(status: &NodeTopologyStatus, changes: &BTreeMap<String, Change>) -> Vec<Notice> {
+    let mut groups: BTreeMap<(Option<Pod>, &Change), Vec<&Pair>> = BTreeMap::new();
+    for pair in &status.topology.pairs {
+        let Some(change) = changes.get(&pair.id) else {
+            continue;
+        };
+        // A pod that came after the pair's return has no use for that news.
+        let holders = status
+            .allocations
+            .iter()
+            .filter(|held| change.trouble.is_some() && holds(held, pair));
+        for pod in holders.filter_map(pod_of).map(Some).chain([None]) {
+            let pairs = groups.entry((pod, change)).or_default();
+            pairs.push(pair);
+            pairs.dedup();
+        }
+    }
+    let groups = groups.into_iter();
+    let of_health =
+        groups.map(|((pod, change), pairs)| of_change(pod, change, &pairs, &status.topology));
+    let of_containers = status.allocations.iter().flat_map(|held| {
+        held.findings
+            .iter()
+            .filter_map(|finding| of_finding(held, finding))
+    });
+    of_health.chain(of_containers).collect()
+}
+
+fn holds(held: &Allocation, pair: &Pair) -> bool {
+    held.pairs.contains(&pair.id) || held.pairs.is_empty() && held.gpus.contains(&pair.gpu)
+}
+
+fn pod_of(held: &Allocation) -> Option<Pod> {
+    Some(Pod {
+        namespace: held.namespace.clone(),
+        name: held.pod.clone(),
+        uid: held.pod_uid.clone()?,
+    })
+}
+
+fn of_change(pod: Option<Pod>, change: &Change, pairs: &[&Pair], topology: &Topology) -> Notice {
+    let ids = join(pairs.iter().take(PAIRS_NAMED).map(|pair| &pair.id), ", ");
+    let subject = match pairs.len() {
+        1 => format!("Pair {ids} is"),
+        ..=PAIRS_NAMED => format!("Pairs {ids} are"),
+        count => format!("Pairs {ids} and {} more are", count - PAIRS_NAMED),
+    };
+    let is_intended = |cause: &str| INTENDED.iter().any(|code| code.name() == cause);
+    let (is_warning, reason, message) = match &change.trouble {
+        None => (false, "PairHealthy", format!("{subject} healthy.")),
+        Some((cause, why)) if is_intended(cause) => (
+            false,
+            cause.as_str(),
+            format!("{subject} not offered to new pods: {why}."),
+        ),
+        Some((cause, why)) => {
+            let state = if change.healthy {
+                "still offered"
+            } else {
+                "unhealthy"
+            };
+            let message = format!("{subject} {state}: {why}.");
+            (
+                true,
+                cause.as_str(),
+                with_fix(&message, fix_for(cause, pairs, topology)),
+            )
+        }
+    };
+    Notice {
+        pod,
+        is_warning,
+        reason: reason.to_owned(),
+        message,
+        key: format!("{} {:?}", change.time.as_nanos(), change.trouble),
+    }
+}
+
+/// A fix may name its device, so it is given only where there is one.
+fn fix_for<'a>(cause: &str, pairs: &[&Pair], topology: &'a Topology) -> Option<&'a str> {
+    let concerns = |pair: &&Pair, subject: &str| {
+        pair.gpu.to_string() == subject || pair.nics.iter().any(|nic| nic.to_string() == subject)
+    };
+    let mut findings = topology.machine.findings.iter();
+    let explains = |finding: &&Finding| {
+        finding.code == cause && pairs.iter().all(|pair| concerns(pair, &finding.subject))
+    };
+    findings.find(explains)?.fix.as_deref()
+}
+
+fn of_finding(held: &Allocation, finding: &Finding) -> Option<Notice> {
+    Some(Notice {
+        pod: Some(pod_of(held)?),
+        is_warning: finding.severity != Severity::Info,
+        reason: finding.code.clone(),
+        message: with_fix(&finding.message, finding.fix.as_deref()),
+        key: join(
+            [
+                &held.container,
+                &finding.code,
+                &finding.subject,
+                &finding.message,
+            ],
+            " ",
+        ),
+    })
+}
+
+fn with_fix(message: &str, fix: Option<&str>) -> String {
+    join([message].into_iter().chain(fix), " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use topo_sim::{Description, Options};
+    use topo_topology::health::{Ledger, Orders, Rules};
+    use topo_topology::{Policy, read};
+
+    use super::*;
+
+    #[test]
+    fn a_change_is_told_once_to_the_node_and_once_to_each_pod_that_it_concerns() {
+        let root = tempfile::tempdir().unwrap();
+        let description = Description::named("mi300x-cpx").unwrap();
+        description
+            .render(root.path(), &Options::default())
+            .unwrap();
+        let machine = read::host(root.path(), &read::Known::default()).unwrap();
+        let mut topology = Topology::of(machine, &Policy::default());
+        let orders = Orders::new(&Default::default(), &Default::default(), "05:00.0,2b:00.0");
+        let mut ledger = Ledger::default();
+        ledger.judge(&mut topology, &orders, &Rules::default(), Duration::ZERO);
+
+        let held = |pod: &str, container: &str, pair: &str| Allocation {
+            pod: pod.into(),
+            pod_uid: Some(pod.into()),
+            container: container.into(),
+            pairs: vec![pair.into()],
+            ..Allocation::default()
+        };
+        let widened = Severity::Info
+            .finding(Code::CpuSetWidened, "main", "Wide.")
+            .fix("Ask for less.");
+        let allocations = vec![
+            held("a", "init", "0000:05:00.0-p1"),
+            held("a", "main", "0000:05:00.0-p1"),
+            Allocation {
+                findings: vec![widened],
+                ..held("b", "main", "0000:e7:00.0-p0")
+            },
+        ];
+        let notices = of(
+            &NodeTopologyStatus::new(topology, None, allocations),
+            ledger.changes(),
+        );
+        let [node, a, b] = &notices[..] else {
+            panic!("{notices:?}")
+        };
+        assert!(node.pod.is_none() && node.message.contains("-p7 and 8 more are not offered"));
+        assert_eq!(
+            a.message,
+            "Pair 0000:05:00.0-p1 is not offered to new pods: an admin has withheld it."
+        );
+        assert_eq!(
+            (&*b.reason, &*b.message, b.is_warning),
+            ("CpuSetWidened", "Wide. Ask for less.", false)
+        );
+    }
+}

@@ -1,0 +1,96 @@
+//! Decides what the node offers, from a scan, the Node and the plugin's report.
+
+use anyhow::Context;
+use topo_formats::{Holdings, Inventory, Memory, NodeFacts, Settings};
+use topo_topology::read::Overlay;
+use topo_topology::{Code, Layout, Machine, Severity};
+
+use crate::enforcement::{self, RuntimeLimits};
+use crate::host::Host;
+use crate::mode::{self, Restraint};
+use crate::scanner::Scan;
+
+/// What the node offers, before the pairs' health is judged.
+pub struct Plan {
+    pub inventory: Inventory,
+    pub restraint: Option<Restraint>,
+    /// Planning again would change nothing.
+    pub is_settled: bool,
+}
+
+pub struct Planner {
+    pub host: Host,
+    /// Whether the known layout has been checked against the hardware since the machine booted.
+    pub layout_is_checked: bool,
+}
+
+impl Planner {
+    pub fn plan(
+        &mut self,
+        scan: &Scan,
+        node: &NodeFacts,
+        settings: &Settings,
+        holdings: &Holdings,
+        memory: &mut Memory,
+    ) -> Plan {
+        let traces = mode::traces(node, settings, &holdings.other_allocators);
+        memory.other_allocators.extend(traces);
+        let restraint = mode::restraint(node, settings, memory, holdings);
+        memory.allocating = restraint.is_none();
+        memory.nvidia.clone_from(&scan.nvidia);
+
+        let mut machine = scan.machine.clone();
+        let topology_file = self.apply_overlay(settings, &mut machine);
+        let enforcement =
+            enforcement::fit(settings, &mut machine, RuntimeLimits::of_this_process());
+        let is_checked = std::mem::replace(&mut self.layout_is_checked, true);
+        let layout = match &memory.layout {
+            Some(known) if is_checked || known.covers(&machine) => {
+                known.update(machine, &settings.policy, &holdings.held_pairs())
+            }
+            _ => Layout::plan(machine, &settings.policy),
+        };
+        let cdi_devices = scan
+            .nvidia
+            .iter()
+            .flat_map(|facts| facts.cdi_devices.clone());
+        let inventory = Inventory {
+            resource_name: settings.resource_name.clone(),
+            allocating: restraint.is_none(),
+            inject_nics: settings.inject_nics,
+            host_root: self.host.root.clone(),
+            topology_file,
+            cdi_devices: cdi_devices
+                .filter_map(|(uuid, name)| Some((uuid, name?)))
+                .collect(),
+            enforcement: Some(enforcement),
+            topology: layout.topology(),
+        };
+        Plan {
+            inventory,
+            restraint,
+            is_settled: memory.layout.replace(layout) == memory.layout,
+        }
+    }
+
+    /// Returns the file's path if it fits the machine.
+    fn apply_overlay(&self, settings: &Settings, machine: &mut Machine) -> Option<String> {
+        let file = settings
+            .topology_file
+            .as_ref()
+            .filter(|_| !machine.gpus.is_empty())?;
+        let found = self.host.find(file).filter(|path| path.is_file());
+        let found = found.context("the node has no such file");
+        match found.and_then(|path| Ok(Overlay::read(&path, file)?)) {
+            Ok(overlay) => overlay.apply(machine).then(|| file.clone()),
+            Err(error) => {
+                let message = format!("This topology file is not used: {error}.");
+                let finding = Severity::Warning.finding(Code::OverlayUnusable, file, message);
+                machine
+                    .findings
+                    .push(finding.fix("Correct the file, or pairing.topologyFile."));
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! One device's way out of service and back.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, Rules};
+
+/// Each relapse doubles the wait, this many times at most.
+const MOST_DOUBLINGS: u32 = 6;
+/// A device that has been in service for this long starts afresh.
+const PARDON: Duration = Duration::from_secs(24 * 3600);
+
+/// How a device is at one moment.
+pub enum State {
+    Well,
+    /// It shows no fault, but nothing says that it has had the reset that an error calls for.
+    SeemsWell,
+    /// The driver that could tell is not being asked.
+    Unknown,
+    Faulty(Fault),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    /// Until it is, a fault is part of the device's start: it gets no grace and costs no strike.
+    has_started: bool,
+    strikes: u32,
+    returned_at: Duration,
+    /// When the fault began that is still within its grace.
+    faulty_since: Option<Duration>,
+    pub outage: Option<Outage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outage {
+    /// Its gravest error, or else its latest fault.
+    pub cause: Fault,
+    /// The fault that the device shows now.
+    pub standing: Option<Fault>,
+    /// An error has called for a reset, and none can have happened since.
+    pub awaits_reset: bool,
+    /// How many strikes the device has with this outage; 0 if it cost none.
+    strike: u32,
+    well_since: Option<Duration>,
+}
+
+impl Record {
+    pub fn note_error(&mut self, error: Fault, now: Duration) {
+        let outage = self.go_out(&error, true, now);
+        let is_graver = error.calls_for_reset() && !outage.cause.calls_for_reset();
+        outage.awaits_reset |= error.calls_for_reset();
+        if is_graver || !outage.cause.is_error() {
+            outage.cause = error;
+        }
+    }
+
+    pub fn note_state(&mut self, state: State, rules: &Rules, now: Duration) {
+        match state {
+            State::Faulty(fault) => self.note_fault(fault, rules, now),
+            State::Well => self.note_well(true, rules, now),
+            State::SeemsWell => self.note_well(false, rules, now),
+            State::Unknown => {}
+        }
+    }
+
+    /// The device is in an admin's or an operator's hands, who may reset it or reload its driver.
+    pub fn hand_over(&mut self) {
+        self.has_started = false;
+        self.faulty_since = None;
+        if let Some(outage) = &mut self.outage {
+            outage.awaits_reset = false;
+        }
+    }
+
+    fn note_fault(&mut self, fault: Fault, rules: &Rules, now: Duration) {
+        if fault == Fault::NicDown && self.has_started && self.outage.is_none() {
+            let since = *self.faulty_since.get_or_insert(now);
+            if now.saturating_sub(since) < rules.nic_down_grace {
+                return;
+            }
+        }
+        let outage = self.go_out(&fault, self.has_started, now);
+        // The driver starts a GPU afresh when it takes it back.
+        outage.awaits_reset &= !matches!(fault, Fault::GpuMissing | Fault::GpuNoDriver);
+        if !outage.cause.is_error() {
+            outage.cause = fault.clone();
+        }
+        outage.standing = Some(fault);
+    }
+
+    fn note_well(&mut self, is_sure: bool, rules: &Rules, now: Duration) {
+        self.has_started = true;
+        self.faulty_since = None;
+        let Some(outage) = &mut self.outage else {
+            return;
+        };
+        outage.standing = None;
+        outage.awaits_reset &= !is_sure;
+        if outage.awaits_reset {
+            return;
+        }
+        let since = *outage.well_since.get_or_insert(now);
+        if now.saturating_sub(since) >= outage.wait(rules) {
+            self.outage = None;
+            self.returned_at = now;
+        }
+    }
+
+    fn go_out(&mut self, fault: &Fault, costs_strike: bool, now: Duration) -> &mut Outage {
+        if self.outage.is_none() && now.saturating_sub(self.returned_at) >= PARDON {
+            self.strikes = 0;
+        }
+        self.faulty_since = None;
+        let outage = self.outage.get_or_insert_with(|| Outage {
+            cause: fault.clone(),
+            standing: None,
+            awaits_reset: false,
+            strike: 0,
+            well_since: None,
+        });
+        if costs_strike && outage.strike == 0 {
+            self.strikes = self.strikes.saturating_add(1);
+            outage.strike = self.strikes;
+        }
+        outage.well_since = None;
+        outage
+    }
+}
+
+impl Outage {
+    /// How long the device must be well before it returns.
+    pub fn wait(&self, rules: &Rules) -> Duration {
+        let first = match self.cause.is_error() {
+            true => rules.quiet_period,
+            false => rules.settle_time,
+        };
+        let doubled = |relapses: u32| first.saturating_mul(1 << relapses.min(MOST_DOUBLINGS));
+        self.strike.checked_sub(1).map_or(Duration::ZERO, doubled)
+    }
+}

@@ -1,0 +1,53 @@
+//! What an admin can change about health.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+/// Those that NVIDIA's device plugin ignores, a contained memory error, and those for which
+/// NVIDIA's catalogue says to restart and check the application.
+const APPLICATION_XIDS: [u32; 12] = [11, 13, 25, 31, 32, 43, 45, 68, 69, 80, 94, 109];
+/// Those that only tell of something, such as a remapped row or a new recovery action.
+const NOTICE_XIDS: [u32; 9] = [63, 92, 93, 106, 107, 121, 137, 141, 154];
+
+/// The settings that health depends on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rules {
+    /// The Xids that leave a pair healthy.
+    pub ignored_xids: BTreeSet<u32>,
+    /// What becomes of a pair whose ports are all down.
+    pub nic_down: NicDown,
+    /// How long a NIC may be down before that counts.
+    pub nic_down_grace: Duration,
+    /// How long a device must be well again before its pairs return.
+    pub settle_time: Duration,
+    /// The same after an Xid, ECC or RAS error, whose end cannot be seen.
+    pub quiet_period: Duration,
+    /// How long a driver may take to answer for a device.
+    pub driver_timeout: Duration,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            ignored_xids: APPLICATION_XIDS.into_iter().chain(NOTICE_XIDS).collect(),
+            nic_down: NicDown::default(),
+            nic_down_grace: Duration::from_secs(30),
+            settle_time: Duration::from_secs(10),
+            quiet_period: Duration::from_secs(120),
+            driver_timeout: Duration::from_secs(15),
+        }
+    }
+}
+
+/// What becomes of a pair whose ports are all down.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NicDown {
+    /// It is unhealthy.
+    #[default]
+    Unhealthy,
+    /// It is reported, and still offered.
+    Warn,
+}

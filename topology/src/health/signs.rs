@@ -1,0 +1,78 @@
+//! What the drivers say about the devices' health.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::PciAddress;
+
+/// What one scan saw besides the machine.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Signs {
+    /// By GPU.
+    pub gpus: BTreeMap<PciAddress, Vitals>,
+    /// The devices for which a read of sysfs or procfs does not return.
+    pub hung: BTreeSet<PciAddress>,
+}
+
+/// One GPU's signs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Vitals {
+    /// sysfs lists it, but it does not answer on the bus.
+    pub off_bus: bool,
+    /// What a container needs from the vendor's software is not known yet.
+    pub starting: bool,
+    /// AMD: the driver hides its error counters, as it does while it resets the GPU.
+    pub resetting: bool,
+    /// AMD: by hardware block, the errors since the driver was loaded.
+    pub ras: BTreeMap<String, RasCounts>,
+    /// NVIDIA: what NVML says now.
+    pub nvml: Option<Nvml>,
+    /// NVIDIA: how often each Xid has come since this process started.
+    pub xids: BTreeMap<u32, u64>,
+    /// NVIDIA: the same for double-bit ECC errors.
+    pub double_bit_errors: u64,
+}
+
+/// The errors of one hardware block of an AMD GPU.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RasCounts {
+    /// Those that corrupted data in use.
+    pub uncorrectable: u64,
+    /// Those that the hardware mended.
+    pub correctable: u64,
+    /// Those in data that nothing has used, whose pages the driver retires.
+    pub deferred: Option<u64>,
+}
+
+/// What NVML says about a GPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Nvml {
+    /// The driver says that it needs nothing.
+    Well,
+    /// It answers, under a driver too old to say whether it needs anything.
+    Answers,
+    /// The driver asks for this.
+    Needs(Remedy),
+    /// Every query fails.
+    Lost,
+    /// A query does not return.
+    Hung,
+    /// Topo has let go of it, so that it can be reset.
+    Closed,
+    /// NVML does not run, or has not answered yet.
+    Unknown,
+}
+
+/// What NVIDIA's driver asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Remedy {
+    /// That the GPU's work ends.
+    Drain,
+    /// A reset of the GPU.
+    Reset,
+    /// A reboot of the node.
+    Reboot,
+    /// Another GPU: this one has no spare memory rows left.
+    Replacement,
+}
