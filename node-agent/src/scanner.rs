@@ -85,7 +85,7 @@ pub fn start(host: Host, store: Store, cdi_folder: PathBuf) -> std::io::Result<(
         host,
         store,
         known: Known::default(),
-        directed_since: None,
+        start_ends: None,
         last: None,
     };
     let run = move || loop {
@@ -109,17 +109,20 @@ struct Scanner {
     sysfs: Sysfs,
     nvidia: Nvidia,
     known: Known,
-    directed_since: Option<Instant>,
+    /// None before the first directions.
+    start_ends: Option<Instant>,
     last: Option<Arc<Scan>>,
 }
 
 impl Scanner {
     fn next(&mut self, directions: Option<Directions>) -> Result<Arc<Scan>> {
-        if directions.is_some() && self.directed_since.is_none() {
-            self.directed_since = Some(Instant::now());
+        if directions.is_some() && self.start_ends.is_none() {
             let memory = self.store.read::<Memory>().ok().flatten();
-            self.nvidia
-                .recall(memory.and_then(|memory| memory.nvidia).unwrap_or_default());
+            let facts = memory.and_then(|memory| memory.nvidia);
+            // After an earlier agent on this boot there are pairs on offer, whose faults cannot wait.
+            let start = facts.as_ref().map_or(START, |_| Duration::ZERO);
+            self.start_ends = Some(Instant::now() + start);
+            self.nvidia.recall(facts.unwrap_or_default());
         }
         let scan = match directions {
             Some(directions) if directions.orders.upgrade.is_none() => self.scan(directions)?,
@@ -127,9 +130,7 @@ impl Scanner {
         };
         let last = self.last.take();
         let is_starting = scan.signs.gpus.values().any(|gpu| gpu.starting)
-            && self
-                .directed_since
-                .is_some_and(|time| time.elapsed() < START);
+            && self.start_ends.is_some_and(|end| Instant::now() < end);
         let kept = last.filter(|last| **last == scan || is_starting && last.directions.is_none());
         Ok(self
             .last
