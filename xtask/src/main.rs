@@ -4,6 +4,7 @@ mod bench;
 mod checks;
 mod demo;
 mod exec;
+mod guest;
 mod image;
 
 use std::os::unix::fs::MetadataExt;
@@ -26,6 +27,8 @@ enum Task {
     Image(image::Image),
     /// Run every test, those on a real cluster included (needs root)
     Test(checks::Test),
+    /// Check Topo against a real kernel, on an emulated server with soft RoCE
+    Guest,
     /// Run rustfmt, clippy and Helm's linter
     Lint,
     /// Renew the generated gRPC code and CustomResourceDefinition
@@ -42,6 +45,7 @@ impl Task {
             Self::Down => demo::down(),
             Self::Image(image) => image.run(),
             Self::Test(test) => test.run(),
+            Self::Guest => guest::check(),
             Self::Lint => checks::lint(),
             Self::Codegen => checks::codegen(),
             Self::Bench(bench) => bench.run(),

@@ -28,6 +28,6 @@ mod workspace;
 pub use cluster::{Cluster, Daemon, Host, KUBELET_DROP_INS, MACHINE_ROOT};
 pub use image::{BUSYBOX_IMAGE, Image, Profile, TOPO_IMAGE, build_topo_image};
 pub use run::Run;
-pub use tools::Tools;
+pub use tools::{Tools, cached, debian_mirror};
 pub use wait::wait_for;
 pub use workspace::{cargo, workspace};

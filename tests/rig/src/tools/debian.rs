@@ -15,22 +15,25 @@ use crate::Run;
 
 const MIRROR_VARIABLE: &str = "TOPO_DEBIAN_MIRROR";
 
+/// The URL of the Debian mirror that apt uses, or the one in `TOPO_DEBIAN_MIRROR`.
+pub fn debian_mirror() -> Result<String> {
+    let url = env::var(MIRROR_VARIABLE)
+        .ok()
+        .filter(|url| !url.is_empty())
+        .or_else(|| debian_among(&apt_sources().ok()?))
+        .with_context(|| {
+            format!("apt knows no Debian mirror: set {MIRROR_VARIABLE} to the URL of one")
+        })?;
+    Ok(url.trim_end_matches('/').to_owned())
+}
+
 pub struct Mirror {
     url: String,
 }
 
 impl Mirror {
     pub fn of_this_machine() -> Result<Self> {
-        let url = env::var(MIRROR_VARIABLE)
-            .ok()
-            .filter(|url| !url.is_empty())
-            .or_else(|| debian_among(&apt_sources().ok()?))
-            .with_context(|| {
-                format!("apt knows no Debian mirror: set {MIRROR_VARIABLE} to the URL of one")
-            })?;
-        Ok(Self {
-            url: url.trim_end_matches('/').to_owned(),
-        })
+        debian_mirror().map(|url| Self { url })
     }
 
     pub fn install(

@@ -1,22 +1,24 @@
 //! The programs that a cluster is made of, fetched once into the user's cache.
 
+mod cache;
 mod conda;
 mod debian;
 mod download;
 mod packages;
 mod unpack;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use self::cache::cached;
+pub use self::debian::debian_mirror;
 use self::download::Downloader;
 use self::packages::{PACKAGES, Package, Source};
+use crate::files;
 use crate::progress::Progress;
-use crate::{digest, directories, files};
 
 /// Kubernetes, etcd, containerd, runc, Helm and what they need, at pinned versions.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,20 +36,8 @@ impl Tools {
             env::consts::ARCH == "x86_64",
             "the cluster's tools are pinned for x86-64 only"
         );
-        let cache = directories::cache()?;
-        // Checkouts with different pins can share the cache.
-        let pins = digest::fingerprint(format!("{PACKAGES:?}").as_bytes());
-        let tools = Self::at(cache.join(format!("tools-{pins}")));
-
-        files::create_directory(&cache)?;
-        let lock = File::create(cache.join("lock")).context("cannot open the cache's lock")?;
-        lock.lock().context("cannot lock the cache")?;
-        let stamp = tools.prefix.join("complete");
-        if !stamp.exists() {
-            tools.install_all()?;
-            files::write(stamp, "")?;
-        }
-        Ok(tools)
+        let install = |prefix: &Path| Self::at(prefix.to_owned()).install_all();
+        cached("tools", &format!("{PACKAGES:?}"), install).map(Self::at)
     }
 
     /// The path of a program, such as `kubectl` or `helm`.
@@ -77,7 +67,6 @@ impl Tools {
         let downloader = Downloader::new();
         let progress = Progress::begin("tools");
         progress.step(format!("fetching into {}", self.prefix.display()));
-        files::remove_tree(&self.prefix)?;
         files::create_directory(self.bin())?;
         files::create_directory(self.lib())?;
 
