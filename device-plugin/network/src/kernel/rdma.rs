@@ -23,7 +23,7 @@ impl Namespace {
             let is_it = device.text(RDMA_NLDEV_ATTR_DEV_NAME)? == name;
             device.number(RDMA_NLDEV_ATTR_DEV_INDEX).filter(|_| is_it)
         };
-        let socket = self.rdma_socket()?;
+        let socket = self.run(|| Socket::open(NETLINK_RDMA))?;
         let mut found = socket.dump(RDMA_NLDEV_CMD_GET, &Message::new([]), pick)?;
         Ok(found.pop())
     }
@@ -32,10 +32,7 @@ impl Namespace {
         let request = Message::new([])
             .with_number(RDMA_NLDEV_ATTR_DEV_INDEX, index)
             .with_number(RDMA_NLDEV_NET_NS_FD, to.descriptor());
-        self.rdma_socket()?.change(RDMA_NLDEV_CMD_SET, 0, &request)
-    }
-
-    fn rdma_socket(&self) -> io::Result<Socket> {
-        self.run(|| Socket::open(NETLINK_RDMA))
+        // The kernel takes the device from the sending thread's namespace, not from the socket's.
+        self.run(|| Socket::open(NETLINK_RDMA)?.change(RDMA_NLDEV_CMD_SET, 0, &request))
     }
 }
