@@ -183,21 +183,26 @@ impl Scanner {
 
     /// What sysfs and procfs say, with the banner of NVIDIA's driver.
     fn read(&mut self) -> Result<(Machine, Signs, String)> {
-        // A NIC is on record before it leaves and until it is back, and may do either during a scan.
-        let mut moved = self.moved_nics();
-        let known = self.known.clone();
-        let (mut machine, signs, banner) =
-            self.sysfs.read(move |tree| read_tree(tree, &known))??;
-        moved.extend(self.moved_nics());
+        let (machine, signs, banner) = loop {
+            self.known.moved = self.moved_nics();
+            let known = self.known.clone();
+            let read = self.sysfs.read(move |tree| read_tree(tree, &known))??;
+            // A NIC is on record before it leaves, but that may have been during this scan.
+            if self
+                .moved_nics()
+                .iter()
+                .all(|nic| self.known.moved.contains(nic))
+            {
+                break read;
+            }
+        };
 
         // What could not be read of a NIC that hangs is not known yet.
         let hangs = self.sysfs.hangs(Duration::ZERO);
         let hangs = |nic: &NicAddress| hangs.iter().any(|hang| hang.device == nic.to_string());
         let whole = machine.nics.iter().filter(|nic| !hangs(&nic.address));
         self.known.nics = whole.cloned().collect();
-        for nic in &mut machine.nics {
-            nic.in_pod = moved.contains(&nic.address);
-        }
+
         Ok((machine, signs, banner))
     }
 

@@ -72,7 +72,7 @@ pub fn drop_plain_ethernet(machine: &mut Machine) {
             .pcie_path
             .first()
             .is_some_and(|port| gpu_ports.contains(&port));
-        nic.rdma || is_beside_gpu || nic.link_layer == Some(LinkLayer::Infiniband)
+        nic.rdma || nic.in_pod || is_beside_gpu || nic.link_layer == Some(LinkLayer::Infiniband)
     });
 }
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use topo_sim::random_machine;
-use topo_topology::{CpuSet, Layout, Machine, NotOffered, Policy, Topology};
+use topo_topology::{CpuSet, Layout, Machine, NotOffered, Policy, Topology, read};
 
 use crate::machines::*;
 
@@ -182,4 +182,29 @@ fn a_layout_covers_a_machine_that_lost_devices_but_not_one_that_gained_some() {
     smaller.gpus.pop();
     assert!(first(&whole).covers(&smaller));
     assert!(!first(&smaller).covers(&whole));
+}
+
+#[test]
+fn a_nic_in_a_pod_is_present_and_healthy_for_as_long_as_it_is_on_the_bus() {
+    // Of a maker whose NICs are not known for RDMA, and not beside the GPU.
+    let devices = [
+        "{part: mi210, numa: 0, path: '01:00.0'}",
+        "{part: i350, numa: 0, path: '02:00.0', nic: {ports: [{netdev: eth0}]}}",
+    ];
+    let layout = Layout::plan(
+        machine(&small(&devices, "softRoce: [eth0]")),
+        &Policy::default(),
+    );
+    let mut expected = layout.topology();
+    let known = read::Known {
+        moved: vec![expected.machine.nics[0].address.clone()],
+        ..Default::default()
+    };
+    let seen_with = |devices| {
+        let machine = read::host(render(&small(devices, ""), 0).path(), &known).unwrap();
+        layout.update(machine, &Policy::default(), &[]).topology()
+    };
+    expected.machine.nics[0].in_pod = true;
+    assert_eq!(seen_with(&devices), expected);
+    assert!(!seen_with(&devices[..1]).pairs[0].healthy);
 }

@@ -1,12 +1,11 @@
 //! PCI NICs lent to pods, with the kernel's RDMA devices shared among namespaces.
 
-use anyhow::{Context, Result, ensure};
-use topo_formats::MovedNics;
+use anyhow::{Result, ensure};
 use topo_rig::wait_for;
 use topo_topology::Layout;
 
 use crate::container::Container;
-use crate::pod::{self, Pod, reconcile};
+use crate::pod::{Pod, reconcile};
 use crate::server::{PATIENCE, SWITCHES, Switch};
 use crate::shell::sh;
 use crate::verbs::{self, LARGE_BUFFER};
@@ -58,14 +57,10 @@ pub fn its_pair_stays_healthy() -> Result<()> {
     let pod = Pod::new("holder")?;
     reconcile(&[pod.wants(MOVED)?])?;
     wait_until_soft_roce_ends(MOVED)?;
-    let mut machine = node::machine()?;
-    let moved: MovedNics = pod::store()?.read()?.context("nothing is on record")?;
+    let machine = node::machine()?;
     reconcile(&[])?;
     take_home(MOVED, &before)?;
 
-    for nic in &mut machine.nics {
-        nic.in_pod = moved.nics.contains_key(&nic.address);
-    }
     let meanwhile = layout.update(machine, &policy, &[MOVED.gpu.to_owned()]);
     let pair = |layout: &Layout| layout.topology().pair(MOVED.gpu).cloned();
     same("the pair", pair(&meanwhile), pair(&layout))

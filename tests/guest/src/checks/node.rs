@@ -4,11 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use topo_formats::{Config, Settings};
+use topo_formats::{Config, MovedNics, Settings};
 use topo_topology::placement::{self, Claim, Neighbours};
 use topo_topology::read::{self, Known};
 use topo_topology::{CpuSet, Grant, Machine, Pair, Topology};
 
+use crate::pod;
 use crate::server::Switch;
 
 /// All that a container gets from Topo.
@@ -32,7 +33,12 @@ pub fn settings(memlock: Option<&str>) -> Result<Settings> {
 
 pub fn machine() -> Result<Machine> {
     let root = Path::new("/");
-    let mut machine = read::host(root, &Known::default())?;
+    let moved: MovedNics = pod::store()?.read()?.unwrap_or_default();
+    let known = Known {
+        moved: moved.nics.into_keys().collect(),
+        ..Known::default()
+    };
+    let mut machine = read::host(root, &known)?;
     read::find_device_files(root, &mut machine);
     Ok(machine)
 }

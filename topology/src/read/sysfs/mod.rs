@@ -18,7 +18,7 @@ pub use vitals::vitals;
 
 use super::tree::{Tree, trimmed};
 use super::{ReadError, identify, limits};
-use crate::{Code, Drive, Finding, Machine, Nic, NumaNode, Severity};
+use crate::{Code, Drive, Finding, Machine, Nic, NicAddress, NumaNode, Severity};
 
 /// What the caller knows about a host besides its files.
 #[derive(Debug, Clone, Default)]
@@ -27,6 +27,8 @@ pub struct Known {
     pub nvml: Vec<NvmlGpu>,
     /// The NICs of an earlier scan. Their product data is slow to read and does not change.
     pub nics: Vec<Nic>,
+    /// The NICs that are in pods, where their RDMA devices may be out of sight.
+    pub moved: Vec<NicAddress>,
 }
 
 pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
@@ -51,7 +53,7 @@ pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
 
     let mut machine = Machine {
         gpus: gpus::read(&scan, &bus, &kfd, &known.nvml)?,
-        nics: rdma::nics(&scan, &bus, &known.nics)?,
+        nics: rdma::nics(&scan, &bus, known)?,
         drives: drives(tree, &bus),
         exclusive_rdma: tree
             .text("sys/module/ib_core/parameters/netns_mode")

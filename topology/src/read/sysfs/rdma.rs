@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pci::{Bus, Function};
-use super::{Scan, netdevs};
+use super::{Known, Scan, netdevs};
 use crate::read::identify::{self, MELLANOX, NVIDIA, quantity};
 use crate::read::tree::Tree;
 use crate::read::{ReadError, limits};
@@ -12,7 +12,7 @@ use crate::{LinkLayer, Location, Nic, NicAddress, PciAddress, Port};
 const DEVICES: &str = "sys/class/infiniband";
 const VERBS: &str = "sys/class/infiniband_verbs";
 
-pub(super) fn nics(scan: &Scan, bus: &Bus, known: &[Nic]) -> Result<Vec<Nic>, ReadError> {
+pub(super) fn nics(scan: &Scan, bus: &Bus, known: &Known) -> Result<Vec<Nic>, ReadError> {
     let tree = scan.tree;
     ReadError::check(
         tree.entries(DEVICES).len(),
@@ -42,11 +42,14 @@ pub(super) fn nics(scan: &Scan, bus: &Bus, known: &[Nic]) -> Result<Vec<Nic>, Re
     let capable: BTreeSet<_> = capable
         .map(|found| NicAddress::Pci(found.address))
         .collect();
-    nics.retain(|nic| nic.rdma || capable.contains(&nic.address));
+    for nic in &mut nics {
+        nic.in_pod = known.moved.contains(&nic.address);
+    }
+    nics.retain(|nic| nic.rdma || nic.in_pod || capable.contains(&nic.address));
 
     let verbs_files = verbs_files(tree);
     let default_route = netdevs::default_route(tree);
-    let management_slots = nvlink_management_slots(tree, bus, known);
+    let management_slots = nvlink_management_slots(tree, bus, &known.nics);
     for nic in &mut nics {
         let verbs = nic
             .rdma_device
