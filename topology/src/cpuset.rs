@@ -80,7 +80,13 @@ impl CpuSet {
 
     /// The CPUs in both sets.
     pub fn intersection(&self, other: &Self) -> Self {
-        self.iter().filter(|&cpu| other.contains(cpu)).collect()
+        let ranges = self.ranges.iter().flat_map(|&(first, last)| {
+            let met = other.ranges_within(first, last);
+            met.map(move |&(from, to)| (from.max(first), to.min(last)))
+        });
+        Self {
+            ranges: ranges.collect(),
+        }
     }
 
     /// The CPUs in either set.
@@ -90,12 +96,33 @@ impl CpuSet {
 
     /// The CPUs that are not in `other`.
     pub fn without(&self, other: &Self) -> Self {
-        self.iter().filter(|&cpu| !other.contains(cpu)).collect()
+        let mut ranges = Vec::new();
+        for &(first, last) in &self.ranges {
+            let mut next = Some(first);
+            for &(from, to) in other.ranges_within(first, last) {
+                ranges.extend(
+                    next.filter(|&next| next < from)
+                        .map(|next| (next, from - 1)),
+                );
+                next = to.checked_add(1);
+            }
+            ranges.extend(next.filter(|&next| next <= last).map(|next| (next, last)));
+        }
+        Self { ranges }
     }
 
     /// Whether the sets have a CPU in common.
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.iter().any(|cpu| other.contains(cpu))
+        let mut ranges = self.ranges.iter();
+        ranges.any(|&(first, last)| other.ranges_within(first, last).next().is_some())
+    }
+
+    /// The ranges that have a CPU from `first` to `last`.
+    fn ranges_within(&self, first: u32, last: u32) -> impl Iterator<Item = &(u32, u32)> {
+        let start = self.ranges.partition_point(|&(_, end)| end < first);
+        self.ranges[start..]
+            .iter()
+            .take_while(move |&&(from, _)| from <= last)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a container gets.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use topo_sim::Description;
@@ -135,4 +136,18 @@ fn a_device_without_its_file_is_not_offered() {
 
     fs::remove_file(root.path().join("dev/nvidia-uvm")).unwrap();
     assert_eq!(live(root.path()).pairs, []);
+}
+
+#[test]
+fn nvidia_files_without_links_in_dev_char_give_a_warning() {
+    let root = render(&named("hgx-h100"), 0);
+    let dev = root.path().join("dev");
+    // A character device that needs no root: 1:3.
+    fs::remove_file(dev.join("nvidiactl")).unwrap();
+    symlink("/dev/null", dev.join("nvidiactl")).unwrap();
+    assert_eq!(codes(&live(root.path())), ["DevCharLinkMissing"]);
+
+    fs::create_dir_all(dev.join("char")).unwrap();
+    symlink("../nvidiactl", dev.join("char/1:3")).unwrap();
+    assert_eq!(codes(&live(root.path())), NONE);
 }

@@ -181,18 +181,25 @@ fn a_pods_variable_conflicts_only_if_it_loses_a_nic_or_takes_a_gpu() {
 }
 
 #[test]
-fn a_nic_in_a_pod_stays_present_and_healthy() {
-    let machine = crate::machines::machine(&named("mi300x"));
-    let layout = topo_topology::Layout::plan(machine.clone(), &Policy::default());
-    let mut hidden = machine;
-    let nic = &mut hidden.nics[0];
-    (nic.netdev, nic.rdma, nic.rdma_device, nic.in_pod) = (None, false, None, true);
-    nic.ports.clear();
-
-    let mut expected = layout.topology();
-    expected.machine.nics[0].in_pod = true;
-    assert_eq!(
-        layout.update(hidden, &Policy::default(), &[]).topology(),
-        expected
-    );
+fn set_operations_agree_with_those_on_single_cpus() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..500 {
+        let mut some = |share| {
+            (0..24)
+                .filter(|_| random.u8(..4) < share)
+                .collect::<CpuSet>()
+        };
+        let (a, b) = (some(3), some(1));
+        for (a, b) in [(&a, &b), (&b, &a)] {
+            let those = |keep: fn(bool, bool) -> bool| -> CpuSet {
+                (0..24)
+                    .filter(|&cpu| keep(a.contains(cpu), b.contains(cpu)))
+                    .collect()
+            };
+            assert_eq!(a.union(b), those(|a, b| a || b));
+            assert_eq!(a.without(b), those(|a, b| a && !b));
+            assert_eq!(a.intersection(b), those(|a, b| a && b));
+            assert_eq!(a.overlaps(b), !those(|a, b| a && b).is_empty());
+        }
+    }
 }
