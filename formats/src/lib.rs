@@ -9,6 +9,6 @@ mod store;
 
 pub use enforcement::{CpuMode, Enforcement, Memlock, MemlockError, NetworkMode, RuntimeReport};
 pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts, NvidiaFacts};
-pub use resources::{DEFAULT_RESOURCE, is_vendor_resource};
+pub use resources::{DEFAULT_RESOURCE, GPU_DRIVERS, is_vendor_resource};
 pub use settings::{AllocatingNodes, Config, Settings, SettingsError};
 pub use store::{StateFile, Store, StoreError, replace_file};

@@ -3,6 +3,9 @@
 /// What pods ask for, unless `resourceName` says otherwise.
 pub const DEFAULT_RESOURCE: &str = "topo.io/gpu-nic-pair";
 
+/// The vendors' DRA drivers for GPUs.
+pub const GPU_DRIVERS: [&str; 2] = ["gpu.nvidia.com", "gpu.amd.com"];
+
 /// Whether a vendor's plugin, or a well-known one for sharing, offers GPUs under this name. Both
 /// vendors use their domain for NICs too.
 pub fn is_vendor_resource(name: &str) -> bool {

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::announcer::Announcer;
 use crate::cluster::Nodes;
-use crate::host::Host;
+
 use crate::planner::{Plan, Planner};
 use crate::report;
 use crate::scanner::{Directions, Director, Scan, Scans};
@@ -48,7 +48,7 @@ struct Current {
 impl Agent {
     pub fn new(
         config: Config,
-        host: Host,
+        planner: Planner,
         store: Store,
         director: Director,
         announcer: Announcer,
@@ -57,10 +57,7 @@ impl Agent {
             config,
             store,
             director,
-            planner: Planner {
-                host,
-                layout_is_checked: false,
-            },
+            planner,
             announcer,
             memory: Memory::default(),
             holdings: Holdings::default(),

@@ -27,6 +27,7 @@ use crate::agent::Agent;
 use crate::announcer::Announcer;
 use crate::cluster::Outbox;
 use crate::host::Host;
+use crate::planner::Planner;
 
 /// Reads a node's GPUs, NICs and CPUs, and publishes its NodeTopology.
 #[derive(Parser)]
@@ -44,6 +45,9 @@ struct Options {
     /// Where that root is mounted here.
     #[arg(long, default_value = "/host")]
     host_mount: PathBuf,
+    /// The kubelet's --root-dir on the host, where DRA drivers keep their sockets.
+    #[arg(long, default_value = "/var/lib/kubelet")]
+    kubelet_root: String,
     /// The folder shared with the device plugin.
     #[arg(long, default_value = "/var/lib/topo")]
     state_dir: PathBuf,
@@ -90,7 +94,12 @@ async fn run(options: Options) -> Result<()> {
         reports: report_sender,
         outbox,
     };
-    let agent = Agent::new(config, host, store, director, announcer);
+    let planner = Planner {
+        host,
+        kubelet_root: options.kubelet_root,
+        layout_is_checked: false,
+    };
+    let agent = Agent::new(config, planner, store, director, announcer);
     tokio::select! {
         _ = terminate.recv() => Ok(()),
         stopped = agent.run(scans.clone(), nodes.clone()) => stopped,

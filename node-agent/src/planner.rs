@@ -1,7 +1,7 @@
 //! Decides what the node offers, from a scan, the Node and the plugin's report.
 
 use anyhow::Context;
-use topo_formats::{Holdings, Inventory, Memory, NodeFacts, Settings};
+use topo_formats::{GPU_DRIVERS, Holdings, Inventory, Memory, NodeFacts, Settings};
 use topo_topology::read::Overlay;
 use topo_topology::{Code, Layout, Machine, Severity};
 
@@ -20,6 +20,8 @@ pub struct Plan {
 
 pub struct Planner {
     pub host: Host,
+    /// The kubelet's `--root-dir` on the host.
+    pub kubelet_root: String,
     /// Whether the known layout has been checked against the hardware since the machine booted.
     pub layout_is_checked: bool,
 }
@@ -35,6 +37,7 @@ impl Planner {
     ) -> Plan {
         let traces = mode::traces(node, settings, &holdings.other_allocators);
         memory.other_allocators.extend(traces);
+        memory.other_allocators.extend(self.dra_drivers());
         let restraint = mode::restraint(node, settings, memory, holdings);
         memory.allocating = restraint.is_none();
         memory.nvidia.clone_from(&scan.nvidia);
@@ -71,6 +74,15 @@ impl Planner {
             restraint,
             is_settled: memory.layout.replace(layout) == memory.layout,
         }
+    }
+
+    /// A socket can outlive its driver, so it is a trace that the label overrules.
+    fn dra_drivers(&self) -> impl Iterator<Item = String> {
+        let socket = |driver| format!("{}/plugins/{driver}/dra.sock", self.kubelet_root);
+        let drivers = GPU_DRIVERS
+            .into_iter()
+            .filter(move |&driver| self.host.find(&socket(driver)).is_some());
+        drivers.map(str::to_owned)
     }
 
     /// Returns the file's path if it fits the machine.

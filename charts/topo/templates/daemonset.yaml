@@ -38,6 +38,7 @@ spec:
           command: [topo-node-agent]
           args:
             - {{ print "--host-root=" .Values.hostRoot | quote }}
+            - {{ print "--kubelet-root=" (.Values.kubelet.podResourcesDir | clean | dir) | quote }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: NODE_NAME
