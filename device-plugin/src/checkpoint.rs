@@ -9,6 +9,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 /// One container's devices of one resource. Entries of pods that have ended can linger.
+#[derive(Clone)]
 pub struct Entry {
     pub pod_uid: String,
     pub container: String,

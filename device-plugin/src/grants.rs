@@ -8,13 +8,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use topo_formats::{Inventory, replace_file};
 use topo_proto::device_plugin::{CdiDevice, ContainerAllocateResponse, DeviceSpec, Mount};
+use topo_proto::nri;
 use topo_topology::{Grant, Manifest, Pair, join};
 use uuid::Uuid;
 
+use crate::workload;
+
+pub const CPUS_VARIABLE: &str = "TOPO_CPUS";
 const FOLDER: &str = "grants";
+const PROGRAM_IN_CONTAINER: &str = "/opt/topo/bin/topo-exec";
 const MANIFEST_IN_CONTAINER: &str = "/opt/topo/allocation.json";
 const TOPOLOGY_FILE_IN_CONTAINER: &str = "/opt/topo/nccl-topology.xml";
 /// The kubelet records a grant a moment after it gets it.
@@ -35,17 +40,49 @@ pub fn issue(
             .with_context(|| format!("the node has no pair {id:?}"))
     };
     let pairs: Vec<&Pair> = ids.iter().map(pair).collect::<Result<_>>()?;
+    if let Some(Pair { id, reason, .. }) = pairs.iter().find(|pair| !pair.healthy) {
+        bail!(
+            "the pair {id} is unhealthy: {}",
+            reason.as_deref().unwrap_or_default()
+        );
+    }
     let grant = Grant::new(topology, &pairs, inventory.inject_nics);
 
     let path = manifest_path(state, ids);
     write_manifest(&path, &grant.manifest)
         .with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(response(inventory, grant, &path))
+    Ok(response(inventory, grant, &path, &workload::program(state)))
 }
 
 /// Whether Topo, and not another plugin of the same name, gave a container these devices.
 pub fn was_issued(state: &Path, ids: &[String]) -> bool {
     manifest_path(state, ids).exists()
+}
+
+/// The manifest of these devices, if Topo gave them out.
+pub fn issued(state: &Path, ids: &[String]) -> Option<Manifest> {
+    read_manifest(&manifest_path(state, ids))
+}
+
+/// The manifest that a container's mount brings, if the kubelet put it there.
+///
+/// A pod can mount any file of the host's itself, and the runtime resolves links in the path. So the
+/// kubelet's record of the container's devices decides, where that is readable.
+pub fn recognise(
+    state: &Path,
+    mount: &nri::Mount,
+    recorded: impl FnOnce() -> Option<Vec<Vec<String>>>,
+) -> Option<Manifest> {
+    let source = Path::new(&mount.source);
+    let name = source
+        .file_name()
+        .filter(|_| mount.destination == MANIFEST_IN_CONTAINER)?;
+    let own = state.join(FOLDER).join(name);
+    let is_granted = match recorded() {
+        Some(sets) => sets.iter().any(|ids| manifest_path(state, ids) == own),
+        None => source == own,
+    };
+    is_granted.then(|| read_manifest(&own))?
 }
 
 /// Removes the manifests of the sets of pairs that are not in `in_use`.
@@ -67,6 +104,10 @@ fn manifest_path(state: &Path, ids: &[String]) -> PathBuf {
     state.join(FOLDER).join(format!("{name}.json"))
 }
 
+fn read_manifest(path: &Path) -> Option<Manifest> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
 fn write_manifest(path: &Path, manifest: &Manifest) -> Result<()> {
     fs::create_dir_all(path.with_file_name(""))?;
     // The runtime makes a folder of a mount's source that someone has deleted.
@@ -81,7 +122,12 @@ fn write_manifest(path: &Path, manifest: &Manifest) -> Result<()> {
     Ok(fs::File::open(path)?.set_modified(std::time::SystemTime::now())?)
 }
 
-fn response(inventory: &Inventory, grant: Grant, manifest: &Path) -> ContainerAllocateResponse {
+fn response(
+    inventory: &Inventory,
+    grant: Grant,
+    manifest: &Path,
+    program: &Path,
+) -> ContainerAllocateResponse {
     let on_host = |path: &str| format!("{}{path}", inventory.host_root.trim_end_matches('/'));
     let mount = |host_path, container_path: &str| Mount {
         container_path: container_path.to_owned(),
@@ -102,6 +148,16 @@ fn response(inventory: &Inventory, grant: Grant, manifest: &Path) -> ContainerAl
         mounts: vec![mount(manifest.display().to_string(), MANIFEST_IN_CONTAINER)],
         devices: grant.devices.into_iter().map(device).collect(),
     };
+    if program.is_file() {
+        response
+            .mounts
+            .push(mount(program.display().to_string(), PROGRAM_IN_CONTAINER));
+    }
+    // Through NRI this becomes the set that the container is confined to.
+    let slices = Some(&grant.manifest.cpus).filter(|cpus| !cpus.is_empty());
+    response
+        .envs
+        .extend(slices.map(|cpus| (CPUS_VARIABLE.to_owned(), cpus.to_string())));
     if let Some(file) = &inventory.topology_file {
         response
             .mounts
@@ -142,10 +198,49 @@ mod tests {
     }
 
     #[test]
+    fn a_manifest_counts_only_for_the_container_that_the_kubelet_gave_it_to() {
+        let state = tempfile::tempdir().unwrap();
+        let (state, ids) = (state.path(), vec!["0000:05:00.0".to_owned()]);
+        let granted = issue(state, &inventory("mi300x"), &ids)
+            .unwrap()
+            .mounts
+            .remove(0);
+        let is_recognised = |source: &str, recorded: Option<Vec<Vec<String>>>| {
+            let (destination, source) = (granted.container_path.clone(), source.to_owned());
+            recognise(
+                state,
+                &nri::Mount {
+                    destination,
+                    source,
+                },
+                || recorded,
+            )
+            .is_some()
+        };
+        let through_a_link = format!("/data{}", granted.host_path);
+        assert!(is_recognised(&through_a_link, Some(vec![ids.clone()])));
+        assert!(is_recognised(&granted.host_path, None));
+        assert!(!is_recognised(&granted.host_path, Some(vec![])));
+        assert!(!is_recognised(&through_a_link, None));
+    }
+
+    #[test]
     fn an_observing_node_grants_nothing() {
         let (state, mut inventory) = (tempfile::tempdir().unwrap(), inventory("mi300x"));
         inventory.allocating = false;
         assert!(issue(state.path(), &inventory, &["0000:05:00.0".into()]).is_err());
+    }
+
+    #[test]
+    fn an_unhealthy_pair_is_refused_with_its_reason() {
+        let (state, mut inventory) = (tempfile::tempdir().unwrap(), inventory("mi300x"));
+        let pair = &mut inventory.topology.pairs[0];
+        (pair.healthy, pair.reason) = (false, Some("Xid 79".into()));
+        let error = issue(state.path(), &inventory, &["0000:05:00.0".into()]).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "the pair 0000:05:00.0 is unhealthy: Xid 79"
+        );
     }
 
     #[test]

@@ -1,18 +1,21 @@
 //! Asks the kubelet who holds what, and reports it to the agent. The kubelet has no watch for it.
 
-use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
-use topo_formats::{Holdings, Inventory};
+use topo_formats::Inventory;
 use topo_proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
-use topo_proto::pod_resources::{AllocatableResourcesRequest, ListPodResourcesRequest};
+use topo_proto::pod_resources::{
+    AllocatableResourcesRequest, ListPodResourcesRequest, PodResources,
+};
 use tracing::warn;
 
-use crate::state::Shared;
+use crate::containers::KubeletCpus;
+use crate::state::{Shared, State};
 use crate::{checkpoint, grants, holdings};
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -21,14 +24,16 @@ const SETTLE: Duration = Duration::from_millis(200);
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(10);
 /// A kubelet that is silent for longer than this is not just restarting.
 const RESTART_TIME: Duration = Duration::from_secs(30);
+/// A new kubelet lists a pod a moment before it admits it.
+const ADMISSION_TIME: Duration = Duration::from_secs(2);
 
 type Kubelet = PodResourcesListerClient<Channel>;
 
 pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path) -> Result<()> {
     let socket = format!("unix://{}", pod_resources.join("kubelet.sock").display());
     let mut kubelet = Kubelet::new(Endpoint::from_shared(socket)?.connect_lazy());
-    let mut lock = None;
-    let (mut last_answer, mut last_trouble) = (Instant::now(), None);
+
+    let (mut last_answer, mut last_trouble, mut admitting_since) = (Instant::now(), None, None);
     loop {
         let _ = timeout(INTERVAL, shared.holders_changed.notified()).await;
         sleep(SETTLE).await;
@@ -44,6 +49,16 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
         )
         .await;
         let asked = asked.context("the kubelet does not answer").flatten();
+        let State {
+            holdings,
+            readmitting,
+            ..
+        } = shared.state.borrow().clone();
+        let is_admitting = asked.is_ok() && holdings.registered && readmitting;
+        admitting_since = is_admitting.then(|| admitting_since.unwrap_or_else(Instant::now));
+        if admitting_since.is_some_and(|since| since.elapsed() > ADMISSION_TIME) {
+            shared.update(|state| state.readmitting = false);
+        }
         let failure = match asked {
             Ok(()) => {
                 last_answer = Instant::now();
@@ -54,7 +69,8 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
             }
         };
         shared.update(|state| state.holdings.failure.clone_from(&failure));
-        let trouble = report(shared, &mut lock)
+        let trouble = report(shared)
+            .await
             .err()
             .map(|error| error.to_string())
             .or(failure);
@@ -76,20 +92,37 @@ async fn ask(
         .await?
         .into_inner()
         .pod_resources;
-    // This plugin's own pod is among them once a restarted kubelet has caught up.
-    ensure!(!pods.is_empty(), "the kubelet does not know its pods yet");
+    ensure!(
+        knows_its_pods(shared, &pods),
+        "the kubelet does not know its pods yet"
+    );
     let allocatable = kubelet
         .get_allocatable_resources(AllocatableResourcesRequest {})
         .await?;
-    let checkpoint = checkpoint::read(device_plugins);
+    let allocatable = allocatable.into_inner();
+    let containers = pods.iter().flat_map(|pod| &pod.containers);
+    shared.containers().hear_kubelet(KubeletCpus {
+        allocatable: holdings::cpus(&allocatable.cpu_ids),
+        given: holdings::cpus(containers.flat_map(|container| &container.cpu_ids)),
+    });
+    shared.follow_containers();
 
+    let checkpoint = checkpoint::read(device_plugins);
     let folder = shared.store.folder();
     let entries = checkpoint.as_deref().unwrap_or_default();
-    let allocations = holdings::allocations(inventory, &pods, entries, |ids| {
-        grants::was_issued(folder, ids)
-    });
+    let allocations = {
+        let known = shared.containers();
+        let is_uid_of = |pod: &PodResources, uid: &str| {
+            known
+                .pod_uids(&pod.namespace, &pod.name)
+                .any(|own| own == uid)
+        };
+        holdings::allocations(inventory, &pods, entries, is_uid_of, |ids| {
+            grants::was_issued(folder, ids)
+        })
+    };
+    let others = holdings::other_allocators(inventory, &allocatable.devices, &allocations);
     shared.update(|state| {
-        let others = holdings::other_allocators(inventory, &allocatable.get_ref().devices);
         state.holdings.answered = true;
         state.holdings.other_allocators = others;
         state.holdings.allocations.clone_from(&allocations);
@@ -105,12 +138,31 @@ async fn ask(
     Ok(())
 }
 
-fn report(shared: &Shared, lock: &mut Option<File>) -> Result<()> {
-    if lock.is_none() {
-        *lock = shared.store.try_lock::<Holdings>()?;
+/// A new kubelet lists no pods, or only static ones, until the API server has told it of the rest.
+fn knows_its_pods(shared: &Shared, pods: &[PodResources]) -> bool {
+    let is_listed = |name| pods.iter().any(|pod| (&pod.namespace, &pod.name) == name);
+    let is_settled = !shared.state.borrow().readmitting;
+    !pods.is_empty() && (is_settled || shared.containers().pods_with_pairs().all(is_listed))
+}
+
+/// Adds what the runtime says to what the kubelet has said.
+async fn report(shared: &Shared) -> Result<()> {
+    let state = shared.state.borrow().clone();
+    let mut holdings = state.holdings.clone();
+    // The last report stands until this process knows as much as its writer did.
+    let awaits_runtime = state.enforcement().is_some() && holdings.runtime.is_none();
+    if !state.leads || awaits_runtime {
+        return Ok(());
     }
-    if lock.is_some() {
-        shared.store.write(&shared.state.borrow().holdings)?;
+    if let Some(runtime) = &mut holdings.runtime {
+        let troubles = shared.nics.troubles();
+        runtime.findings = troubles.node_findings();
+        shared.with_rules(|known, rules| {
+            known.summarize(runtime);
+            known.describe(&mut holdings.allocations, &troubles, rules);
+        });
     }
-    Ok(())
+    // A busy disk must not hold up the runtime's calls.
+    let store = shared.store.clone();
+    Ok(spawn_blocking(move || store.write(&holdings)).await??)
 }

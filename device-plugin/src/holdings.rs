@@ -2,70 +2,78 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use topo_formats::{Inventory, is_vendor_resource};
-use topo_proto::pod_resources::{ContainerDevices, PodResources};
-use topo_topology::{Allocation, Pair, PciAddress, Topology};
+use topo_formats::{GPU_DRIVERS, Inventory, is_vendor_resource};
+use topo_proto::pod_resources::{ContainerDevices, ContainerResources, PodResources};
+use topo_topology::{Allocation, CpuSet, Pair, PciAddress, PinnedBy, Topology};
 
 use crate::checkpoint::Entry;
 
-/// Every container with a GPU. `was_issued` says whether Topo granted a set of devices.
+/// Every container with a GPU. `is_uid_of` says whether the runtime knows a pod by a UID, and
+/// `was_issued` whether Topo granted a set of devices.
 pub fn allocations(
     inventory: &Inventory,
     pods: &[PodResources],
     checkpoint: &[Entry],
+    is_uid_of: impl Fn(&PodResources, &str) -> bool,
     was_issued: impl Fn(&[String]) -> bool,
 ) -> Vec<Allocation> {
     let mut allocations = Vec::new();
     for pod in pods {
-        for container in &pod.containers {
-            for (resource, ids) in by_resource(&container.devices) {
-                let Some(devices) = devices_held(inventory, resource, &ids, &was_issued) else {
-                    continue;
-                };
-                let is_this =
-                    |entry: &&Entry| entry.container == container.name && entry.device_ids == ids;
-                allocations.push(Allocation {
-                    namespace: pod.namespace.clone(),
-                    pod: pod.name.clone(),
-                    pod_uid: checkpoint
-                        .iter()
-                        .find(is_this)
-                        .map(|entry| entry.pod_uid.clone()),
-                    container: container.name.clone(),
-                    ..devices
-                });
-            }
-        }
-    }
-    // An init container's devices stay taken for the pod's life, and only the checkpoint has them.
-    for entry in checkpoint {
-        let same_pod = || {
-            allocations
-                .iter()
-                .filter(|held| held.pod_uid.as_ref() == Some(&entry.pod_uid))
-        };
-        let unlisted = same_pod()
-            .next()
-            .filter(|_| same_pod().all(|held| held.container != entry.container));
-        let devices = devices_held(inventory, &entry.resource, &entry.device_ids, &was_issued);
-        if let Some((sibling, devices)) = unlisted.cloned().zip(devices) {
+        let is_its = |entry: &&Entry| is_uid_of(pod, &entry.pod_uid) || is_listed(entry, pod);
+        let pod_uid = checkpoint.iter().find(is_its).map(|entry| &entry.pod_uid);
+        let mut hold = |container: &str, given: CpuSet, devices: Allocation| {
             allocations.push(Allocation {
-                namespace: sibling.namespace,
-                pod: sibling.pod,
-                pod_uid: sibling.pod_uid,
-                container: entry.container.clone(),
+                namespace: pod.namespace.clone(),
+                pod: pod.name.clone(),
+                pod_uid: pod_uid.cloned(),
+                container: container.to_owned(),
+                pinned_by: (!given.is_empty()).then_some(PinnedBy::Kubelet),
+                cpus: given,
                 ..devices
             });
+        };
+        for container in &pod.containers {
+            let listed = by_resource(&container.devices).into_iter();
+            let listed = listed
+                .filter_map(|(resource, ids)| devices_held(inventory, resource, &ids, &was_issued));
+            for devices in listed.chain(claimed(container)) {
+                hold(&container.name, cpus(&container.cpu_ids), devices);
+            }
+        }
+        // An init container's devices stay taken for the pod's life, and only the checkpoint has them.
+        let is_init = |entry: &&Entry| {
+            pod.containers
+                .iter()
+                .all(|listed| listed.name != entry.container)
+        };
+        for entry in checkpoint
+            .iter()
+            .filter(|entry| Some(&entry.pod_uid) == pod_uid)
+            .filter(is_init)
+        {
+            if let Some(devices) =
+                devices_held(inventory, &entry.resource, &entry.device_ids, &was_issued)
+            {
+                hold(&entry.container, CpuSet::default(), devices);
+            }
         }
     }
     allocations.sort();
     allocations
 }
 
-/// The other resources under which the kubelet has GPUs that Topo would offer too.
+pub fn cpus<'a>(ids: impl IntoIterator<Item = &'a i64>) -> CpuSet {
+    ids.into_iter()
+        .filter_map(|&id| u32::try_from(id).ok())
+        .collect()
+}
+
+/// The other resources under which the kubelet has GPUs that Topo would offer too, and the DRA
+/// drivers that have given some out.
 pub fn other_allocators(
     inventory: &Inventory,
     allocatable: &[ContainerDevices],
+    allocations: &[Allocation],
 ) -> BTreeSet<String> {
     let topology = &inventory.topology;
     let is_paired = |gpu| topology.pairs.iter().any(|pair| pair.gpu == gpu);
@@ -77,10 +85,43 @@ pub fn other_allocators(
             .any(is_paired);
         !is_own && (names_pair || is_vendor_resource(resource))
     };
-    let competitors = by_resource(allocatable).into_iter().filter(competes);
-    competitors
-        .map(|(resource, _)| resource.to_owned())
+    let plugins = by_resource(allocatable)
+        .into_iter()
+        .filter(competes)
+        .map(|(resource, _)| resource);
+    let drivers = allocations.iter().map(|held| held.resource.as_str());
+    plugins
+        .chain(drivers.filter(|name| GPU_DRIVERS.contains(name)))
+        .map(str::to_owned)
         .collect()
+}
+
+/// No two pods hold one device, so an entry with a container's very devices is that pod's.
+fn is_listed(entry: &Entry, pod: &PodResources) -> bool {
+    let mut named = pod
+        .containers
+        .iter()
+        .filter(|listed| listed.name == entry.container);
+    named.any(|listed| {
+        by_resource(&listed.devices).get(entry.resource.as_str()) == Some(&entry.device_ids)
+    })
+}
+
+/// The kubelet's names for a DRA driver's devices do not say which GPU is meant.
+fn claimed(container: &ContainerResources) -> impl Iterator<Item = Allocation> {
+    let devices = container
+        .dynamic_resources
+        .iter()
+        .flat_map(|claim| &claim.claim_resources);
+    let has_claim =
+        move |driver: &&str| devices.clone().any(|device| device.driver_name == *driver);
+    GPU_DRIVERS
+        .into_iter()
+        .filter(has_claim)
+        .map(|driver| Allocation {
+            resource: driver.to_owned(),
+            ..Allocation::default()
+        })
 }
 
 fn by_resource(devices: &[ContainerDevices]) -> BTreeMap<&str, Vec<String>> {
@@ -124,7 +165,6 @@ fn devices_held(
         if was_issued(ids) {
             let nics = BTreeSet::from_iter(pairs.iter().flat_map(|pair| &pair.nics));
             allocation.nics = nics.into_iter().cloned().collect();
-            allocation.cpus = pairs.iter().map(|pair| &pair.cpus).collect();
         }
     }
     Some(allocation)
@@ -146,7 +186,7 @@ fn gpu_named(topology: &Topology, id: &str) -> Option<PciAddress> {
 
 #[cfg(test)]
 mod tests {
-    use topo_proto::pod_resources::ContainerResources;
+    use topo_proto::pod_resources::{ClaimResource, DynamicResource};
 
     use super::*;
     use crate::samples::inventory;
@@ -165,10 +205,14 @@ mod tests {
     ) -> Vec<Allocation> {
         let name = "main".into();
         let pod = PodResources {
-            containers: vec![ContainerResources { name, devices }],
+            containers: vec![ContainerResources {
+                name,
+                devices,
+                ..Default::default()
+            }],
             ..PodResources::default()
         };
-        allocations(inventory, &[pod], &[], |_| issued)
+        allocations(inventory, &[pod], &[], |_, _| false, |_| issued)
     }
 
     #[test]
@@ -188,7 +232,6 @@ mod tests {
             format!("{:?}", allocation.nics),
             "[0000:09:00.0, 0000:23:00.0]"
         );
-        assert_eq!(allocation.cpus.len(), 60);
     }
 
     #[test]
@@ -219,6 +262,54 @@ mod tests {
     }
 
     #[test]
+    fn a_pod_whose_only_pair_is_an_init_containers_is_found_by_its_uid() {
+        let inventory = inventory("mi300x");
+        let entry = |pod_uid: &str, id: &str| Entry {
+            pod_uid: pod_uid.into(),
+            container: "check".into(),
+            resource: inventory.resource_name.clone(),
+            device_ids: vec![id.into()],
+        };
+        let checkpoint = [
+            entry("ended", "0000:05:00.0"),
+            entry("live", "0000:2b:00.0"),
+        ];
+        let found = allocations(
+            &inventory,
+            &[PodResources::default()],
+            &checkpoint,
+            |_, uid| uid == "live",
+            |_| true,
+        );
+        assert_eq!(
+            Vec::from_iter(found.iter().flat_map(|held| &held.pairs)),
+            ["0000:2b:00.0"]
+        );
+    }
+
+    #[test]
+    fn a_claim_on_a_gpu_driver_shows_another_allocator() {
+        let inventory = inventory("hgx-h100");
+        let device = |driver: &str| ClaimResource {
+            driver_name: driver.into(),
+        };
+        let claim_resources = vec![device("gpu.nvidia.com"), device("dra.net")];
+        let container = ContainerResources {
+            dynamic_resources: vec![DynamicResource { claim_resources }],
+            ..Default::default()
+        };
+        let pod = PodResources {
+            containers: vec![container],
+            ..Default::default()
+        };
+        let found = allocations(&inventory, &[pod], &[], |_, _| false, |_| false);
+        assert_eq!(
+            Vec::from_iter(other_allocators(&inventory, &[], &found)),
+            ["gpu.nvidia.com"]
+        );
+    }
+
+    #[test]
     fn a_competitor_is_known_by_its_name_or_by_its_devices() {
         let inventory = inventory("mi300x");
         let allocatable = [
@@ -227,7 +318,7 @@ mod tests {
             devices("amd.com/cpx_nps4", "amdgpu_xcp_5"),
             devices("amd.com/nic", "0000:09:00.0"),
         ];
-        let found = Vec::from_iter(other_allocators(&inventory, &allocatable));
+        let found = Vec::from_iter(other_allocators(&inventory, &allocatable, &[]));
         assert_eq!(found, ["amd.com/cpx_nps4", "example.com/renamed"]);
     }
 }

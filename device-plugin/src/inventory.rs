@@ -15,6 +15,7 @@ pub async fn follow(shared: &Shared) -> Result<()> {
         match shared.store.read::<Inventory>() {
             Ok(Some(inventory)) => {
                 shared.update(|state| state.inventory = Some(Arc::new(inventory)));
+                shared.follow_containers();
                 shared.holders_changed.notify_one();
             }
             Ok(None) => info!("waiting for the agent's first scan"),

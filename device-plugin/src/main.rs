@@ -1,14 +1,18 @@
-//! Offers a node's pairs to the kubelet, and reports who holds them.
+//! Offers a node's pairs to the kubelet, confines their containers through the runtime, and
+//! reports who holds them.
 //!
 //! It works from the agent's inventory file alone, so it keeps starting pods while the agent or
 //! the API server is down.
 
 mod checkpoint;
+mod containers;
 mod folder;
 mod grants;
 mod holders;
 mod holdings;
 mod inventory;
+mod nics;
+mod nri;
 mod offer;
 mod probes;
 mod registration;
@@ -16,6 +20,7 @@ mod registration;
 mod samples;
 mod service;
 mod state;
+mod workload;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,6 +29,7 @@ use anyhow::Result;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use topo_formats::Store;
+use tracing::warn;
 
 use crate::state::Shared;
 
@@ -40,6 +46,12 @@ struct Options {
     /// The folder that holds the kubelet's PodResources socket.
     #[arg(long, default_value = "/var/lib/kubelet/pod-resources")]
     pod_resources_dir: PathBuf,
+    /// The folder that holds the container runtime's nri.sock.
+    #[arg(long, default_value = "/var/run/nri")]
+    nri_dir: PathBuf,
+    /// Where the host's /proc is mounted, for moving NICs.
+    #[arg(long, default_value = "/host/proc")]
+    host_proc: PathBuf,
     /// The name of this plugin's socket. Two plugins on one node need different names.
     #[arg(long, default_value = "topo.sock")]
     socket_name: String,
@@ -60,6 +72,9 @@ async fn main() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let shared = Arc::new(Shared::new(Store::open(&options.state_dir)?));
 
+    if let Err(error) = workload::install(&options.state_dir) {
+        warn!("cannot install topo-exec: {error:#}");
+    }
     let (plugins, pod_resources) = (&options.device_plugins_dir, &options.pod_resources_dir);
 
     // The inventory comes first, so that the plugin can list its pairs the moment it registers.
@@ -68,6 +83,9 @@ async fn main() -> Result<()> {
         _ = terminate.recv() => Ok(()),
         stopped = inventory::follow(&shared) => stopped,
         stopped = registration::keep(&shared, plugins, &options.socket_name) => stopped,
+        stopped = shared.lead() => stopped,
+        stopped = nri::keep(&shared, &options.nri_dir, plugins) => stopped,
+        stopped = nics::keep(&shared, &options.host_proc) => stopped,
         stopped = holders::follow(&shared, pod_resources, plugins) => stopped,
         stopped = probes::serve(shared.clone(), options.port) => stopped,
     }

@@ -12,14 +12,17 @@ pub struct Offer {
 
 impl Offer {
     /// None when the plugin should not be registered at all.
-    pub fn new(inventory: &Inventory, holdings: &Holdings) -> Option<Self> {
+    pub fn new(inventory: &Inventory, holdings: &Holdings, readmitting: bool) -> Option<Self> {
         let resource = inventory.resource_name.clone();
         let mut topology = inventory.topology.clone();
         topology.withhold_taken(&holdings.allocations);
+        // A restarting kubelet kills pods whose devices are not listed as healthy.
+        let held = holdings.held_pairs();
+        for pair in &mut topology.pairs {
+            pair.healthy |= readmitting && held.contains(&pair.id);
+        }
         if !inventory.allocating {
-            // A restarting kubelet kills pods whose devices are not listed, so held pairs stay.
-            // But registering under a vendor's name would push the vendor's plugin out.
-            let held = holdings.held_pairs();
+            // Registering under a vendor's name would push the vendor's plugin out.
             let stays = |pair: &Pair| held.contains(&pair.id) && !is_vendor_resource(&resource);
             topology.pairs.retain(stays);
         }
@@ -69,7 +72,7 @@ mod tests {
     fn hints_name_the_pairs_numa_node_and_never_guess_one() {
         let mut inventory = inventory("mi300x");
         inventory.topology.pairs[0].numa_node = None;
-        let devices = Offer::new(&inventory, &Holdings::default())
+        let devices = Offer::new(&inventory, &Holdings::default(), false)
             .unwrap()
             .devices;
         assert_eq!(devices[0].topology, None);
@@ -82,7 +85,7 @@ mod tests {
     #[test]
     fn a_gpu_that_another_plugin_gave_away_is_unhealthy() {
         let inventory = inventory("mi300x");
-        let offer = |holdings| unhealthy(Offer::new(&inventory, &holdings));
+        let offer = |holdings| unhealthy(Offer::new(&inventory, &holdings, false));
         assert_eq!(offer(holding(&[], &["2b:00.0"])), ["0000:2b:00.0"]);
         assert_eq!(
             offer(holding(&[], &[])).len(),
@@ -93,21 +96,38 @@ mod tests {
     }
 
     #[test]
+    fn a_held_pairs_fault_is_kept_from_a_kubelet_that_is_admitting_its_pod_again() {
+        let mut inventory = inventory("mi300x");
+        for pair in &mut inventory.topology.pairs[..2] {
+            pair.healthy = false;
+        }
+        let held = holding(&["0000:2b:00.0"], &["2b:00.0"]);
+        assert_eq!(
+            unhealthy(Offer::new(&inventory, &held, true)),
+            ["0000:05:00.0"]
+        );
+        assert_eq!(unhealthy(Offer::new(&inventory, &held, false)).len(), 2);
+    }
+
+    #[test]
     fn an_observing_node_lists_only_what_is_held_and_never_under_a_vendors_name() {
         let mut inventory = inventory("mi300x");
         inventory.allocating = false;
         let held = holding(&["0000:2b:00.0"], &["2b:00.0"]);
-        assert_eq!(Offer::new(&inventory, &Holdings::default()), None);
-        assert_eq!(Offer::new(&inventory, &held).unwrap().devices.len(), 1);
+        assert_eq!(Offer::new(&inventory, &Holdings::default(), false), None);
+        assert_eq!(
+            Offer::new(&inventory, &held, false).unwrap().devices.len(),
+            1
+        );
 
         inventory.resource_name = "amd.com/gpu".into();
-        assert_eq!(Offer::new(&inventory, &held), None);
+        assert_eq!(Offer::new(&inventory, &held, false), None);
     }
 
     #[test]
     fn a_node_without_gpus_registers_nothing() {
         assert_eq!(
-            Offer::new(&inventory("cpu-only"), &Holdings::default()),
+            Offer::new(&inventory("cpu-only"), &Holdings::default(), false),
             None
         );
     }

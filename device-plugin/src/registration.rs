@@ -40,7 +40,7 @@ pub async fn keep(shared: &Arc<Shared>, folder: &Path, socket_name: &str) -> Res
         };
         let started = Instant::now();
         let ending = serve_once(shared, folder, socket_name, offer).await;
-        shared.update(|state| state.holdings.registered = false);
+        shared.update(|state| (state.holdings.registered, state.readmitting) = (false, true));
         shared.holders_changed.notify_one();
         match ending {
             Ok(reason) => info!("no longer registered: {reason}"),

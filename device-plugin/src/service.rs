@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 use topo_formats::Inventory;
@@ -99,7 +100,12 @@ impl DevicePlugin for Service {
         let mut container_responses = Vec::new();
         for request in request.into_inner().container_requests {
             let pairs = request.device_ids;
-            let response = grants::issue(self.shared.store.folder(), &inventory, &pairs);
+            // A busy disk must not hold up the runtime's calls.
+            let (store, inventory, ids) =
+                (self.shared.store.clone(), inventory.clone(), pairs.clone());
+            let issued =
+                spawn_blocking(move || grants::issue(store.folder(), &inventory, &ids)).await;
+            let response = issued.map_err(anyhow::Error::from).flatten();
             container_responses.push(response.map_err(|error| {
                 error!(?pairs, "cannot allocate: {error:#}");
                 Status::failed_precondition(format!("{error:#}"))

@@ -1,41 +1,86 @@
 //! What the plugin's tasks share.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use anyhow::Result;
 use tokio::sync::{Notify, watch};
-use topo_formats::{Holdings, Inventory, Store};
+use topo_formats::{Enforcement, Holdings, Inventory, RuntimeReport, Store};
+use topo_topology::CpuSet;
+use tracing::warn;
 
+use crate::containers::{Containers, Rules};
+use crate::nics::Nics;
 use crate::offer::Offer;
+
+const LOCK_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Shared {
     pub store: Store,
     pub state: watch::Sender<State>,
     /// Asks for an early look at who holds what.
     pub holders_changed: Notify,
+    /// Asks for a look at whether every container has its CPUs.
+    pub containers_changed: Notify,
+    pub nics: Nics,
+    containers: Mutex<Containers>,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct State {
     pub inventory: Option<Arc<Inventory>>,
     pub holdings: Holdings,
+    /// During a rolling update, one of the node's two pods writes the report, repairs CPU sets
+    /// and moves NICs.
+    pub leads: bool,
+    /// The kubelet may be new, and may not have admitted its running pods again yet.
+    pub readmitting: bool,
 }
 
 impl Shared {
     /// Starts from the last report, as the kubelet may not answer before it wants the first list.
     pub fn new(store: Store) -> Self {
-        let last_report = store.read::<Holdings>().ok().flatten();
-        let state = State {
-            inventory: None,
-            holdings: Holdings {
-                registered: false,
-                ..last_report.unwrap_or_default()
-            },
-        };
+        let mut holdings = store.read::<Holdings>().ok().flatten().unwrap_or_default();
+        holdings.registered = false;
+        holdings
+            .allocations
+            .iter_mut()
+            .for_each(|held| held.findings.clear());
+        let strictest_mode = holdings
+            .runtime
+            .take()
+            .and_then(|runtime| runtime.strictest_mode);
         Self {
             store,
-            state: watch::Sender::new(state),
+            state: watch::Sender::new(State {
+                inventory: None,
+                holdings,
+                leads: false,
+                readmitting: true,
+            }),
             holders_changed: Notify::new(),
+            containers_changed: Notify::new(),
+            nics: Nics::default(),
+            containers: Mutex::new(Containers::new(strictest_mode, own_cpus())),
         }
+    }
+
+    /// Takes the lead once no other pod has it, and keeps it.
+    pub async fn lead(&self) -> Result<()> {
+        let mut has_warned = false;
+        let _lock = loop {
+            match self.store.try_lock::<Holdings>() {
+                Ok(Some(lock)) => break lock,
+                Err(error) if !std::mem::replace(&mut has_warned, true) => {
+                    warn!(%error, "cannot take the lead")
+                }
+                _ => {}
+            }
+            tokio::time::sleep(LOCK_RETRY).await;
+        };
+        self.update(|state| state.leads = true);
+        self.holders_changed.notify_one();
+        std::future::pending().await
     }
 
     /// Wakes the watchers only if `change` changes something.
@@ -47,13 +92,66 @@ impl Shared {
         });
     }
 
+    pub async fn wait_until(&self, holds: impl FnMut(&State) -> bool) -> Result<()> {
+        self.state.subscribe().wait_for(holds).await?;
+        Ok(())
+    }
+
     pub fn inventory(&self) -> Option<Arc<Inventory>> {
         self.state.borrow().inventory.clone()
+    }
+
+    pub fn containers(&self) -> MutexGuard<'_, Containers> {
+        self.containers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Does nothing on a node where nothing is enforced.
+    pub fn with_rules<T: Default>(&self, work: impl FnOnce(&mut Containers, &Rules) -> T) -> T {
+        let inventory = self.inventory();
+        let rules = inventory.as_ref().and_then(|inventory| {
+            let (topology, enforcement) = (&inventory.topology, inventory.enforcement.as_ref()?);
+            Some(Rules {
+                topology,
+                enforcement,
+            })
+        });
+        rules
+            .map(|rules| work(&mut self.containers(), &rules))
+            .unwrap_or_default()
+    }
+
+    /// Sets off what a change to the containers, or to the rules for them, calls for.
+    pub fn follow_containers(&self) {
+        let loans =
+            self.with_rules(|known, rules| known.is_synchronized().then(|| known.loans(rules)));
+        loans.into_iter().for_each(|loans| self.nics.want(loans));
+        self.containers_changed.notify_one();
     }
 }
 
 impl State {
     pub fn offer(&self) -> Option<Offer> {
-        Offer::new(self.inventory.as_ref()?, &self.holdings)
+        Offer::new(self.inventory.as_ref()?, &self.holdings, self.readmitting)
     }
+
+    /// None on a node without GPUs, whose runtime Topo leaves alone.
+    pub fn enforcement(&self) -> Option<&Enforcement> {
+        let inventory = self.inventory.as_ref()?;
+        let has_gpus = !inventory.topology.machine.gpus.is_empty();
+        inventory.enforcement.as_ref().filter(|_| has_gpus)
+    }
+
+    pub fn runtime(&mut self) -> &mut RuntimeReport {
+        self.holdings.runtime.get_or_insert_default()
+    }
+}
+
+fn own_cpus() -> CpuSet {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let list = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    list.and_then(|list| list.parse().ok()).unwrap_or_default()
 }

@@ -132,11 +132,10 @@ pub struct RuntimeReport {
     /// Why it has no NRI connection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disconnected: Option<String>,
-    /// A container whose CPUs another NRI plugin has set.
+    /// A pod whose CPUs another NRI plugin has set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pinned_by_other: Option<String>,
-    /// Whether the kubelet's CPU policy is `static`.
-    pub static_policy: bool,
+
     /// The strictest mode that may still confine a container. After a change of mode, it says who
     /// is owed CPUs back.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,4 +1,4 @@
-//! The kubelet's gRPC services, as far as Topo uses them.
+//! The kubelet's gRPC services and the container runtime's NRI, as far as Topo uses them.
 //!
 //! The code in `generated/` comes from the `.proto` files; `cargo xtask codegen` renews it.
 
@@ -6,6 +6,12 @@
 #[allow(missing_docs, clippy::unwrap_used)]
 pub mod device_plugin {
     include!("generated/v1beta1.rs");
+}
+
+/// Adjusting containers as the runtime creates and updates them.
+#[allow(missing_docs, clippy::unwrap_used)]
+pub mod nri {
+    include!("generated/nri.rs");
 }
 
 /// Who holds which device.

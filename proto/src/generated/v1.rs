@@ -23,6 +23,22 @@ pub struct ContainerResources {
     /// One resource can have several entries.
     #[prost(message, repeated, tag = "2")]
     pub devices: ::prost::alloc::vec::Vec<ContainerDevices>,
+    /// What the static CPU policy has given to this container alone.
+    #[prost(int64, repeated, tag = "3")]
+    pub cpu_ids: ::prost::alloc::vec::Vec<i64>,
+    #[prost(message, repeated, tag = "5")]
+    pub dynamic_resources: ::prost::alloc::vec::Vec<DynamicResource>,
+}
+/// A DRA claim.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct DynamicResource {
+    #[prost(message, repeated, tag = "4")]
+    pub claim_resources: ::prost::alloc::vec::Vec<ClaimResource>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClaimResource {
+    #[prost(string, tag = "2")]
+    pub driver_name: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ContainerDevices {
@@ -38,6 +54,9 @@ pub struct AllocatableResourcesResponse {
     /// Every plugin's healthy devices, in use or not.
     #[prost(message, repeated, tag = "1")]
     pub devices: ::prost::alloc::vec::Vec<ContainerDevices>,
+    /// Empty unless the CPU policy is static.
+    #[prost(int64, repeated, tag = "2")]
+    pub cpu_ids: ::prost::alloc::vec::Vec<i64>,
 }
 /// Generated client implementations.
 pub mod pod_resources_lister_client {

@@ -1,0 +1,192 @@
+//! What the plugin knows of one pod and one container.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use topo_topology::placement::Scope;
+use topo_topology::{Code, CpuSet, Finding, GrantedNic, Manifest, NicAddress, Severity, printable};
+
+const CPUS_ANNOTATION: &str = "topo.io/cpus";
+const MEMORY_ANNOTATION: &str = "topo.io/memory";
+
+/// One sandbox. A pod whose sandbox is made again gets another.
+#[derive(Debug, Clone, Default)]
+pub struct Pod {
+    pub id: String,
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub wishes: Wishes,
+    pub is_guaranteed: bool,
+    /// Its network namespace's file on the host. None in the host's network, and once it has ended.
+    pub network: Option<PathBuf>,
+    pub has_site_network: bool,
+    /// The pairs and NICs of all its containers, those that have ended included.
+    pub pairs: BTreeSet<String>,
+    pub nics: BTreeMap<NicAddress, GrantedNic>,
+    /// Decided as it starts, so that a change of mode takes no interface from a running job.
+    pub moves_nics: bool,
+    /// By container name, how often in a row the runtime has not created what Topo adjusted.
+    pub failed_creations: BTreeMap<String, u32>,
+}
+
+impl Pod {
+    pub fn hold(&mut self, manifest: &Manifest) {
+        self.pairs
+            .extend(manifest.pairs.iter().map(|pair| pair.id.clone()));
+        let nics = manifest.pairs.iter().flat_map(|pair| &pair.nics);
+        let own = nics.filter(|_| !manifest.foreign_nics);
+        self.nics
+            .extend(own.map(|nic| (nic.address.clone(), nic.clone())));
+    }
+}
+
+/// What a pod's annotations ask for. None of it reaches beyond what any pod has without Topo.
+#[derive(Debug, Clone, Default)]
+pub struct Wishes {
+    pub scope: Option<Scope>,
+    pub local_memory: bool,
+    pub mistakes: Vec<Finding>,
+}
+
+impl Wishes {
+    pub fn read<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let mut wishes = Self::default();
+        let value = |key| annotation(key).map(|value| value.trim().to_lowercase());
+        match value(CPUS_ANNOTATION).as_deref() {
+            None => {}
+            Some("slice") => wishes.scope = Some(Scope::Slice),
+            Some("numa") => wishes.scope = Some(Scope::Numa),
+            Some("none") => wishes.scope = Some(Scope::None),
+            Some(other) => {
+                wishes
+                    .mistakes
+                    .push(mistake(CPUS_ANNOTATION, other, "slice, numa or none"))
+            }
+        }
+        match value(MEMORY_ANNOTATION).as_deref() {
+            None => {}
+            Some("local") => wishes.local_memory = true,
+            Some(other) => {
+                wishes
+                    .mistakes
+                    .push(mistake(MEMORY_ANNOTATION, other, "local, or remove it"))
+            }
+        }
+        wishes
+    }
+}
+
+fn mistake(key: &str, value: &str, choices: &str) -> Finding {
+    let value = printable(&value.chars().take(40).collect::<String>());
+    let message = format!("The annotation {key}: {value:?} is ignored.");
+    let finding = Severity::Warning.finding(Code::AnnotationInvalid, key, message);
+    finding.fix(format!("Set it to {choices}."))
+}
+
+/// A container that is being created, or runs.
+#[derive(Debug, Clone, Default)]
+pub struct Container {
+    pub id: String,
+    /// The ID of its sandbox.
+    pub pod: String,
+    pub name: String,
+    /// Its pairs.
+    pub manifest: Option<Manifest>,
+    /// As the runtime has last shown them.
+    pub cpu: CpuSettings,
+    /// A limit that the runtime shows.
+    pub memlock: Option<u64>,
+    pub mark: Option<Mark>,
+    /// Its pod has set `TOPO_CPUS` itself.
+    pub sets_cpus_variable: bool,
+    /// What is wrong with its pod's own variables.
+    pub conflicts: Vec<Finding>,
+    pub preset: Preset,
+    /// The runtime has finished creating it.
+    pub exists: bool,
+    /// An update that the runtime has not been seen to apply. It never says.
+    pub sent: Option<Cpuset>,
+    /// The last such update was not applied.
+    pub refused: bool,
+}
+
+impl Container {
+    /// Its CPUs and memory nodes, once the runtime has done as it was told.
+    pub fn expected(&self) -> Cpuset {
+        let cpuset = &self.cpu.cpuset;
+        self.sent
+            .as_ref()
+            .map_or(cpuset.clone(), |sent| sent.over(cpuset))
+    }
+}
+
+/// Whether someone else had set a container's CPUs before Topo saw it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Preset {
+    /// No, or only the kubelet, whose sets Topo may narrow.
+    #[default]
+    No,
+    /// Yes, and the kubelet has not said since whether it sets any.
+    Unexplained,
+    /// Another plugin.
+    Foreign,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct CpuSettings {
+    pub cpuset: Cpuset,
+    /// In CPUs, rounded up.
+    pub request: Option<usize>,
+    /// The request needed no rounding.
+    pub is_whole: bool,
+    pub limit: Option<usize>,
+}
+
+/// An empty set is one that nobody has set, or that a change leaves as it is.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Cpuset {
+    pub cpus: CpuSet,
+    pub mems: CpuSet,
+}
+
+impl Cpuset {
+    /// What this change makes of `before`.
+    pub fn over(&self, before: &Self) -> Self {
+        let pick = |new: &CpuSet, old: &CpuSet| {
+            if new.is_empty() {
+                old.clone()
+            } else {
+                new.clone()
+            }
+        };
+        Self {
+            cpus: pick(&self.cpus, &before.cpus),
+            mems: pick(&self.mems, &before.mems),
+        }
+    }
+}
+
+/// What Topo did when a container was created. The runtime keeps it for the container's life, so
+/// other releases read it too.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mark {
+    /// It came with CPUs that the kubelet was not known to have set.
+    pub preset: bool,
+    pub memlock: Option<u64>,
+    pub moves_nics: bool,
+}
+
+/// Changes to the container that is being created.
+#[derive(Debug, Default, PartialEq)]
+pub struct Adjustment {
+    pub mark: Mark,
+    pub cpuset: Cpuset,
+    pub cpus_variable: Option<CpuSet>,
+    pub memlock: Option<u64>,
+}
+
+/// A change to the container with this ID.
+pub type Update = (String, Cpuset);

@@ -1,0 +1,192 @@
+//! What is in force for each container that holds a GPU, and what keeps it from its pairs.
+
+use topo_formats::{Memlock, RuntimeReport};
+use topo_topology::placement::{self, Placement};
+use topo_topology::{Allocation, Code, CpuSet, Finding, Manifest, PinnedBy, Severity, counted};
+
+use super::cpus::{self, Plan};
+use super::records::{Container, Pod, Preset};
+use super::{Containers, Rules, network};
+use crate::nics::Troubles;
+
+/// Below this, NCCL's own buffers may not fit.
+const LOW_MEMLOCK: u64 = 64 << 20;
+
+impl Containers {
+    /// A pod's name can outlive it, but only one of that name has a sandbox that runs.
+    pub fn pod_uids<'a>(
+        &'a self,
+        namespace: &'a str,
+        name: &'a str,
+    ) -> impl Iterator<Item = &'a str> {
+        let named = self
+            .pods
+            .values()
+            .filter(move |pod| pod.namespace == namespace && pod.name == name);
+        named.map(|pod| pod.uid.as_str())
+    }
+
+    /// The pods that have a container with pairs running, by namespace and name.
+    pub fn pods_with_pairs(&self) -> impl Iterator<Item = (&String, &String)> {
+        let with_pairs = self
+            .containers
+            .values()
+            .filter(|container| container.manifest.is_some());
+        let pods = with_pairs.filter_map(|container| self.pods.get(&container.pod));
+        pods.map(|pod| (&pod.namespace, &pod.name))
+    }
+
+    pub fn summarize(&self, report: &mut RuntimeReport) {
+        let mut containers = self.containers.values();
+        let foreign = containers.find(|container| container.preset == Preset::Foreign);
+        let pod = foreign.and_then(|container| self.pods.get(&container.pod));
+        report.pinned_by_other = pod.map(|pod| format!("pod {}/{}", pod.namespace, pod.name));
+        report.strictest_mode = Some(self.strictest_mode);
+    }
+
+    pub fn describe(&self, allocations: &mut [Allocation], troubles: &Troubles, rules: &Rules) {
+        let plan = Plan::new(self, rules);
+        for held in allocations {
+            let Some((pod, container)) = self.holder(held) else {
+                if !self.is_synchronized && !held.nics.is_empty() {
+                    let fix = "Switch NRI on in the runtime, or set LimitMEMLOCK=infinity on its service.";
+                    held.findings
+                        .extend(memlock_low(rules.enforcement.inherited_memlock, fix));
+                }
+                continue;
+            };
+            let placement = plan.placement(container);
+            let cpus = &container.cpu.cpuset.cpus;
+            held.pod_uid = Some(pod.uid.clone());
+            held.cpus = if cpus.is_empty() {
+                plan.online.clone()
+            } else {
+                cpus.clone()
+            };
+            held.pinned_by = Some(match &placement {
+                _ if container.preset == Preset::Foreign => PinnedBy::Other,
+                _ if plan.is_kubelets(container) => PinnedBy::Kubelet,
+                Some(placement) if placement.cpus == held.cpus => PinnedBy::Topo,
+                _ => PinnedBy::None,
+            });
+            if let Some(manifest) = &container.manifest {
+                let findings = &mut held.findings;
+                findings.extend(cpu_finding(container, manifest, placement, &plan, rules));
+                findings.extend(limit_findings(container, rules));
+                findings.extend(network::findings(pod, manifest, troubles, rules));
+                findings.extend(
+                    pod.wishes
+                        .mistakes
+                        .iter()
+                        .chain(&container.conflicts)
+                        .cloned(),
+                );
+                findings.sort();
+            }
+        }
+    }
+
+    fn holder(&self, held: &Allocation) -> Option<(&Pod, &Container)> {
+        let named = self
+            .containers
+            .values()
+            .filter(|container| container.exists && container.name == held.container);
+        let mut with_pods =
+            named.filter_map(|container| Some((self.pods.get(&container.pod)?, container)));
+        with_pods.find(|(pod, _)| pod.namespace == held.namespace && pod.name == held.pod)
+    }
+}
+
+fn cpu_finding(
+    container: &Container,
+    manifest: &Manifest,
+    placement: Option<Placement>,
+    plan: &Plan,
+    rules: &Rules,
+) -> Option<Finding> {
+    let finding = |severity: Severity, code, message: &str, fix| {
+        Some(severity.finding(code, &container.name, message).fix(fix))
+    };
+    if plan.is_kubelets(container) {
+        let homes = placement::homes(&rules.topology.machine, manifest);
+        let near: CpuSet = homes.iter().map(|node| &node.cpus).collect();
+        let far = container.cpu.cpuset.cpus.without(&near);
+        let message = format!(
+            "The kubelet has given the container CPUs on another NUMA node than its GPUs: {far}."
+        );
+        let fix = "Set the kubelet's topologyManagerPolicy to restricted or single-numa-node.";
+        return finding(Severity::Warning, Code::CpusFar, &message, fix)
+            .filter(|_| !near.is_empty() && !far.is_empty());
+    }
+    let placement = placement?;
+    if container.refused && placement.cpus != container.cpu.cpuset.cpus {
+        let message = "The runtime does not apply the container's CPU set.";
+        finding(
+            Severity::Warning,
+            Code::CpuSetNotApplied,
+            message,
+            "Read the container runtime's log.",
+        )
+    } else if manifest.cpus.overlaps(&plan.kubelets) {
+        let message = "The kubelet's static policy has given CPUs of the container's slices to another container.";
+        let fix = "Ask for whole CPUs in a Guaranteed pod, so that the kubelet sets some aside for this one too.";
+        finding(Severity::Warning, Code::CpuSliceTaken, message, fix)
+    } else if placement.widened {
+        let (asked, has) = (counted(cpus::demand(container), "CPU"), manifest.cpus.len());
+        let message = format!(
+            "The container asks for {asked} and its slices have {has}, so it also runs on others."
+        );
+        finding(
+            Severity::Info,
+            Code::CpuSetWidened,
+            &message,
+            "Lower its CPU request and limit, or ask for more pairs.",
+        )
+    } else {
+        None
+    }
+}
+
+fn limit_findings(container: &Container, rules: &Rules) -> Vec<Finding> {
+    let enforcement = rules.enforcement;
+    let Some(mark) = &container.mark else {
+        let is_short = enforcement.memlock > Some(enforcement.inherited_memlock);
+        let (severity, lack) = match is_short {
+            true => (
+                Severity::Warning,
+                format!(
+                    ", but its memlock limit stays {}",
+                    Memlock::Limit(enforcement.inherited_memlock)
+                ),
+            ),
+            false => (Severity::Info, String::new()),
+        };
+        let message = format!(
+            "The container started while Topo was not connected to the runtime. Its CPUs have been set since{lack}."
+        );
+        let finding = severity.finding(Code::StartedWithoutNri, &container.name, message);
+        return vec![if is_short {
+            finding.fix("Restart the container.")
+        } else {
+            finding
+        }];
+    };
+    let limit = mark
+        .memlock
+        .or(container.memlock)
+        .unwrap_or(enforcement.inherited_memlock);
+    let fix = "Set rdma.memlock to unlimited; where the runtime may not raise it, set LimitMEMLOCK=infinity on its service.";
+    memlock_low(limit, fix).into_iter().collect()
+}
+
+fn memlock_low(limit: u64, fix: &str) -> Option<Finding> {
+    let message = format!(
+        "The container may lock only {} of memory. Without CAP_IPC_LOCK, RDMA fails to register more.",
+        Memlock::Limit(limit)
+    );
+    (limit < LOW_MEMLOCK).then(|| {
+        Severity::Warning
+            .finding(Code::MemlockLow, "memlock", message)
+            .fix(fix)
+    })
+}

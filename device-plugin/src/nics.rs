@@ -1,0 +1,192 @@
+//! Moves NICs into pods and back. The kernel can take seconds, so that runs off the main thread.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use topo_formats::{MovedNics, Store};
+use topo_network::{Error, Lender, Loan};
+use topo_topology::{Code, Finding, NicAddress, Severity};
+use tracing::{info, warn};
+
+use crate::state::Shared;
+
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Nics(watch::Sender<Progress>);
+
+#[derive(Default)]
+struct Progress {
+    /// None until the runtime has said which pods run: before that, every NIC would seem due back.
+    wanted: Option<Vec<Loan>>,
+    /// What the last round worked towards. None before the first, and while another pod leads.
+    done: Option<Vec<Loan>>,
+    troubles: Troubles,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Troubles {
+    pub not_lent: BTreeMap<NicAddress, Trouble>,
+    pub not_back: BTreeMap<NicAddress, Trouble>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trouble {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Nics {
+    pub fn want(&self, loans: Vec<Loan>) {
+        let wanted = Some(loans);
+        self.0.send_if_modified(|progress| {
+            std::mem::replace(&mut progress.wanted, wanted) != progress.wanted
+        });
+    }
+
+    /// Whether a NIC is on its way into this pod or out of it.
+    pub fn concerns(&self, pod_uid: &str) -> bool {
+        let progress = self.0.borrow();
+        let Some((wanted, done)) = progress.wanted.as_ref().zip(progress.done.as_ref()) else {
+            return false;
+        };
+        let is_its = |loan: &&Loan| loan.pod_uid == pod_uid;
+        !wanted.iter().filter(is_its).eq(done.iter().filter(is_its))
+    }
+
+    pub async fn settled(&self) {
+        let mut progress = self.0.subscribe();
+        // The sender is `self`, which outlives this.
+        let _ = progress
+            .wait_for(|progress| progress.wanted == progress.done)
+            .await;
+    }
+
+    pub fn troubles(&self) -> Troubles {
+        self.0.borrow().troubles.clone()
+    }
+}
+
+impl Troubles {
+    pub fn node_findings(&self) -> Vec<Finding> {
+        let finding = |(nic, trouble): (&NicAddress, &Trouble)| {
+            let message = format!("The NIC is not back on the host: {}.", trouble.cause);
+            Severity::Error
+                .finding(Code::NicNotReturned, nic, message)
+                .fix(&trouble.fix)
+        };
+        self.not_back.iter().map(finding).collect()
+    }
+}
+
+impl From<&Error> for Trouble {
+    fn from(error: &Error) -> Self {
+        let (first, rest) = error.fix().split_at_checked(1).unwrap_or_default();
+        Self {
+            cause: error.to_string(),
+            fix: format!("{}{rest}.", first.to_uppercase()),
+        }
+    }
+}
+
+pub async fn keep(shared: &Shared, host_proc: &Path) -> Result<()> {
+    shared.wait_until(|state| state.leads).await?;
+    let sender = &shared.nics.0;
+    let mut progress = sender.subscribe();
+    loop {
+        let has_trouble = progress.borrow().troubles != Troubles::default();
+        let patience = if has_trouble { RETRY } else { Duration::MAX };
+        let _ = timeout(
+            patience,
+            progress.wait_for(|progress| progress.wanted != progress.done),
+        )
+        .await;
+        let wanted = progress.borrow().wanted.clone().unwrap_or_default();
+
+        let (store, host_proc, loans) =
+            (shared.store.clone(), host_proc.to_owned(), wanted.clone());
+        let troubles = tokio::task::spawn_blocking(move || round(store, &host_proc, loans)).await?;
+        sender.send_modify(|progress| {
+            log(progress, &wanted, &troubles);
+            (progress.done, progress.troubles) = (Some(wanted), troubles);
+        });
+        shared.holders_changed.notify_one();
+    }
+}
+
+fn round(store: Store, host_proc: &Path, mut loans: Vec<Loan>) -> Troubles {
+    let away = store
+        .read::<MovedNics>()
+        .ok()
+        .flatten()
+        .unwrap_or_default()
+        .nics;
+    if loans.is_empty() && away.is_empty() {
+        return Troubles::default();
+    }
+    for loan in &mut loans {
+        loan.namespace = seen_from_here(host_proc, &loan.namespace);
+    }
+    let lender = Lender::open(store, &host_proc.join("1/ns/net"));
+    let described = |errors: BTreeMap<NicAddress, Error>| {
+        errors
+            .iter()
+            .map(|(nic, error)| (nic.clone(), error.into()))
+            .collect()
+    };
+    match lender.and_then(|mut lender| lender.reconcile(&loans)) {
+        Ok(outcome) => Troubles {
+            not_lent: described(outcome.not_lent),
+            not_back: described(outcome.not_back),
+        },
+        Err(error) => {
+            let mut trouble = Trouble::from(&error);
+            if !host_proc.exists() {
+                trouble.cause = "with network.mode none, Topo may not move NICs".to_owned();
+                trouble.fix = "Set network.mode to move until the pods with moved NICs have ended."
+                    .to_owned();
+            }
+            let wanted: Vec<NicAddress> = loans.into_iter().map(|loan| loan.nic).collect();
+            let with_trouble = |nic: &NicAddress| (nic.clone(), trouble.clone());
+            Troubles {
+                not_lent: wanted
+                    .iter()
+                    .filter(|nic| !away.contains_key(nic))
+                    .map(with_trouble)
+                    .collect(),
+                not_back: away
+                    .keys()
+                    .filter(|nic| !wanted.contains(nic))
+                    .map(with_trouble)
+                    .collect(),
+            }
+        }
+    }
+}
+
+/// `/var/run` is an absolute link, which would lead into this container's own `/run`.
+fn seen_from_here(host_proc: &Path, on_host: &Path) -> PathBuf {
+    let root = host_proc.join("1/root");
+    match on_host.strip_prefix("/var/run") {
+        Ok(rest) => root.join("run").join(rest),
+        Err(_) => root.join(on_host.strip_prefix("/").unwrap_or(on_host)),
+    }
+}
+
+fn log(before: &Progress, wanted: &[Loan], troubles: &Troubles) {
+    if before.done.as_deref().unwrap_or_default() != wanted {
+        let lent = wanted
+            .iter()
+            .filter(|loan| !troubles.not_lent.contains_key(&loan.nic));
+        info!(nics = ?lent.map(|loan| &loan.nic).collect::<Vec<_>>(), "in pods");
+    }
+    if before.troubles != *troubles {
+        for (nic, trouble) in troubles.not_lent.iter().chain(&troubles.not_back) {
+            warn!("cannot move {nic}: {}", trouble.cause);
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Answers the runtime's calls.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use prost::Message;
+use tokio::time::timeout;
+use topo_formats::MovedNics;
+use topo_proto::nri::{
+    self, ContainerState, CreateContainerResponse, Event, EventRequest, Request,
+    StateChangeRequest, SynchronizeRequest,
+};
+use tracing::{debug, info, warn};
+
+use super::messages;
+use crate::containers::{Container, Containers, Pod, Rules};
+use crate::state::Shared;
+use crate::{checkpoint, grants};
+
+pub const EVENTS: [Event; 9] = [
+    Event::RunPodSandbox,
+    Event::StopPodSandbox,
+    Event::RemovePodSandbox,
+    Event::CreateContainer,
+    Event::PostCreateContainer,
+    Event::StartContainer,
+    Event::UpdateContainer,
+    Event::PostUpdateContainer,
+    Event::StopContainer,
+];
+/// The runtime drops a plugin that takes 2 s.
+const LONGEST_WAIT: Duration = Duration::from_millis(1500);
+
+pub struct Calls<'a> {
+    pub shared: &'a Shared,
+    pub device_plugins: &'a Path,
+}
+
+impl Calls<'_> {
+    /// `is_new` on a new connection, which has missed whatever happened before.
+    pub fn synchronize(&self, running: SynchronizeRequest, is_new: bool) -> Vec<u8> {
+        let moved = self.shared.store.read::<MovedNics>().ok().flatten();
+        let moved: BTreeSet<_> = moved.unwrap_or_default().nics.into_keys().collect();
+        let records = checkpoint::read(self.device_plugins);
+        let pods = running
+            .sandboxes
+            .iter()
+            .map(|sandbox| self.pod(sandbox, records.as_deref()));
+        let pods: Vec<Pod> = pods.collect();
+        let is_live = |found: &&nri::Container| found.state() != ContainerState::Stopped;
+        let containers = running
+            .containers
+            .iter()
+            .filter(is_live)
+            .filter_map(|container| {
+                let pod = pods.iter().find(|pod| pod.id == container.sandbox_id)?;
+                Some(self.container(container, &pod.uid, || records.clone()))
+            });
+        let containers = containers.collect();
+        self.shared
+            .update(|state| state.runtime().disconnected = None);
+        let updates = self.change(|known, rules| {
+            known.synchronize(pods, containers, is_new, rules);
+            known.keep_loans(&moved);
+            for started in running
+                .containers
+                .iter()
+                .filter(|found| found.state() == ContainerState::Running)
+            {
+                known.prove(
+                    &messages::cpu_settings(messages::resources(started))
+                        .cpuset
+                        .cpus,
+                );
+            }
+            known.updates(None, rules)
+        });
+        messages::updates(updates).encode_to_vec()
+    }
+
+    pub fn disconnected(&self, cause: String) {
+        self.shared.update(|state| {
+            if state.runtime().disconnected.as_ref() != Some(&cause) {
+                warn!("cannot reach the runtime's NRI: {cause}");
+                self.shared.holders_changed.notify_one();
+            }
+            state.runtime().disconnected = Some(cause);
+        });
+    }
+
+    pub fn needs_repair(&self) -> bool {
+        self.shared
+            .with_rules(|known, rules| known.needs_repair(rules))
+    }
+
+    /// A call that makes no sense gets an empty answer, which changes nothing.
+    pub async fn answer(&self, call: &Request) -> Vec<u8> {
+        let Some((event, request)) = decode(call) else {
+            return Vec::new();
+        };
+        let sandbox = request.sandbox.unwrap_or_default();
+        let container = request.container.unwrap_or_default();
+        debug!(?event, pod = sandbox.name, container = container.name);
+        match event {
+            Event::CreateContainer => return self.create(&sandbox, &container).encode_to_vec(),
+            Event::UpdateContainer => {
+                let asked = messages::cpu_settings(request.resources.as_ref());
+                let updates = self.change(|known, rules| known.update(&container.id, asked, rules));
+                return messages::updates(updates).encode_to_vec();
+            }
+            Event::StopContainer => {
+                let updates = self.change(|known, rules| known.stop(&container.id, rules));
+                return messages::updates(updates).encode_to_vec();
+            }
+            Event::PostCreateContainer | Event::StartContainer | Event::PostUpdateContainer => {
+                let seen = messages::cpu_settings(messages::resources(&container));
+                self.change(|known, _| {
+                    if event == Event::StartContainer {
+                        known.prove(&seen.cpuset.cpus);
+                    }
+                    known.observe(&container.id, seen.cpuset);
+                });
+            }
+            Event::RunPodSandbox => {
+                let pod = self.pod(&sandbox, Some(&self.new_grants()));
+                self.change(|known, rules| known.run_pod(pod, rules));
+            }
+            Event::StopPodSandbox | Event::RemovePodSandbox => {
+                self.change(|known, _| known.stop_pod(&sandbox.id));
+            }
+            Event::Unknown => {}
+        }
+        // A NIC should be in its pod before a container starts, and out before the namespace ends.
+        if self.shared.nics.concerns(&sandbox.uid) {
+            let _ = timeout(LONGEST_WAIT, self.shared.nics.settled()).await;
+        }
+        Vec::new()
+    }
+
+    fn create(
+        &self,
+        sandbox: &nri::Sandbox,
+        container: &nri::Container,
+    ) -> CreateContainerResponse {
+        let pod = self.pod(sandbox, None);
+        let new = self.container(container, &pod.uid, || {
+            checkpoint::read(self.device_plugins)
+        });
+        let (adjustment, updates) = self.change(|known, rules| known.create(pod, new, rules));
+        if let Some(adjustment) = &adjustment {
+            let cpus = adjustment.cpuset.cpus.to_string();
+            info!(
+                sandbox.namespace,
+                sandbox.name, container.name, cpus, "adjusted"
+            );
+        }
+        CreateContainerResponse {
+            adjustment: adjustment
+                .map(|adjustment| messages::adjustment(&container.id, adjustment)),
+            updates: messages::updates(updates).updates,
+        }
+    }
+
+    /// Another plugin's new pod can have the very devices of a manifest that has yet to be swept.
+    fn new_grants(&self) -> Vec<checkpoint::Entry> {
+        let Some(inventory) = self
+            .shared
+            .inventory()
+            .filter(|inventory| inventory.allocating)
+        else {
+            return Vec::new();
+        };
+        let records = checkpoint::read(self.device_plugins).into_iter().flatten();
+        records
+            .filter(|entry| entry.resource == inventory.resource_name)
+            .collect()
+    }
+
+    /// The kubelet's record names a pod's pairs before its first container does.
+    fn pod(&self, sandbox: &nri::Sandbox, records: Option<&[checkpoint::Entry]>) -> Pod {
+        let own = records
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.pod_uid == sandbox.uid);
+        let manifests =
+            own.filter_map(|entry| grants::issued(self.shared.store.folder(), &entry.device_ids));
+        let mut pod = messages::pod(sandbox);
+        manifests.for_each(|manifest| pod.hold(&manifest));
+        pod
+    }
+
+    fn container(
+        &self,
+        container: &nri::Container,
+        pod_uid: &str,
+        records: impl Fn() -> Option<Vec<checkpoint::Entry>>,
+    ) -> Container {
+        let is_own = |entry: &checkpoint::Entry| {
+            entry.pod_uid == pod_uid && entry.container == container.name
+        };
+        let recorded = || {
+            Some(
+                records()?
+                    .into_iter()
+                    .filter(is_own)
+                    .map(|entry| entry.device_ids)
+                    .collect(),
+            )
+        };
+        let mut mounts = container.mounts.iter();
+        let manifest =
+            mounts.find_map(|mount| grants::recognise(self.shared.store.folder(), mount, recorded));
+        messages::container(container, manifest)
+    }
+
+    fn change<T: Default>(&self, change: impl FnOnce(&mut Containers, &Rules) -> T) -> T {
+        let result = self.shared.with_rules(change);
+        self.shared.follow_containers();
+        self.shared.holders_changed.notify_one();
+        result
+    }
+}
+
+fn decode(call: &Request) -> Option<(Event, EventRequest)> {
+    let payload = &call.payload[..];
+    let decoded = if call.method == "StateChange" {
+        StateChangeRequest::decode(payload).map(|change| {
+            let event = change.event();
+            let (sandbox, container) = (change.sandbox, change.container);
+            (
+                event,
+                EventRequest {
+                    sandbox,
+                    container,
+                    resources: None,
+                },
+            )
+        })
+    } else {
+        let event = Event::from_str_name(&call.method)?;
+        EventRequest::decode(payload).map(|request| (event, request))
+    };
+    decoded
+        .inspect_err(|error| warn!(%error, call.method, "cannot read the runtime's call"))
+        .ok()
+}

@@ -1,0 +1,201 @@
+//! Between NRI's messages and the plugin's own records.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use topo_proto::nri::{
+    self, ContainerAdjustment, ContainerUpdate, Cpu, LinuxAdjustment, LinuxUpdate, Number,
+    Resources, Rlimit, UpdatesResponse, Variable,
+};
+use topo_topology::{Manifest, variable_conflicts};
+
+use crate::containers::{Adjustment, Container, CpuSettings, Cpuset, Mark, Pod, Update, Wishes};
+use crate::grants::CPUS_VARIABLE;
+
+const MARK_ANNOTATION: &str = "topo.io/adjusted";
+const MEMLOCK: &str = "RLIMIT_MEMLOCK";
+/// The CPU weight that the kubelet gives for each CPU of a request.
+const SHARES_PER_CPU: u64 = 1024;
+/// A pod with one of these gets further interfaces from the site's own CNI.
+const NETWORK_ANNOTATIONS: [&str; 3] = [
+    "k8s.v1.cni.cncf.io/networks",
+    "v1.multus-cni.io/default-network",
+    "networking.gke.io/interfaces",
+];
+
+/// Some runtimes copy a pod's annotations to its containers. But nobody who writes a pod knows
+/// their IDs.
+#[derive(Serialize, Deserialize)]
+struct SignedMark {
+    container: String,
+    #[serde(flatten)]
+    mark: Mark,
+}
+
+pub fn pod(sandbox: &nri::Sandbox) -> Pod {
+    let linux = sandbox.linux.clone().unwrap_or_default();
+    let mut namespaces = linux.namespaces.into_iter();
+    let network =
+        namespaces.find(|namespace| namespace.kind == "network" && !namespace.path.is_empty());
+    let annotation = |key: &str| sandbox.annotations.get(key).map(String::as_str);
+    let is_lesser_class = |class| linux.cgroup_parent.contains(class);
+    Pod {
+        id: sandbox.id.clone(),
+        uid: sandbox.uid.clone(),
+        namespace: sandbox.namespace.clone(),
+        name: sandbox.name.clone(),
+        wishes: Wishes::read(annotation),
+        is_guaranteed: !["burstable", "besteffort"].into_iter().any(is_lesser_class),
+        network: network.map(|namespace| PathBuf::from(namespace.path)),
+        has_site_network: NETWORK_ANNOTATIONS
+            .iter()
+            .any(|key| annotation(key).is_some()),
+        ..Pod::default()
+    }
+}
+
+pub fn container(container: &nri::Container, manifest: Option<Manifest>) -> Container {
+    let variable = |name: &str| {
+        let mut assignments = container.env.iter().rev();
+        assignments.find_map(|text| text.strip_prefix(name)?.strip_prefix('='))
+    };
+    let mark = container.annotations.get(MARK_ANNOTATION);
+    let mark = mark.and_then(|json| serde_json::from_str::<SignedMark>(json).ok());
+    let mut limits = container.rlimits.iter().rev();
+    let slices = manifest.as_ref().map(|manifest| manifest.cpus.to_string());
+    Container {
+        id: container.id.clone(),
+        pod: container.sandbox_id.clone(),
+        name: container.name.clone(),
+        cpu: cpu_settings(resources(container)),
+        memlock: limits
+            .find(|limit| limit.kind == MEMLOCK)
+            .map(|limit| limit.soft),
+        mark: mark
+            .filter(|signed| signed.container == container.id)
+            .map(|signed| signed.mark),
+        sets_cpus_variable: variable(CPUS_VARIABLE)
+            .is_some_and(|value| Some(value) != slices.as_deref()),
+        conflicts: manifest
+            .iter()
+            .flat_map(|manifest| variable_conflicts(manifest, variable))
+            .collect(),
+        manifest,
+        ..Container::default()
+    }
+}
+
+pub fn resources(container: &nri::Container) -> Option<&Resources> {
+    container.linux.as_ref()?.resources.as_ref()
+}
+
+pub fn cpu_settings(resources: Option<&Resources>) -> CpuSettings {
+    let cpu = resources
+        .and_then(|resources| resources.cpu.clone())
+        .unwrap_or_default();
+    let given = |number: Option<Number>| {
+        number
+            .map(|number| number.value)
+            .filter(|&value| value != 0)
+    };
+    let shares = given(cpu.shares).and_then(|shares| u64::try_from(shares).ok());
+    let limit = |(quota, period): (i64, i64)| {
+        (quota.max(0) as u64).div_ceil(period.unsigned_abs()) as usize
+    };
+    CpuSettings {
+        cpuset: Cpuset {
+            cpus: cpu.cpus.parse().unwrap_or_default(),
+            mems: cpu.mems.parse().unwrap_or_default(),
+        },
+        request: shares.map(|shares| shares.div_ceil(SHARES_PER_CPU) as usize),
+        is_whole: shares.is_some_and(|shares| shares % SHARES_PER_CPU == 0),
+        limit: given(cpu.quota).zip(given(cpu.period)).map(limit),
+    }
+}
+
+pub fn adjustment(container: &str, adjustment: Adjustment) -> ContainerAdjustment {
+    let signed = SignedMark {
+        container: container.to_owned(),
+        mark: adjustment.mark,
+    };
+    let annotation = serde_json::to_string(&signed).map(|json| (MARK_ANNOTATION.to_owned(), json));
+    let variable = adjustment.cpus_variable.map(|cpus| Variable {
+        name: CPUS_VARIABLE.to_owned(),
+        value: cpus.to_string(),
+    });
+    let limit = adjustment.memlock.map(|bytes| Rlimit {
+        kind: MEMLOCK.to_owned(),
+        hard: bytes,
+        soft: bytes,
+    });
+    ContainerAdjustment {
+        annotations: annotation.into_iter().collect(),
+        env: variable.into_iter().collect(),
+        linux: Some(LinuxAdjustment {
+            resources: Some(setting(&adjustment.cpuset)),
+        }),
+        rlimits: limit.into_iter().collect(),
+    }
+}
+
+pub fn updates(updates: Vec<Update>) -> UpdatesResponse {
+    let update = |(container_id, cpuset): Update| ContainerUpdate {
+        container_id,
+        linux: Some(LinuxUpdate {
+            resources: Some(setting(&cpuset)),
+        }),
+        ignore_failure: true,
+    };
+    UpdatesResponse {
+        updates: updates.into_iter().map(update).collect(),
+        more: false,
+    }
+}
+
+fn setting(cpuset: &Cpuset) -> Resources {
+    let cpu = Cpu {
+        cpus: cpuset.cpus.to_string(),
+        mems: cpuset.mems.to_string(),
+        ..Cpu::default()
+    };
+    Resources { cpu: Some(cpu) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_counts_only_on_the_container_that_it_was_made_for() {
+        let annotations = adjustment("one", Adjustment::default()).annotations;
+        let is_marked = |id: &str| {
+            let found = nri::Container {
+                id: id.into(),
+                annotations: annotations.clone(),
+                ..Default::default()
+            };
+            container(&found, None).mark.is_some()
+        };
+        assert_eq!([is_marked("one"), is_marked("two")], [true, false]);
+    }
+
+    #[test]
+    fn requests_and_limits_are_rounded_up_to_whole_cpus() {
+        let read = |shares, quota| {
+            let [shares, quota, period] =
+                [shares, quota, 100_000].map(|value| Some(Number { value }));
+            let cpu = Some(Cpu {
+                shares,
+                quota,
+                period,
+                ..Cpu::default()
+            });
+            let settings = cpu_settings(Some(&Resources { cpu }));
+            (settings.request, settings.is_whole, settings.limit)
+        };
+        assert_eq!(read(2048, 200_000), (Some(2), true, Some(2)));
+        assert_eq!(read(1536, 250_000), (Some(2), false, Some(3)));
+        assert_eq!(read(2, -1), (Some(1), false, Some(0)));
+        assert_eq!(read(0, 0), (None, false, None));
+    }
+}
