@@ -3,7 +3,9 @@
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 use topo_crds::{ConditionStatus, NodeTopology, NodeTopologyStatus};
-use topo_topology::{Finding, Gpu, Nic, NotOffered, Pair, Topology, counted, join, printable};
+use topo_topology::{
+    Allocation, Finding, Gpu, Nic, NotOffered, Pair, Topology, counted, join, printable,
+};
 
 use crate::output::{Format, Row, optional, pair_row, paragraph, table};
 
@@ -48,7 +50,11 @@ pub fn run(object: &NodeTopology, format: Option<Format>) -> Result<String> {
         table(&pairs)?,
         titled("GPUs in no pair:", table(&gpus)?),
         titled("NICs in no pair:", table(&nics)?),
-        titled("Findings:", machine.findings.iter().map(finding).collect()),
+        titled(
+            "Containers:",
+            table(&Vec::from_iter(status.allocations.iter().map(container)))?,
+        ),
+        titled("Findings:", findings(status).iter().map(finding).collect()),
     ];
     Ok(join(
         sections.iter().filter(|section| !section.is_empty()),
@@ -70,11 +76,14 @@ fn headline(name: &str, status: &NodeTopologyStatus) -> String {
             .map(|mode| format!("{} free, {mode}", summary.free)),
     );
     let mut text = printable(&format!("{name}: {}", facts.join(", "))) + "\n";
-    let explains_mode = |kind: &str| matches!(kind, "Ready" | "PairsOffered");
+    let matters = |kind: &str| match kind {
+        "CpuSetEnforced" => !topology.pairs.is_empty(),
+        _ => matches!(kind, "Ready" | "PairsOffered"),
+    };
     for condition in status
         .conditions
         .iter()
-        .filter(|condition| explains_mode(&condition.kind))
+        .filter(|condition| matters(&condition.kind))
     {
         if condition.status != ConditionStatus::True {
             text += &paragraph("", &condition.message);
@@ -97,7 +106,7 @@ fn gpu_noun(topology: &Topology) -> String {
 }
 
 fn pair_with_state(status: &NodeTopologyStatus, pair: &Pair) -> Row {
-    let holds = |held: &&topo_topology::Allocation| {
+    let holds = |held: &&Allocation| {
         held.pairs.contains(&pair.id) || held.pairs.is_empty() && held.gpus.contains(&pair.gpu)
     };
     let holder = status.allocations.iter().find(holds);
@@ -148,6 +157,38 @@ fn unpaired_nic(nic: &Nic) -> Row {
         ("ROLE", nic.role.to_string()),
         ("REASON", optional(nic.reason.as_ref())),
     ]
+}
+
+fn container(held: &Allocation) -> Row {
+    vec![
+        ("POD", format!("{}/{}", held.namespace, held.pod)),
+        ("CONTAINER", held.container.clone()),
+        ("RESOURCE", held.resource.clone()),
+        (
+            "CPUS",
+            optional(Some(&held.cpus).filter(|cpus| !cpus.is_empty())),
+        ),
+        (
+            "PINNED-BY",
+            optional(held.pinned_by.map(|who| format!("{who:?}").to_lowercase())),
+        ),
+    ]
+}
+
+/// The node's and its containers', worst first.
+fn findings(status: &NodeTopologyStatus) -> Vec<Finding> {
+    let mut findings = status.topology.machine.findings.clone();
+    for held in &status.allocations {
+        findings.extend(held.findings.iter().map(|finding| Finding {
+            subject: format!(
+                "{}/{}, container {}",
+                held.namespace, held.pod, held.container
+            ),
+            ..finding.clone()
+        }));
+    }
+    findings.sort();
+    findings
 }
 
 fn finding(finding: &Finding) -> String {
