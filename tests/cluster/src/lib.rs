@@ -2,11 +2,12 @@
 
 mod programs;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use topo_rig::{Cluster, MACHINE_ROOT, Run, wait_for, workspace};
+use topo_rig::{Cluster, Daemon, Host, MACHINE_ROOT, Run, wait_for, workspace};
 use topo_sim::{Description, Options, install_nvidia_stand_ins};
 
 pub use programs::Programs;
@@ -23,6 +24,8 @@ pub struct Node {
     pub name: String,
     /// Its hardware.
     pub machine: Description,
+    /// How often it has been restarted. Device names and UUIDs follow from it.
+    pub boots: u64,
 }
 
 impl Node {
@@ -31,6 +34,7 @@ impl Node {
         Ok(Self {
             name: name.to_owned(),
             machine: Description::named(machine)?,
+            boots: 0,
         })
     }
 
@@ -46,6 +50,7 @@ impl Node {
         Ok(Self {
             name: name.to_owned(),
             machine: Description::from_machine(&topology.into_machine())?,
+            boots: 0,
         })
     }
 
@@ -59,7 +64,7 @@ impl Node {
             .position(|node| node.name() == self.name);
         let options = Options {
             device_nodes: true,
-            seed: position.unwrap_or(0) as u64 + 1,
+            seed: position.unwrap_or(0) as u64 + 1 + (self.boots << 8),
         };
         self.machine.render(&root, &options)?;
         install_nvidia_stand_ins(&root, MACHINE_ROOT)
@@ -76,6 +81,14 @@ pub fn start(name: &str, nodes: &[Node], programs: &Programs) -> Result<Cluster>
     }
     cluster.load_image(&programs.image)?;
     Ok(cluster)
+}
+
+/// Restarts a node's containerd with NRI on or off.
+pub fn switch_nri(node: &Host, on: bool) -> Result<()> {
+    let file = node.path("/etc/containerd/config.toml");
+    let [old, new] = [on, !on].map(|disable| format!("\ndisable = {disable}"));
+    fs::write(&file, fs::read_to_string(&file)?.replace(&old, &new))?;
+    node.restart(Daemon::Containerd)
 }
 
 /// The chart's folder.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use topo_crds::NodeTopologyStatus;
 use topo_rig::{BUSYBOX_IMAGE, Run};
 use topo_testbed::Node;
 use topo_topology::{GrantedPair, join};
@@ -120,7 +121,14 @@ fn pods_of_every_size_see_only_their_own_devices(bed: &Bed, node: &str) -> Resul
         ])?)?;
         let pod = Pod::run(bed, &format!("{node}-{size}"), node, size)?;
         check_grant(bed, node, &pod, size)?;
-        bed.expect(node, |status| status.allocations.len(), pods.len() + 1)?;
+        let pinned = |status: NodeTopologyStatus| {
+            status
+                .allocations
+                .iter()
+                .flat_map(|held| held.pinned_by)
+                .count()
+        };
+        bed.expect(node, pinned, pods.len() + 1)?;
 
         let mut allocations = bed.status(node)?.allocations.into_iter();
         let reported = allocations
@@ -136,6 +144,9 @@ fn pods_of_every_size_see_only_their_own_devices(bed: &Bed, node: &str) -> Resul
     assert_eq!(rails, [vec![0], vec![1, 2], vec![4, 5, 6, 7]]);
     assert_eq!(
         bed.topo(&["show", node])?
+            .split("\nContainers:")
+            .next()
+            .unwrap()
             .matches(&format!("default/{node}-4"))
             .count(),
         4
@@ -229,7 +240,7 @@ fn partitions_and_machines_from_files_serve_as_nodes() -> Result<()> {
 }
 
 /// Holds what a pod sees against the node's sysfs, read here without Topo.
-fn check_grant(bed: &Bed, node: &str, pod: &Pod, size: usize) -> Result<()> {
+pub fn check_grant(bed: &Bed, node: &str, pod: &Pod, size: usize) -> Result<()> {
     let root = bed.node(node)?.machine_root();
     let pairs = pod.manifest()?.pairs;
     assert_eq!(pairs.len(), size);

@@ -1,12 +1,14 @@
 //! A cluster for one test.
 
 use std::fmt::Debug;
+use std::fs;
 use std::ops::Deref;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use topo_crds::{NodeTopology, NodeTopologyStatus};
-use topo_rig::{Cluster, Run, wait_for};
+use topo_rig::{Cluster, Daemon, KUBELET_DROP_INS, Run, wait_for};
 use topo_testbed::{NAMESPACE, Node, PATIENCE, Programs};
 
 const CLUSTER: &str = "test";
@@ -67,6 +69,20 @@ impl Bed {
         self.field(&format!("node/{node}"), &path)
     }
 
+    /// Restarts a node's kubelet with these further settings.
+    pub fn configure_kubelet(&self, node: &str, mut settings: Value) -> Result<()> {
+        let node = self.node(node)?;
+        settings["apiVersion"] = "kubelet.config.k8s.io/v1beta1".into();
+        settings["kind"] = "KubeletConfiguration".into();
+        node.stop(Daemon::Kubelet)?;
+        fs::write(
+            node.path(KUBELET_DROP_INS).join("test.conf"),
+            settings.to_string(),
+        )?;
+        fs::remove_file(node.path("/var/lib/kubelet/cpu_manager_state"))?;
+        node.start(Daemon::Kubelet)
+    }
+
     /// Runs `kubectl topo`.
     pub fn topo(&self, arguments: &[&str]) -> Result<String> {
         self.hub().command(PROGRAMS.cli()).args(arguments).run()
@@ -122,8 +138,17 @@ pub fn finding_codes(status: NodeTopologyStatus) -> Vec<String> {
 
 /// The reason in the condition `PairsOffered`.
 pub fn offer_reason(status: NodeTopologyStatus) -> String {
+    reason(status, "PairsOffered")
+}
+
+/// The reason in the condition `CpuSetEnforced`.
+pub fn cpu_reason(status: NodeTopologyStatus) -> String {
+    reason(status, "CpuSetEnforced")
+}
+
+fn reason(status: NodeTopologyStatus, kind: &str) -> String {
     let mut conditions = status.conditions.into_iter();
-    let condition = conditions.find(|condition| condition.kind == "PairsOffered");
+    let condition = conditions.find(|condition| condition.kind == kind);
     condition
         .map(|condition| condition.reason)
         .unwrap_or_default()

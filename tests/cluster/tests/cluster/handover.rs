@@ -1,10 +1,11 @@
 //! A node changes hands from another GPU plugin.
 
-use std::path::PathBuf;
 use std::process::{Child, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::Result;
-use topo_crds::Mode;
+use topo_crds::{Mode, NodeTopologyStatus};
 use topo_formats::{Inventory, Store};
 use topo_testbed::Node;
 use topo_topology::{Policy, Topology, read};
@@ -12,53 +13,120 @@ use topo_topology::{Policy, Topology, read};
 use crate::bed::{Bed, PAIR, PROGRAMS, offer_reason};
 use crate::pod::Pod;
 
-const NODE: &str = "amd";
-const VENDOR: &str = "amd.com/gpu";
+const NODE: &str = "nvidia";
+const VENDOR: &str = "nvidia.com/gpu";
 
 #[test]
 #[ignore = "needs root"]
-fn a_node_observes_until_it_is_handed_over() -> Result<()> {
-    let bed = &Bed::start(&[Node::simulated(NODE, "mi300x")?])?;
-    let mut vendor = OtherPlugin::start(bed)?;
-    bed.expect_allocatable(NODE, VENDOR, 8)?;
-    let older = Pod::create(bed, "older", NODE, VENDOR, 1)?.running()?;
+fn a_node_changes_hands_under_running_pods() -> Result<()> {
+    let bed = &Bed::start(&[Node::simulated(NODE, "hgx-h100")?])?;
+    a_node_observes_until_it_is_handed_over(bed)?;
+    under_the_vendors_name_the_label_takes_over_and_hands_back(bed)
+}
 
-    bed.install(&[])?;
+fn vendors_pod<'a>(bed: &'a Bed, name: &str, gpus: usize) -> Result<Pod<'a>> {
+    Pod::create(bed, name, NODE, VENDOR, gpus)?.running()
+}
+
+fn label(bed: &Bed, label: &str) -> Result<()> {
+    bed.kubectl(["label", "node", NODE, "--overwrite", label])
+        .map(drop)
+}
+
+fn a_node_observes_until_it_is_handed_over(bed: &Bed) -> Result<()> {
+    let vendor = OtherPlugin::start(bed)?;
+    let older = [
+        vendors_pod(bed, "older-1", 1)?,
+        vendors_pod(bed, "older-2", 1)?,
+    ];
+
+    let profiles = format!(
+        r#"profiles=[{{"nodeSelector": {{"name": "vendor"}}, "resourceName": "{VENDOR}"}}]"#
+    );
+    bed.install(&["--set-json", &profiles])?;
     let status = bed.status(NODE)?;
     assert_eq!(
         (status.mode, status.summary.free),
         (Some(Mode::Observing), 0)
     );
     assert_eq!(offer_reason(status), "OtherAllocator");
-    let holders = |status: topo_crds::NodeTopologyStatus| -> Vec<String> {
+    let holders = |status: NodeTopologyStatus| -> Vec<String> {
+        let rail = |gpu| {
+            status
+                .topology
+                .pairs
+                .iter()
+                .find(|pair| pair.gpu == gpu)
+                .map(|pair| pair.rail)
+        };
         let allocations = status.allocations.iter();
         allocations
-            .map(|held| format!("{} {} {:?}", held.pod, held.resource, held.gpus))
+            .map(|held| format!("{} {} {:?}", held.pod, held.resource, rail(held.gpus[0])))
             .collect()
     };
-    bed.expect(NODE, holders, ["older amd.com/gpu [0000:05:00.0]"])?;
+    bed.expect(
+        NODE,
+        holders,
+        [
+            "older-1 nvidia.com/gpu Some(0)",
+            "older-2 nvidia.com/gpu Some(1)",
+        ],
+    )?;
 
-    vendor.withdraw()?;
-    bed.expect(NODE, offer_reason, "AwaitingLabel")?;
+    drop(vendor);
+    bed.expect_allocatable(NODE, VENDOR, 0)?;
+    sleep(Duration::from_secs(5));
+    assert_eq!(
+        bed.status(NODE)?.mode,
+        Some(Mode::Observing),
+        "the vendor's plugin is only restarting"
+    );
+    OtherPlugin::start(bed)?.withdraw(bed)?;
     assert_eq!(
         bed.allocatable(NODE, PAIR)?,
         "",
         "Topo has never registered"
     );
 
-    bed.kubectl(["label", "node", NODE, "topo.io/allocate=true"])?;
-    bed.expect_allocatable(NODE, PAIR, 7)?;
-    let newer = Pod::run(bed, "newer", NODE, 3)?;
-    assert_eq!(newer.rails()?, [1, 2, 3], "the older pod keeps its GPU");
-    older.assert_undisturbed()?;
-    older.delete()?;
-    bed.expect_allocatable(NODE, PAIR, 8)?;
+    label(bed, "topo.io/allocate=true")?;
+    bed.expect_allocatable(NODE, PAIR, 6)?;
+    let newer = Pod::run(bed, "newer", NODE, 2)?;
+    assert_eq!(newer.rails()?, [2, 3], "the older pods keep their GPUs");
+    for (pod, free) in older.into_iter().zip(7..) {
+        pod.assert_undisturbed()?;
+        pod.delete()?;
+        bed.expect_allocatable(NODE, PAIR, free)?;
+    }
 
-    bed.kubectl(["label", "node", NODE, "topo.io/allocate-"])?;
-    bed.expect_allocatable(NODE, PAIR, 3)?;
+    label(bed, "topo.io/allocate-")?;
+    bed.expect_allocatable(NODE, PAIR, 2)?;
     newer.assert_undisturbed()?;
     newer.delete()?;
     bed.expect_allocatable(NODE, PAIR, 0)
+}
+
+fn under_the_vendors_name_the_label_takes_over_and_hands_back(bed: &Bed) -> Result<()> {
+    label(bed, "name=vendor")?;
+    let vendor = OtherPlugin::start(bed)?;
+    let theirs = vendors_pod(bed, "theirs", 2)?;
+    drop(vendor);
+    bed.expect_allocatable(NODE, VENDOR, 0)?;
+
+    label(bed, "topo.io/allocate=true")?;
+    bed.expect_allocatable(NODE, VENDOR, 8)?;
+    let ours = vendors_pod(bed, "ours", 2)?;
+    assert_eq!(ours.rails()?, [2, 3]);
+    assert!(ours.variables()?.contains_key("NCCL_IB_HCA"));
+
+    label(bed, "topo.io/allocate=false")?;
+    bed.expect_allocatable(NODE, VENDOR, 0)?;
+    let _vendor = OtherPlugin::start(bed)?;
+    assert_eq!(vendors_pod(bed, "theirs-again", 4)?.rails()?, [4, 5, 6, 7]);
+    theirs.assert_undisturbed()?;
+    ours.assert_undisturbed()?;
+    ours.restart()?;
+    assert_eq!(ours.rails()?, [2, 3], "its grant outlives the hand-back");
+    Ok(())
 }
 
 /// A second device plugin with the vendor's resource name and device IDs: Topo's own program,
@@ -86,20 +154,23 @@ impl OtherPlugin {
         };
         let store = Store::open(&node.path(STATE))?;
         store.write(&inventory)?;
-        let program: PathBuf = PROGRAMS.image.with_file_name("topo-device-plugin");
+        let program = PROGRAMS.image.with_file_name("topo-device-plugin");
         let mut command = node.command(program);
         command.args(["--state-dir", STATE, "--socket-name=other.sock"]);
-        Ok(Self {
+        let plugin = Self {
             process: command.stdout(Stdio::null()).spawn()?,
             store,
             inventory,
-        })
+        };
+        bed.expect_allocatable(NODE, VENDOR, 8)?;
+        Ok(plugin)
     }
 
     /// Lists no devices any more, which spares the five minutes that the kubelet would wait.
-    fn withdraw(&mut self) -> Result<()> {
+    fn withdraw(mut self, bed: &Bed) -> Result<()> {
         self.inventory.allocating = false;
-        Ok(self.store.write(&self.inventory)?)
+        self.store.write(&self.inventory)?;
+        bed.expect(NODE, offer_reason, "AwaitingLabel")
     }
 }
 

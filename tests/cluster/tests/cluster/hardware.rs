@@ -7,7 +7,7 @@ use topo_crds::NodeTopologyStatus;
 use topo_sim::Description;
 use topo_testbed::{NAMESPACE, Node};
 
-use crate::bed::{Bed, PAIR, finding_codes};
+use crate::bed::{Bed, PAIR, finding_codes, offer_reason};
 use crate::pod::Pod;
 
 #[test]
@@ -32,7 +32,18 @@ fn hardware_changes_reach_the_object_and_the_kubelet() -> Result<()> {
     ])?;
 
     a_fault_takes_out_one_pair_and_moves_no_other(bed, amd)?;
-    a_profile_lays_a_topology_file_over_a_vm(bed, &overlay)
+    a_profile_lays_a_topology_file_over_a_vm(bed, &overlay)?;
+    a_dra_driver_counts_as_another_allocator(bed)
+}
+
+fn a_dra_driver_counts_as_another_allocator(bed: &Bed) -> Result<()> {
+    let folder = bed
+        .node("amd")?
+        .machine_root()
+        .join("var/lib/kubelet/plugins/gpu.amd.com");
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join("dra.sock"), "")?;
+    bed.expect("amd", offer_reason, "AwaitingLabel")
 }
 
 fn a_fault_takes_out_one_pair_and_moves_no_other(bed: &Bed, healthy: Node) -> Result<()> {

@@ -4,8 +4,12 @@
 mod allocation;
 mod bed;
 mod chart;
+mod cpus;
+mod crashes;
 mod handover;
 mod hardware;
 mod health;
+mod network;
 mod pod;
 mod restarts;
+mod runtime;

@@ -2,12 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-use serde_json::json;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
 use topo_rig::BUSYBOX_IMAGE;
 use topo_topology::Manifest;
 
 use crate::bed::{Bed, PAIR, eventually};
+
+/// A container with these limits. It logs the CPUs that it started on, and idles.
+pub fn container(name: &str, limits: Value) -> Value {
+    let script =
+        "grep Cpus_allowed_list /proc/self/status | cut -f2; trap exit TERM; sleep 100000 & wait";
+    json!({"name": name, "image": BUSYBOX_IMAGE, "command": ["sh", "-c", script], "resources": {"limits": limits}})
+}
+
+/// The same, but it ends at once.
+pub fn init_container(name: &str, limits: Value) -> Value {
+    let mut container = container(name, limits);
+    container["command"][2] = "grep Cpus_allowed_list /proc/self/status | cut -f2".into();
+    container
+}
 
 pub struct Pod<'a> {
     bed: &'a Bed,
@@ -28,24 +42,27 @@ impl<'a> Pod<'a> {
         resource: &str,
         count: usize,
     ) -> Result<Self> {
-        let pod = json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"name": name},
-            "spec": {
-                "nodeSelector": {"kubernetes.io/hostname": node},
-                "terminationGracePeriodSeconds": 1,
-                "containers": [{
-                    "name": "main",
-                    "image": BUSYBOX_IMAGE,
-                    "command": ["sh", "-c", "trap exit TERM; sleep 100000 & wait"],
-                    "resources": {"limits": {resource: count}},
-                }],
-            },
-        });
+        Self::apply(
+            bed,
+            name,
+            node,
+            json!({"spec": {"containers": [container("main", json!({resource: count}))]}}),
+        )
+    }
+
+    /// Completes a manifest, and creates it.
+    pub fn apply(bed: &'a Bed, name: &str, node: &str, mut pod: Value) -> Result<Self> {
+        (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+        pod["metadata"]["name"] = name.into();
+        pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node});
+        pod["spec"]["terminationGracePeriodSeconds"] = 1.into();
         bed.apply(&pod.to_string())?;
+        Ok(Self::named(bed, name))
+    }
+
+    pub fn named(bed: &'a Bed, name: &str) -> Self {
         let name = name.to_owned();
-        Ok(Self { bed, name })
+        Self { bed, name }
     }
 
     pub fn running(self) -> Result<Self> {
@@ -96,6 +113,51 @@ impl<'a> Pod<'a> {
             Some((path.to_owned(), u32::from_str_radix(minor, 16).ok()?))
         };
         Ok(listing.lines().filter_map(file).collect())
+    }
+
+    /// The CPUs on which one of its containers started.
+    pub fn first_cpus(&self, container: &str) -> Result<String> {
+        Ok(self
+            .bed
+            .kubectl(["logs", &self.name, "-c", container])?
+            .trim()
+            .to_owned())
+    }
+
+    /// The CPUs on which the kernel runs its first process now.
+    pub fn cpus(&self) -> Result<String> {
+        Ok(self
+            .shell("grep Cpus_allowed_list /proc/1/status | cut -f2")?
+            .trim()
+            .to_owned())
+    }
+
+    /// Waits for an Event with this reason, and returns its message.
+    pub fn event(&self, reason: &str) -> Result<String> {
+        let selector = format!(
+            "--field-selector=involvedObject.uid={},reason={reason}",
+            self.field(".metadata.uid")?
+        );
+        let messages = || {
+            self.bed.kubectl([
+                "get",
+                "events",
+                &selector,
+                "-o=jsonpath={.items[*].message}",
+            ])
+        };
+        eventually(|| Ok(messages()?.is_empty()), false).context(reason.to_owned())?;
+        messages()
+    }
+
+    /// Ends its first container, and waits for the kubelet to start it again.
+    pub fn restart(&self) -> Result<()> {
+        let count = || self.field(".status.containerStatuses[0].restartCount");
+        let before: u32 = count()?.parse()?;
+        // The command can end with the container before it reports success.
+        let _ = self.shell("kill 1");
+        eventually(count, (before + 1).to_string())?;
+        eventually(|| self.shell("true"), "")
     }
 
     /// Fails if the pod has been stopped or restarted.

@@ -3,12 +3,13 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use topo_rig::{Daemon, Host, Run};
+use anyhow::Result;
+use topo_rig::{Daemon, Host};
 use topo_testbed::{NAMESPACE, Node};
 
 use crate::bed::{Bed, PAIR, eventually, offer_reason};
 use crate::pod::Pod;
+use crate::runtime::{kill_container, spec};
 
 const NODE: &str = "amd";
 
@@ -45,7 +46,7 @@ fn a_quiet_node_writes_nothing(bed: &Bed) -> Result<()> {
         !before.is_empty(),
         "the API server counts the agent's writes"
     );
-    stop_container(bed.node(NODE)?, "agent")?;
+    kill_container(bed.node(NODE)?, "agent")?;
     let restarts =
         "-o=jsonpath={..containerStatuses[0].restartCount} {..containerStatuses[0].ready}";
     eventually(
@@ -84,9 +85,9 @@ fn the_plugin_registers_while_the_api_server_is_down(bed: &Bed) -> Result<()> {
     let node = bed.node(NODE)?;
     bed.hub().stop(Daemon::ApiServer)?;
     let before = registrations(node)?;
-    stop_container(node, "agent")?;
+    kill_container(node, "agent")?;
     std::fs::remove_file(node.path("/var/lib/topo/inventory.json"))?;
-    stop_container(node, "device-plugin")?;
+    kill_container(node, "device-plugin")?;
     eventually(|| Ok(registrations(node)? > before), true)?;
     bed.hub().start(Daemon::ApiServer)?;
     bed.expect(NODE, offer_reason, "Registered")
@@ -95,9 +96,23 @@ fn the_plugin_registers_while_the_api_server_is_down(bed: &Bed) -> Result<()> {
 fn an_upgrade_refuses_no_pod(bed: &Bed) -> Result<()> {
     std::thread::scope(|scope| -> Result<()> {
         let upgrade = scope.spawn(|| bed.install(&["--set=nics.inject=false"]));
-        for number in (0..).take_while(|_| !upgrade.is_finished()) {
-            Pod::run(bed, &format!("during-{number}"), NODE, 1)?.delete()?;
-        }
+        let stream = |lane: usize| -> Result<()> {
+            for number in (0..).take_while(|_| !upgrade.is_finished()) {
+                let pod = Pod::run(bed, &format!("during-{lane}-{number}"), NODE, 1)?;
+                let spec = spec(bed.node(NODE)?, &pod)?;
+                assert!(
+                    spec["annotations"]["topo.io/adjusted"].is_string(),
+                    "it was created without NRI"
+                );
+                pod.delete()?;
+            }
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            for lane in 0..3 {
+                scope.spawn(move || stream(lane).unwrap());
+            }
+        });
         upgrade.join().unwrap()
     })?;
     let node = bed.node(NODE)?;
@@ -131,12 +146,7 @@ fn an_upgrade_refuses_no_pod(bed: &Bed) -> Result<()> {
 
 fn a_restarted_container_gets_the_same_grant(pod: &Pod) -> Result<()> {
     let before = (pod.manifest()?, pod.device_files()?);
-    // The command can end with the container before it reports success.
-    let _ = pod.shell("kill 1");
-    eventually(
-        || pod.field(".status.containerStatuses[0].restartCount"),
-        "1",
-    )?;
+    pod.restart()?;
     eventually(|| Ok((pod.manifest()?, pod.device_files()?)), before)
 }
 
@@ -146,24 +156,4 @@ fn registrations(node: &Host) -> Result<usize> {
     Ok(log
         .matches("Got registration request from device plugin")
         .count())
-}
-
-/// Kills one of Topo's containers through the runtime, so that the kubelet restarts it.
-fn stop_container(node: &Host, name: &str) -> Result<()> {
-    let ctr = |arguments: &[&str]| {
-        node.command("ctr")
-            .args(["-n", "k8s.io"])
-            .args(arguments)
-            .run()
-    };
-    let filter = format!(r#"labels."io.kubernetes.container.name"=={name}"#);
-    let (containers, tasks) = (
-        ctr(&["containers", "list", "-q", &filter])?,
-        ctr(&["tasks", "list", "-q"])?,
-    );
-    let running = containers
-        .lines()
-        .find(|id| tasks.contains(id))
-        .context("it is not running")?;
-    ctr(&["tasks", "kill", "--signal=SIGKILL", running]).map(drop)
 }

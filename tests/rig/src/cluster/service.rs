@@ -24,13 +24,41 @@ impl Host {
 
     /// Ends a daemon if it runs. Pods keep running.
     pub fn stop(&self, daemon: Daemon) -> Result<()> {
+        match daemon {
+            // Asked politely, these wait up to a minute for their clients' watches to end.
+            Daemon::ApiServer | Daemon::Etcd => self.kill(daemon),
+            _ => self.end(daemon, Signal::SIGTERM),
+        }
+    }
+
+    /// Ends a daemon as a crash would.
+    pub fn kill(&self, daemon: Daemon) -> Result<()> {
+        self.end(daemon, Signal::SIGKILL)
+    }
+
+    /// Cuts a node's power: every process ends, and the runtime loses what it kept in memory.
+    /// Unlike a real boot, the next start has the same boot ID.
+    pub fn power_off(&self) -> Result<()> {
+        self.kill(Daemon::Kubelet)?;
+        self.kill(Daemon::Containerd)?;
+        self.cgroup.child("kubepods").destroy()?;
+        self.system_cgroup().destroy()?;
+        self.system_cgroup().create()?;
+        let forget = "cut -d' ' -f2 /proc/mounts | grep -E '^/run/(containerd|netns)/' \
+            | xargs -r umount -l; rm -rf /run/containerd /run/netns /run/nri";
+        self.command("sh").args(["-c", forget]).run().map(drop)
+    }
+
+    /// Starts a node that is off.
+    pub fn power_on(&self) -> Result<()> {
+        [Daemon::Containerd, Daemon::Kubelet, Daemon::KubeProxy]
+            .into_iter()
+            .try_for_each(|daemon| self.start(daemon))
+    }
+
+    fn end(&self, daemon: Daemon, signal: Signal) -> Result<()> {
         let Some(pid) = self.process(daemon)? else {
             return Ok(());
-        };
-        // Asked politely, these wait up to a minute for their clients' watches to end.
-        let signal = match daemon {
-            Daemon::ApiServer | Daemon::Etcd => Signal::SIGKILL,
-            _ => Signal::SIGTERM,
         };
         kill(pid, signal).with_context(|| format!("cannot stop {daemon}"))?;
         wait_for(

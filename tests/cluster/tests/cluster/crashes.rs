@@ -1,0 +1,274 @@
+//! Every part of a node is killed under running pods, and at last the node itself.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use serde_json::{Value, json};
+use topo_proto::pod_resources::ListPodResourcesRequest;
+use topo_proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
+use topo_rig::{Daemon, Host};
+use topo_testbed::{NAMESPACE, Node};
+
+use crate::allocation::check_grant;
+use crate::bed::{Bed, PAIR, cpu_reason, eventually, offer_reason};
+use crate::pod::{Pod, container, init_container};
+use crate::runtime::{kill_container, spec};
+
+const NODE: &str = "amd";
+const LOCKS: &str = "/var/lib/pair-locks";
+const CHURN: usize = 200;
+
+#[derive(Debug, Clone, Copy)]
+enum Victim {
+    Container(&'static str),
+    OnNode(Daemon),
+    ApiServer,
+}
+
+const VICTIMS: [Victim; 5] = [
+    Victim::Container("device-plugin"),
+    Victim::Container("agent"),
+    Victim::OnNode(Daemon::Kubelet),
+    Victim::OnNode(Daemon::Containerd),
+    Victim::ApiServer,
+];
+
+#[test]
+#[ignore = "needs root"]
+fn crashes_disturb_no_pod_and_double_book_no_pair() -> Result<()> {
+    let machine = Node::simulated(NODE, "mi300x")?;
+    let bed = &Bed::start(std::slice::from_ref(&machine))?;
+    // Otherwise each kill of Topo's containers would double the wait for the next.
+    let quick_restarts = json!({
+        "featureGates": {"KubeletCrashLoopBackOffMax": true},
+        "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
+    });
+    bed.configure_kubelet(NODE, quick_restarts)?;
+    bed.install(&[])?;
+
+    let residents = residents(bed)?;
+    let look = |pod: &Pod| -> Result<_> {
+        let container = pod.field(".status.containerStatuses[0].containerID")?;
+        let cpus = spec(bed.node(NODE)?, pod)?["linux"]["resources"]["cpu"]["cpus"].clone();
+        Ok((pod.field(".status.phase")?, container, cpus))
+    };
+    let before: Vec<_> = residents.iter().map(look).collect::<Result<_>>()?;
+    let assert_undisturbed = |after: &str| -> Result<()> {
+        eventually(
+            || Ok(reported(bed)? == kubelets_record(bed.node(NODE)?)?),
+            true,
+        )?;
+        let now: Vec<_> = residents.iter().map(look).collect::<Result<_>>()?;
+        assert_eq!(now, before, "after {after}");
+        Ok(())
+    };
+    for victim in VICTIMS {
+        kill(bed, victim)?;
+        Pod::run(bed, "newcomer", NODE, 5)?.delete()?;
+        assert_undisturbed(&format!("{victim:?}"))?;
+    }
+    churn(bed)?;
+    assert_undisturbed("the churn")?;
+    let twice = bed.node(NODE)?.path(LOCKS).join("twice");
+    assert!(
+        !twice.exists(),
+        "held twice: {}",
+        fs::read_to_string(twice)?
+    );
+
+    bed.kubectl(["delete", "pods", "--all"])?;
+    a_job_gets_the_right_devices_after_a_reboot(bed, machine)
+}
+
+/// The kinds of pod that a restarting kubelet kills if their devices are not listed in time.
+fn residents(bed: &Bed) -> Result<[Pod<'_>; 3]> {
+    let run = |name, pod| Pod::apply(bed, name, NODE, pod)?.running();
+    let mut with_init = locking_pod(1, 100_000);
+    with_init["spec"]["initContainers"] = json!([init_container("check", json!({PAIR: 1}))]);
+    let pods = [
+        run("plain", locking_pod(1, 100_000))?,
+        run("restarted", locking_pod(1, 100_000))?,
+        run("with-init", with_init)?,
+    ];
+    pods[1].restart()?;
+    Ok(pods)
+}
+
+/// While it runs, it holds a lock on the node for each of its pairs.
+fn locking_pod(pairs: usize, seconds: u32) -> Value {
+    let script = format!(
+        "cd /locks; ids=$(echo $TOPO_GPUS | tr , ' '); trap 'rmdir $ids' EXIT; trap exit TERM
+         mkdir $ids || echo $HOSTNAME $ids >>twice; sleep {seconds} & wait"
+    );
+    let mut main = container("main", json!({PAIR: pairs}));
+    main["command"][2] = script.into();
+    main["volumeMounts"] = json!([{"name": "locks", "mountPath": "/locks"}]);
+    let locks = json!({"name": "locks", "hostPath": {"path": LOCKS, "type": "DirectoryOrCreate"}});
+    json!({"spec": {"containers": [main], "volumes": [locks], "automountServiceAccountToken": false}})
+}
+
+/// Returns when all is back.
+fn kill(bed: &Bed, victim: Victim) -> Result<()> {
+    let node = bed.node(NODE)?;
+    let own_pod = |path: String| {
+        bed.kubectl([
+            "-n",
+            NAMESPACE,
+            "get",
+            "pods",
+            &format!("-o=jsonpath={{{path}}}"),
+        ])
+    };
+    match victim {
+        Victim::Container(name) => {
+            let start = || {
+                own_pod(format!(
+                    r#"..containerStatuses[?(@.name=="{name}")].state.running.startedAt"#
+                ))
+            };
+            let before = start()?;
+            kill_container(node, name)?;
+            eventually(|| start().map(|now| now > before), true)?;
+        }
+        Victim::OnNode(daemon) => node.kill(daemon).and_then(|()| node.start(daemon))?,
+        Victim::ApiServer => bed.hub().restart(Daemon::ApiServer)?,
+    }
+    bed.expect(NODE, offer_reason, "Registered")?;
+    bed.expect_allocatable(NODE, PAIR, 8)?;
+    bed.expect(NODE, cpu_reason, "Pinned")
+}
+
+/// Short pods of random shapes run beside the residents, and the last ones stay.
+fn churn(bed: &Bed) -> Result<()> {
+    const BATCH: usize = 20;
+    let mut random = Rng::with_seed(3);
+    let mut victims = VICTIMS.repeat(CHURN / BATCH / VICTIMS.len());
+    random.shuffle(&mut victims);
+    let phases = |phase: &str| -> Result<usize> {
+        let listing = bed.kubectl(["get", "pods", "-l=churn", "-o=jsonpath={..status.phase}"])?;
+        Ok(listing.matches(phase).count())
+    };
+    for (batch, victim) in victims.into_iter().enumerate() {
+        for number in 0..BATCH {
+            let mut pod = locking_pod([1, 1, 1, 2][random.usize(..4)], random.u32(..2));
+            if random.u8(..8) == 0 {
+                pod["spec"]["initContainers"] =
+                    json!([init_container("check", json!({PAIR: random.usize(1..3)}))]);
+            }
+            pod["metadata"]["labels"] = json!({"churn": ""});
+            pod["spec"]["restartPolicy"] = "Never".into();
+            Pod::apply(bed, &format!("churn-{batch}-{number}"), NODE, pod)?;
+        }
+        sleep(Duration::from_millis(random.u64(..2000)));
+        kill(bed, victim)?;
+        eventually(|| phases("Pending").map(|pending| pending <= 4), true)?;
+    }
+    eventually(|| Ok(phases("Pending")? + phases("Running")?), 0)?;
+    // The kubelet refuses the few that are bound while no plugin answers.
+    let succeeded = phases("Succeeded")?;
+    println!("{succeeded} of {CHURN} pods ran");
+    ensure!(succeeded > CHURN / 2, "only {succeeded} pods ran");
+    for (name, pairs) in [("last-1", 2), ("last-2", 3)] {
+        Pod::apply(bed, name, NODE, locking_pod(pairs, 100_000))?.running()?;
+    }
+    bed.expect(NODE, |status| status.summary.free, 0)
+}
+
+/// Each held pair with its pod. The kubelet does not list init containers.
+type Record = BTreeSet<(String, String)>;
+
+fn reported(bed: &Bed) -> Result<Record> {
+    let allocations = bed.status(NODE)?.allocations.into_iter();
+    let pairs = allocations.flat_map(|held| {
+        held.pairs
+            .into_iter()
+            .map(move |pair| (pair, held.pod.clone()))
+    });
+    Ok(pairs.collect())
+}
+
+fn kubelets_record(node: &Host) -> Result<Record> {
+    let socket = node
+        .path("/")
+        .join("var/lib/kubelet/pod-resources/kubelet.sock");
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let listed = runtime.block_on(async {
+        let mut kubelet =
+            PodResourcesListerClient::connect(format!("unix://{}", socket.display())).await?;
+        anyhow::Ok(kubelet.list(ListPodResourcesRequest {}).await?)
+    })?;
+    let mut record = Record::new();
+    for pod in listed.into_inner().pod_resources {
+        let devices = pod
+            .containers
+            .into_iter()
+            .flat_map(|container| container.devices);
+        record.extend(
+            devices
+                .flat_map(|devices| devices.device_ids)
+                .map(|id| (id, pod.name.clone())),
+        );
+    }
+    Ok(record)
+}
+
+fn a_job_gets_the_right_devices_after_a_reboot(bed: &Bed, mut machine: Node) -> Result<()> {
+    let node = bed.node(NODE)?;
+    let pod =
+        json!({"restartPolicy": "Never", "containers": [container("main", json!({PAIR: 2}))]});
+    let spec = json!({"parallelism": 2, "template": {"spec": pod}});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "train"}, "spec": spec});
+    bed.apply(&job.to_string())?;
+    let running = || -> Result<Vec<String>> {
+        let names = [
+            "get",
+            "pods",
+            "--field-selector=status.phase=Running",
+            "-o=jsonpath={..metadata.name}",
+        ];
+        Ok(bed
+            .kubectl(names)?
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect())
+    };
+    eventually(|| Ok(running()?.len()), 2)?;
+    let (old_pods, before) = (running()?, bed.status(NODE)?.topology);
+
+    node.power_off()?;
+    machine.boots += 1;
+    machine.plug_in(bed)?;
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    for name in ["inventory.json", "allocations.json", "layout.json"] {
+        let file = node.path("/var/lib/topo").join(name);
+        fs::write(
+            &file,
+            fs::read_to_string(&file)?.replace(boot_id.trim(), "the-last-boot"),
+        )?;
+    }
+    node.power_on()?;
+
+    let new_pods = || {
+        Ok(running()?
+            .iter()
+            .filter(|name| !old_pods.contains(name))
+            .count())
+    };
+    eventually(new_pods, 2)?;
+    bed.expect(
+        NODE,
+        |status| status.topology.machine.gpus != before.machine.gpus,
+        true,
+    )?;
+    assert_eq!(bed.status(NODE)?.topology.pairs, before.pairs);
+    for name in running()? {
+        check_grant(bed, NODE, &Pod::named(bed, &name), 2)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! A RoCE NIC's interface goes into its pod and comes back. Virtual links stand in for the NICs'.
+
+use std::fs;
+use std::io::Write;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use topo_rig::{Host, Run};
+use topo_testbed::{NAMESPACE, Node};
+
+use crate::bed::{Bed, PAIR, eventually, finding_codes};
+use crate::pod::{Pod, container};
+use crate::runtime::spec;
+
+const NODE: &str = "roce";
+/// All that is set on the first pair's interface.
+const DUMP: &str = "ip link show rail0 | grep -o 'mtu [0-9]*'; ip -4 address show rail0 | grep inet; \
+    ip route show table 100; ip route | grep rail0; ip rule | grep 100";
+
+#[test]
+#[ignore = "needs root"]
+fn a_roce_pod_gets_its_interface_or_is_told_why_not() -> Result<()> {
+    let bed = &Bed::start(&[Node::simulated(NODE, "two-cpus")?])?;
+    let node = bed.node(NODE)?;
+    shell(
+        node,
+        "ip link add rail0 type veth; ip link set veth0 name switch0; ip link set switch0 up
+         ip link set rail0 mtu 4200 up; ip address add 192.0.2.10/24 dev rail0
+         ip route add 198.51.100.0/24 via 192.0.2.1; ip route add default via 192.0.2.1 table 100
+         ip rule add from 192.0.2.10 table 100 priority 900
+         ip link add rail1 type veth; ip link add bridge1 type bridge; ip link set rail1 master bridge1",
+    )?;
+    let profiles =
+        r#"profiles=[{"nodeSelector": {"network": "move"}, "network": {"mode": "move"}}]"#;
+    bed.install(&["--set=cpu.reserved=none", "--set-json", profiles])?;
+
+    a_pod_without_an_interface_gets_an_event(bed)?;
+    bed.kubectl(["label", "node", NODE, "network=move"])?;
+    let inventory = || {
+        Ok(fs::read_to_string(
+            node.path("/var/lib/topo/inventory.json"),
+        )?)
+    };
+    eventually(
+        || inventory().map(|text| text.contains(r#""networkMode":"move""#)),
+        true,
+    )?;
+    let before = shell(node, DUMP)?;
+    the_interface_moves_in_and_back(bed, &before)?;
+    it_comes_back_although_topo_was_away(bed, &before)
+}
+
+fn shell(node: &Host, script: &str) -> Result<String> {
+    let script = format!("ip() {{ busybox ip \"$@\"; }}\n{script}");
+    node.command("sh").args(["-ec", &script]).run()
+}
+
+/// Its log shows what it found as it started.
+fn job<'a>(bed: &'a Bed, name: &str) -> Result<Pod<'a>> {
+    let mut main = container("main", json!({PAIR: 1}));
+    main["command"][2] = format!("{DUMP}; trap exit TERM; sleep 100000 & wait").into();
+    Pod::apply(bed, name, NODE, json!({"spec": {"containers": [main]}}))?.running()
+}
+
+fn a_pod_without_an_interface_gets_an_event(bed: &Bed) -> Result<()> {
+    let event = job(bed, "cut-off")?.event("RoceInterfaceMissing")?;
+    assert!(
+        event.contains("hostNetwork") && event.contains("network.mode"),
+        "{event}"
+    );
+    bed.kubectl(["delete", "pods", "--all"]).map(drop)
+}
+
+fn the_interface_moves_in_and_back(bed: &Bed, before: &str) -> Result<()> {
+    let node = bed.node(NODE)?;
+    let pod = job(bed, "first")?;
+    eventually(|| bed.kubectl(["logs", "first"]), before)?;
+    assert!(shell(node, "ip link show rail0").is_err());
+    assert!(pod.shell("ip route | grep default")?.contains("eth0"));
+
+    // As in the kernel's exclusive mode, the RDMA device leaves the host's sysfs too.
+    let function = node.machine_root().join("sys/bus/pci/devices/0000:04:00.0");
+    let rename = |from: &str, to: &str| {
+        let mut folders = ["net", "infiniband"].into_iter();
+        folders.try_for_each(|name| {
+            fs::rename(
+                function.join(format!("{from}{name}")),
+                function.join(format!("{to}{name}")),
+            )
+        })
+    };
+    rename("", "away-")?;
+    let bonded = job(bed, "second")?;
+    assert!(
+        bonded
+            .event("NicNotMoved")?
+            .contains("rail1 is a member of bridge1")
+    );
+    bonded.delete()?;
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    let status = bed.status(NODE)?;
+    let nic = &status.topology.machine.nics[0];
+    assert!(nic.in_pod && !nic.is_down() && status.topology.pairs[0].healthy);
+    assert_eq!(finding_codes(status), [""; 0]);
+    rename("away-", "")?;
+
+    pod.restart()?;
+    assert_eq!(pod.shell(DUMP)?, before);
+    pod.delete()?;
+    eventually(|| shell(node, DUMP), before)
+}
+
+/// A virtual link dies with its namespace, where the kernel hands a real one back, stripped. So a
+/// process keeps the namespace, and does the kernel's part.
+fn it_comes_back_although_topo_was_away(bed: &Bed, before: &str) -> Result<()> {
+    let node = bed.node(NODE)?;
+    let pod = job(bed, "orphan")?;
+    let spec = spec(node, &pod)?;
+    let mut namespaces = spec["linux"]["namespaces"].as_array().into_iter().flatten();
+    let network = namespaces.find(|namespace| namespace["type"] == "network");
+    let network = network
+        .and_then(|namespace| namespace["path"].as_str())
+        .context("no namespace")?;
+    let hand_back = "read -r _; busybox ip link set rail0 down; busybox ip link set rail0 netns 1";
+    let mut kernel = node.command("nsenter");
+    kernel.args([&format!("--net={network}"), "sh", "-ec", hand_back]);
+    let mut kernel = kernel.stdin(Stdio::piped()).spawn()?;
+
+    let select = |value: &str| {
+        let patch =
+            json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/os": value}}}}});
+        bed.kubectl([
+            "-n",
+            NAMESPACE,
+            "patch",
+            "daemonset/topo-node",
+            "-p",
+            &patch.to_string(),
+        ])
+    };
+    select("windows")?;
+    eventually(
+        || bed.kubectl(["-n", NAMESPACE, "get", "pods", "-o=name"]),
+        "",
+    )?;
+    pod.delete()?;
+    writeln!(kernel.stdin.take().context("no pipe")?)?;
+    assert!(kernel.wait()?.success());
+    assert!(!shell(node, "ip address show rail0")?.contains("192.0.2.10"));
+
+    select("linux")?;
+    eventually(|| shell(node, DUMP), before)
+}
