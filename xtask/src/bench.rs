@@ -16,6 +16,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
+        crate::require_root()?;
         let captures: Result<Vec<_>, _> = self.captures.iter().map(std::path::absolute).collect();
         run(cargo().args([
             "build",

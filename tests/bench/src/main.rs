@@ -1,6 +1,7 @@
 //! Measures Topo against its speed targets, and fails if it misses one.
 
 mod choosing;
+mod node;
 mod reading;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ fn main() -> Result<()> {
     let captures: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let mut missed = choosing::measure()?;
     missed.extend(reading::measure(&captures)?);
+    missed.extend(node::measure()?);
     ensure!(
         missed.is_empty(),
         "missed the target on {}",
