@@ -69,6 +69,8 @@ spec:
           env:
             - name: POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            - name: NODE_ADDRESSES
+              valueFrom: {fieldRef: {fieldPath: status.hostIPs}}
           ports: [{name: device-plugin, containerPort: 8081}]
           {{- include "topo.probes" "device-plugin" | nindent 10 }}
           resources: {{- toYaml .Values.devicePlugin.resources | nindent 12 }}

@@ -62,6 +62,8 @@ pub enum Refusal {
     Stacked { interface: String, upper: String },
     #[error("{0} carries the node's default route")]
     DefaultRoute(String),
+    #[error("{0} has the node's own address")]
+    NodeAddress(String),
     #[error("the node's default route does not name its interface, which may be {0}")]
     HiddenDefaultRoute(String),
     #[error("the route to {destination} needs both {interface} and another interface")]
@@ -82,7 +84,11 @@ impl Refusal {
             Self::HostNetwork => "use the NIC where it is, or run the pod without hostNetwork",
             Self::NoNamespace => "wait for the kubelet to make the pod's sandbox again",
             Self::Missing(_) => "check the NIC's driver, and that no CNI plugin has moved it",
-            Self::Bond(_) | Self::Member { .. } | Self::Stacked { .. } | Self::DefaultRoute(_) => {
+            Self::Bond(_)
+            | Self::Member { .. }
+            | Self::Stacked { .. }
+            | Self::DefaultRoute(_)
+            | Self::NodeAddress(_) => {
                 "run the pod with hostNetwork, or give it a macvlan, ipvlan or SR-IOV interface"
             }
             Self::HiddenDefaultRoute(_) => "set net.ipv4.nexthop_compat_mode=1 on the node",

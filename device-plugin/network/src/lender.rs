@@ -1,6 +1,7 @@
 //! Brings the NICs to where they are wanted, with the ledger always a step ahead.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use topo_formats::Store;
@@ -40,6 +41,7 @@ pub struct Outcome {
 pub struct Lender {
     store: Store,
     host: Namespace,
+    node_addresses: Vec<IpAddr>,
 }
 
 impl Lender {
@@ -47,7 +49,20 @@ impl Lender {
     pub fn open(store: Store, host_namespace: &Path) -> Result<Self, Error> {
         let action = format!("open the network namespace {}", host_namespace.display());
         let host = Namespace::open(host_namespace).step(action)?;
-        Ok(Self { store, host })
+        Ok(Self {
+            store,
+            host,
+            node_addresses: Vec::new(),
+        })
+    }
+
+    /// Never lends an interface that has one of the addresses at which the cluster reaches the node.
+    #[must_use]
+    pub fn sparing(self, node_addresses: Vec<IpAddr>) -> Self {
+        Self {
+            node_addresses,
+            ..self
+        }
     }
 
     /// Returns every NIC that `wanted` no longer names, and lends those that it does. It should
@@ -59,6 +74,7 @@ impl Lender {
         let round = Round {
             store: &self.store,
             host: &self.host,
+            node_addresses: &self.node_addresses,
             ledger: self.store.read()?.unwrap_or_default(),
             outcome: Outcome::default(),
         };
@@ -73,6 +89,7 @@ impl Lender {
 struct Round<'a> {
     store: &'a Store,
     host: &'a Namespace,
+    node_addresses: &'a [IpAddr],
     ledger: Ledger,
     outcome: Outcome,
 }
@@ -131,6 +148,15 @@ impl Round<'_> {
         }
         let pod = open(&loan.namespace)?.ok_or(Refusal::NoNamespace)?;
         let record = transfer::prepare(loan, self.host, &pod)?;
+        if let Some(setup) = &record.interface
+            && setup
+                .addresses
+                .iter()
+                .filter_map(|address| address.ip())
+                .any(|ip| self.node_addresses.contains(&ip))
+        {
+            return Err(Refusal::NodeAddress(setup.name.clone()).into());
+        }
         if let Err(error) = self.note(&loan.nic, &record, Phase::Lending) {
             self.ledger.nics.remove(&loan.nic);
             return Err(error);

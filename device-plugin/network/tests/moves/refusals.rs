@@ -121,3 +121,15 @@ fn an_interface_does_not_go_without_its_rdma_device() {
     assert!(error.to_string().contains("RDMA device"), "{error}");
     assert_eq!(node.host.dump(), before);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_interface_with_the_nodes_own_address_stays() {
+    let node = Node::new(ADDRESSED);
+    let pod = node.pod();
+    let mut lender = node.lender().sparing(vec!["fd01::2".parse().unwrap()]);
+    let outcome = lender.reconcile(&[loan("rail0", &pod.path())]).unwrap();
+    let causes = Vec::from_iter(outcome.not_lent.values().map(Error::to_string));
+    assert_eq!(causes, ["rail0 has the node's own address"]);
+    assert!(node.away().is_empty());
+}
