@@ -14,7 +14,6 @@ use topo_proto::pod_resources::{
 };
 use tracing::warn;
 
-use crate::containers::KubeletCpus;
 use crate::state::{Shared, State};
 use crate::{checkpoint, grants, holdings};
 
@@ -34,15 +33,19 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
     let mut kubelet = Kubelet::new(Endpoint::from_shared(socket)?.connect_lazy());
 
     let (mut last_answer, mut last_trouble, mut admitting_since) = (Instant::now(), None, None);
+    let mut has_asked = false;
     loop {
         let _ = timeout(INTERVAL, shared.holders_changed.notified()).await;
-        sleep(SETTLE).await;
+        if has_asked {
+            sleep(SETTLE).await;
+        }
         let Some(inventory) = shared
             .inventory()
             .filter(|known| !known.topology.machine.gpus.is_empty())
         else {
             continue;
         };
+        has_asked = true;
         let asked = timeout(
             KUBELET_TIMEOUT,
             ask(shared, &inventory, &mut kubelet, device_plugins),
@@ -100,11 +103,14 @@ async fn ask(
         .get_allocatable_resources(AllocatableResourcesRequest {})
         .await?;
     let allocatable = allocatable.into_inner();
-    let containers = pods.iter().flat_map(|pod| &pod.containers);
-    shared.containers().hear_kubelet(KubeletCpus {
-        allocatable: holdings::cpus(&allocatable.cpu_ids),
-        given: holdings::cpus(containers.flat_map(|container| &container.cpu_ids)),
-    });
+    shared
+        .containers()
+        .hear_kubelet(holdings::cpus(&allocatable.cpu_ids));
+    if !shared.state.borrow().readmitting {
+        shared
+            .containers()
+            .forget_ended_pods(|pod| is_listed(&pods, &pod.namespace, &pod.name));
+    }
     shared.follow_containers();
 
     let checkpoint = checkpoint::read(device_plugins);
@@ -140,9 +146,18 @@ async fn ask(
 
 /// A new kubelet lists no pods, or only static ones, until the API server has told it of the rest.
 fn knows_its_pods(shared: &Shared, pods: &[PodResources]) -> bool {
-    let is_listed = |name| pods.iter().any(|pod| (&pod.namespace, &pod.name) == name);
     let is_settled = !shared.state.borrow().readmitting;
-    !pods.is_empty() && (is_settled || shared.containers().pods_with_pairs().all(is_listed))
+    let known = shared.containers();
+    !pods.is_empty()
+        && (is_settled
+            || known
+                .pods_with_pairs()
+                .all(|pod| is_listed(pods, &pod.namespace, &pod.name)))
+}
+
+fn is_listed(pods: &[PodResources], namespace: &str, name: &str) -> bool {
+    pods.iter()
+        .any(|pod| pod.namespace == namespace && pod.name == name)
 }
 
 /// Adds what the runtime says to what the kubelet has said.

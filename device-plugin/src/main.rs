@@ -52,6 +52,9 @@ struct Options {
     /// Where the host's /proc is mounted, for moving NICs.
     #[arg(long, default_value = "/host/proc")]
     host_proc: PathBuf,
+    /// The node's addresses in the cluster. An interface that has one is never moved.
+    #[arg(long, env = "NODE_ADDRESSES", value_delimiter = ',')]
+    node_addresses: Vec<String>,
     /// The name of this plugin's socket. Two plugins on one node need different names.
     #[arg(long, default_value = "topo.sock")]
     socket_name: String,
@@ -75,6 +78,15 @@ async fn main() -> Result<()> {
     if let Err(error) = workload::install(&options.state_dir) {
         warn!("cannot install topo-exec: {error:#}");
     }
+    let host = nics::Host {
+        proc: options.host_proc,
+        // The kubelet leaves the variable empty until it knows them.
+        addresses: options
+            .node_addresses
+            .iter()
+            .flat_map(|address| address.parse())
+            .collect(),
+    };
     let (plugins, pod_resources) = (&options.device_plugins_dir, &options.pod_resources_dir);
 
     // The inventory comes first, so that the plugin can list its pairs the moment it registers.
@@ -85,7 +97,7 @@ async fn main() -> Result<()> {
         stopped = registration::keep(&shared, plugins, &options.socket_name) => stopped,
         stopped = shared.lead() => stopped,
         stopped = nri::keep(&shared, &options.nri_dir, plugins) => stopped,
-        stopped = nics::keep(&shared, &options.host_proc) => stopped,
+        stopped = nics::keep(&shared, host) => stopped,
         stopped = holders::follow(&shared, pod_resources, plugins) => stopped,
         stopped = probes::serve(shared.clone(), options.port) => stopped,
     }

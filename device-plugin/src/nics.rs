@@ -1,20 +1,24 @@
 //! Moves NICs into pods and back. The kernel can take seconds, so that runs off the main thread.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use topo_formats::{MovedNics, Store};
 use topo_network::{Error, Lender, Loan};
 use topo_topology::{Code, Finding, NicAddress, Severity};
-use tracing::{info, warn};
+use tracing::{debug, warn};
 
 use crate::state::Shared;
 
-const RETRY: Duration = Duration::from_secs(2);
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
+/// A move that fails takes the link down and up, and a switch may shut a port that keeps doing so.
+const LAST_RETRY: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Nics(watch::Sender<Progress>);
@@ -93,32 +97,61 @@ impl From<&Error> for Trouble {
     }
 }
 
-pub async fn keep(shared: &Shared, host_proc: &Path) -> Result<()> {
+/// The node's network, as this container reaches it.
+#[derive(Clone)]
+pub struct Host {
+    /// Where its `/proc` is mounted, if NICs may be moved.
+    pub proc: PathBuf,
+    pub addresses: Vec<IpAddr>,
+}
+
+pub async fn keep(shared: &Shared, host: Host) -> Result<()> {
     shared.wait_until(|state| state.leads).await?;
     let sender = &shared.nics.0;
     let mut progress = sender.subscribe();
+    let mut last_round: Option<(Vec<Loan>, Instant)> = None;
+    let mut retry = LOOK_INTERVAL;
     loop {
-        let has_trouble = progress.borrow().troubles != Troubles::default();
-        let patience = if has_trouble { RETRY } else { Duration::MAX };
         let _ = timeout(
-            patience,
+            LOOK_INTERVAL,
             progress.wait_for(|progress| progress.wanted != progress.done),
         )
         .await;
-        let wanted = progress.borrow().wanted.clone().unwrap_or_default();
-
-        let (store, host_proc, loans) =
-            (shared.store.clone(), host_proc.to_owned(), wanted.clone());
-        let troubles = tokio::task::spawn_blocking(move || round(store, &host_proc, loans)).await?;
-        sender.send_modify(|progress| {
-            log(progress, &wanted, &troubles);
-            (progress.done, progress.troubles) = (Some(wanted), troubles);
-        });
-        shared.holders_changed.notify_one();
+        let Some(wanted) = progress.borrow().wanted.clone() else {
+            continue;
+        };
+        let live = live_loans(&host, &wanted);
+        let mut troubles = progress.borrow().troubles.clone();
+        let next_retry = match &last_round {
+            Some((last, _)) if *last != live => Some(LOOK_INTERVAL),
+            Some((_, time)) if troubles == Troubles::default() || time.elapsed() < retry => None,
+            Some(_) => Some(LAST_RETRY.min(retry * 2)),
+            None => Some(LOOK_INTERVAL),
+        };
+        if let Some(next_retry) = next_retry {
+            let (store, host, loans) = (shared.store.clone(), host.clone(), live.clone());
+            let found = spawn_blocking(move || round(store, host, loans)).await?;
+            log(&live, &found);
+            (troubles, retry, last_round) = (found, next_retry, Some((live, Instant::now())));
+            shared.holders_changed.notify_one();
+        }
+        sender
+            .send_modify(|progress| (progress.done, progress.troubles) = (Some(wanted), troubles));
     }
 }
 
-fn round(store: Store, host_proc: &Path, mut loans: Vec<Loan>) -> Troubles {
+/// The loans whose namespaces exist, with those as they are seen from here. A runtime lists
+/// sandboxes that have ended, and once it has restarted, it does not announce the end of older ones.
+fn live_loans(host: &Host, wanted: &[Loan]) -> Vec<Loan> {
+    let seen = |loan: &Loan| Loan {
+        namespace: seen_from_here(&host.proc, &loan.namespace),
+        ..loan.clone()
+    };
+    let may_live = |loan: &Loan| loan.namespace.exists() || !host.proc.exists();
+    wanted.iter().map(seen).filter(may_live).collect()
+}
+
+fn round(store: Store, host: Host, loans: Vec<Loan>) -> Troubles {
     let away = store
         .read::<MovedNics>()
         .ok()
@@ -128,10 +161,8 @@ fn round(store: Store, host_proc: &Path, mut loans: Vec<Loan>) -> Troubles {
     if loans.is_empty() && away.is_empty() {
         return Troubles::default();
     }
-    for loan in &mut loans {
-        loan.namespace = seen_from_here(host_proc, &loan.namespace);
-    }
-    let lender = Lender::open(store, &host_proc.join("1/ns/net"));
+    let lender = Lender::open(store, &host.proc.join("1/ns/net"))
+        .map(|lender| lender.sparing(host.addresses));
     let described = |errors: BTreeMap<NicAddress, Error>| {
         errors
             .iter()
@@ -145,7 +176,7 @@ fn round(store: Store, host_proc: &Path, mut loans: Vec<Loan>) -> Troubles {
         },
         Err(error) => {
             let mut trouble = Trouble::from(&error);
-            if !host_proc.exists() {
+            if !host.proc.exists() {
                 trouble.cause = "with network.mode none, Topo may not move NICs".to_owned();
                 trouble.fix = "Set network.mode to move until the pods with moved NICs have ended."
                     .to_owned();
@@ -177,16 +208,10 @@ fn seen_from_here(host_proc: &Path, on_host: &Path) -> PathBuf {
     }
 }
 
-fn log(before: &Progress, wanted: &[Loan], troubles: &Troubles) {
-    if before.done.as_deref().unwrap_or_default() != wanted {
-        let lent = wanted
-            .iter()
-            .filter(|loan| !troubles.not_lent.contains_key(&loan.nic));
-        info!(nics = ?lent.map(|loan| &loan.nic).collect::<Vec<_>>(), "in pods");
-    }
-    if before.troubles != *troubles {
-        for (nic, trouble) in troubles.not_lent.iter().chain(&troubles.not_back) {
-            warn!("cannot move {nic}: {}", trouble.cause);
-        }
+fn log(loans: &[Loan], troubles: &Troubles) {
+    let lent = loans.iter().map(|loan| &loan.nic);
+    debug!(nics = ?Vec::from_iter(lent.filter(|nic| !troubles.not_lent.contains_key(nic))), "in pods");
+    for (nic, trouble) in troubles.not_lent.iter().chain(&troubles.not_back) {
+        warn!("cannot move {nic}: {}", trouble.cause);
     }
 }

@@ -42,6 +42,11 @@ fn readiness(state: &State) -> (StatusCode, &'static str) {
             StatusCode::SERVICE_UNAVAILABLE,
             "not registered with the kubelet\n",
         )
+    } else if state.enforcement().is_some() && state.holdings.runtime.is_none() {
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "connecting to the runtime\n",
+        )
     } else {
         (StatusCode::OK, "ready\n")
     }

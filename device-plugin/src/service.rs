@@ -128,7 +128,7 @@ fn prefer(
         &mut request.available_device_ids,
         &request.must_include_device_ids,
     );
-    free.retain(|id| topology.pair(id).is_some());
+    free.retain(|id| topology.pair(id).is_some_and(|pair| pair.healthy));
     let count = request.allocation_size.try_into().unwrap_or(0);
     let device_ids = match choose(topology, free, required, count) {
         Ok(pairs) => pairs.iter().map(|pair| pair.id.clone()).collect(),

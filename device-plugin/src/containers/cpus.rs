@@ -27,17 +27,12 @@ impl<'a> Plan<'a> {
         let online = rules.topology.machine.cpus();
         let (own, shared): (Vec<_>, Vec<_>) =
             all().partition(|container| is_kubelets(known, container));
-        let given = known.kubelet.iter().map(|kubelet| &kubelet.given);
         let kubelets: CpuSet = own
             .iter()
             .map(|container| &container.cpu.cpuset.cpus)
-            .chain(given)
             .collect();
-
-        // The kubelet's reserved CPUs are in its pool unless it reserves them strictly, which only
-        // the containers' sets show.
-        let pool = match &known.kubelet {
-            Some(kubelet) if known.is_static() => {
+        let pool = match &known.kubelets_cpus {
+            Some(kubelets_cpus) if known.is_static() => {
                 let or_all = |cpus: CpuSet| {
                     if cpus.is_empty() {
                         online.clone()
@@ -49,9 +44,8 @@ impl<'a> Plan<'a> {
                     .iter()
                     .map(|container| or_all(container.expected().cpus))
                     .collect();
-                let known_shared = [&kubelet.allocatable, &slices(rules.topology)];
                 sets.iter()
-                    .chain(known_shared)
+                    .chain([kubelets_cpus])
                     .collect::<CpuSet>()
                     .intersection(&online)
             }
@@ -118,8 +112,8 @@ impl<'a> Plan<'a> {
         let slices = &container.manifest.as_ref()?.cpus;
         let cpus = match self.placement(container) {
             Some(placement) => placement.cpus,
-            None if self.is_topos(container) => slices.clone(),
-            None => container.expected().cpus,
+            None if self.is_kubelets(container) => container.expected().cpus,
+            None => slices.clone(),
         };
         (!cpus.is_empty()).then_some(cpus)
     }

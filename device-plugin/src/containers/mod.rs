@@ -25,20 +25,16 @@ pub struct Rules<'a> {
     pub enforcement: &'a Enforcement,
 }
 
-/// What the kubelet does about CPUs.
-#[derive(Debug, Clone, Default)]
-pub struct KubeletCpus {
-    /// Those that its static policy may give away. Empty under the policy `none`.
-    pub allocatable: CpuSet,
-    /// Those that it has given to one container alone.
-    pub given: CpuSet,
-}
-
 pub struct Containers {
     pods: BTreeMap<String, Pod>,
     containers: BTreeMap<String, Container>,
-    /// None until it has said.
-    kubelet: Option<KubeletCpus>,
+    /// The CPUs that the kubelet's static policy shares out: those that it may give away, and those
+    /// that it reserves unless it does so strictly. Empty under the policy `none`, and None until it has said.
+    kubelets_cpus: Option<CpuSet>,
+    /// What it said last. The rest of those is learnt from containers.
+    allocatable: CpuSet,
+    /// The rules by which the runtime last got all changes that were due.
+    applied_rules: Option<Enforcement>,
     /// Stays above the mode until everyone whom an earlier mode confined has their CPUs back.
     strictest_mode: CpuMode,
     /// The CPUs that a container has been seen to run on. A node's cgroups may allow no others.
@@ -53,7 +49,9 @@ impl Containers {
         Self {
             pods: BTreeMap::new(),
             containers: BTreeMap::new(),
-            kubelet: None,
+            kubelets_cpus: None,
+            allocatable: CpuSet::default(),
+            applied_rules: None,
             strictest_mode: strictest_mode.unwrap_or(CpuMode::Advisory),
             proven: own_cpus,
             is_synchronized: false,
@@ -66,8 +64,15 @@ impl Containers {
         self.is_synchronized
     }
 
-    pub fn hear_kubelet(&mut self, kubelet: KubeletCpus) {
-        self.kubelet = Some(kubelet);
+    pub fn knows_kubelet(&self) -> bool {
+        self.kubelets_cpus.is_some()
+    }
+
+    /// `allocatable` is empty unless the kubelet's CPU policy is static.
+    pub fn hear_kubelet(&mut self, allocatable: CpuSet) {
+        if !self.knows_kubelet() || self.allocatable != allocatable {
+            (self.kubelets_cpus, self.allocatable) = (Some(allocatable.clone()), allocatable);
+        }
         let explanation = if self.is_static() {
             Preset::No
         } else {
@@ -102,21 +107,22 @@ impl Containers {
                     refused: known.sent.is_some() && known.expected() != container.cpu.cpuset,
                     sent: None,
                     cpu: container.cpu,
+                    runs: container.runs,
                     ..known
                 },
                 None => self.adopt(container, rules),
             };
-            self.containers.insert(
-                container.id.clone(),
-                Container {
-                    exists: true,
-                    ..container
-                },
-            );
+            if container.runs {
+                self.proven = self.proven.union(&container.cpu.cpuset.cpus);
+            }
+            self.containers.insert(container.id.clone(), container);
         }
-        before.retain(|_, container| !is_new && !container.exists);
+        before.retain(|_, container| !is_new && !container.runs);
         self.containers.append(&mut before);
-        (self.is_synchronized, self.has_stranger) = (true, false);
+        // Until the runtime has this answer, it does not tell a new connection of a start.
+        self.has_stranger = is_new && self.containers.values().any(|container| !container.runs);
+        self.is_synchronized = true;
+        self.applied_rules = self.due(rules).map(|_| rules.enforcement.clone());
     }
 
     /// A pod keeps what it has been lent, also while none of its containers runs.
@@ -135,6 +141,17 @@ impl Containers {
         self.containers.retain(|_, container| container.pod != id);
     }
 
+    /// A runtime that has restarted does not announce the end of older pods.
+    pub fn forget_ended_pods(&mut self, is_listed: impl Fn(&Pod) -> bool) {
+        let has_container = |id: &String| {
+            self.containers
+                .values()
+                .any(|container| container.pod == *id)
+        };
+        self.pods
+            .retain(|id, pod| is_listed(pod) || has_container(id));
+    }
+
     /// Returns the changes to the new container, and to others.
     pub fn create(
         &mut self,
@@ -150,9 +167,10 @@ impl Containers {
         new.manifest.iter().for_each(|manifest| pod.hold(manifest));
         let yields = pod.failed_creations.get(&new.name) >= Some(&FAILURES_BEFORE_YIELDING);
         if yields {
-            new.preset = Preset::Foreign;
+            new.preset = Preset::Yielded;
         }
         let id = new.id.clone();
+        self.learn_pool(&new.cpu.cpuset.cpus);
         self.containers.insert(id.clone(), new);
         let adjustment = (!is_marked)
             .then(|| self.adjust(&id, yields, rules))
@@ -171,83 +189,95 @@ impl Containers {
     }
 
     pub fn stop(&mut self, id: &str, rules: &Rules) -> Vec<Update> {
-        self.containers.remove(id);
+        if let Some(container) = self
+            .containers
+            .remove(id)
+            .filter(|container| container.runs)
+        {
+            self.learn_pool(&container.expected().cpus);
+        }
         self.updates(None, rules)
     }
 
-    /// The kernel has accepted these CPUs for a container.
-    pub fn prove(&mut self, cpus: &CpuSet) {
-        self.proven = self.proven.union(cpus);
-    }
-
-    /// The runtime shows a container that exists.
-    pub fn observe(&mut self, id: &str, cpuset: Cpuset) {
-        let Some(container) = self.containers.get_mut(id) else {
-            self.has_stranger = true;
-            return;
-        };
-        if cpuset.cpus.is_empty() {
-            container.preset = Preset::No;
-        }
-        (container.cpu.cpuset, container.sent) = (cpuset, None);
-        (container.exists, container.refused) = (true, false);
-        if let Some(pod) = self.pods.get_mut(&container.pod) {
+    pub fn created(&mut self, id: &str) {
+        if let Some(container) = self.containers.get(id)
+            && let Some(pod) = self.pods.get_mut(&container.pod)
+        {
             pod.failed_creations.remove(&container.name);
         }
     }
 
-    /// The changes that are due, which then count as sent. The runtime ignores one to a container
-    /// that it is still creating, unless that is the `subject` of its call.
+    /// The runtime shows a container that it has updated, or `has_started`.
+    pub fn observe(&mut self, id: &str, cpuset: Cpuset, has_started: bool) {
+        let is_static = self.is_static();
+        let Some(container) = self.containers.get_mut(id) else {
+            self.has_stranger = true;
+            return;
+        };
+        if container.preset == Preset::Yielded && !is_static {
+            container.preset = if cpuset.cpus.is_empty() {
+                Preset::No
+            } else {
+                Preset::Unexplained
+            };
+        }
+        if has_started {
+            self.proven = self.proven.union(&cpuset.cpus);
+        }
+        (container.cpu.cpuset, container.sent, container.refused) = (cpuset, None, false);
+        container.runs |= has_started;
+    }
+
+    /// The changes that are due to containers that run, and to the `subject` of the runtime's call.
+    /// They then count as sent.
     pub fn updates(&mut self, subject: Option<&str>, rules: &Rules) -> Vec<Update> {
         let mode = Plan::new(self, rules).mode;
         self.strictest_mode = self.strictest_mode.max(mode);
         let Some(mut updates) = self.due(rules) else {
             return Vec::new();
         };
-        if updates.is_empty()
-            && self
-                .containers
-                .values()
-                .all(|container| container.sent.is_none())
-        {
+        if updates.is_empty() {
             self.strictest_mode = mode;
         }
-        updates.retain(|(id, change)| {
-            let container = self.containers.get_mut(id);
-            let container =
-                container.filter(|container| container.exists || Some(id.as_str()) == subject);
-            container
-                .map(|container| container.sent = Some(change.over(&container.expected())))
-                .is_some()
-        });
+        updates.retain(|(id, _)| self.runs(id) || Some(id.as_str()) == subject);
+        for (id, change) in &updates {
+            if let Some(container) = self.containers.get_mut(id) {
+                container.sent = Some(change.over(&container.expected()));
+            }
+        }
         updates
     }
 
     /// Whether a change is due, or one that was sent has not been seen in force.
     pub fn needs_repair(&self, rules: &Rules) -> bool {
-        let exists = |(id, _): &Update| {
-            self.containers
-                .get(id)
-                .is_some_and(|container| container.exists)
-        };
-        self.has_stranger
-            || self
-                .containers
-                .values()
-                .any(|container| container.sent.is_some())
-            || self
-                .due(rules)
-                .is_some_and(|updates| updates.iter().any(exists))
+        let is_unseen = |container: &Container| container.sent.is_some();
+        self.has_stranger || self.containers.values().any(is_unseen) || self.has_due(rules)
+    }
+
+    /// Whether a change is due because the settings have changed, or have yet to be applied at all.
+    pub fn lags_the_rules(&self, rules: &Rules) -> bool {
+        self.applied_rules.as_ref() != Some(rules.enforcement) && self.has_due(rules)
     }
 
     pub fn has_refusals(&self) -> bool {
         self.containers.values().any(|container| container.refused)
     }
 
+    fn has_due(&self, rules: &Rules) -> bool {
+        self.due(rules)
+            .is_some_and(|updates| updates.iter().any(|(id, _)| self.runs(id)))
+    }
+
+    fn runs(&self, id: &str) -> bool {
+        self.containers
+            .get(id)
+            .is_some_and(|container| container.runs)
+    }
+
     /// None while the kubelet's CPUs cannot be told from another plugin's.
     fn due(&self, rules: &Rules) -> Option<Vec<Update>> {
         let is_explained = |container: &Container| container.preset != Preset::Unexplained;
-        self.kubelet
+        self.kubelets_cpus
             .as_ref()
             .filter(|_| self.containers.values().all(is_explained))?;
         let plan = Plan::new(self, rules);
@@ -275,7 +305,7 @@ impl Containers {
             .filter(|_| has_pairs && is_runtimes && !yields);
         let adjustment = Adjustment {
             mark: Mark {
-                preset: container.preset != Preset::No,
+                preset: container.preset == Preset::Unexplained,
                 memlock,
                 moves_nics: has_pairs && rules.moves_nics(),
             },
@@ -298,6 +328,7 @@ impl Containers {
         let is_preset = match (&container.mark, &container.manifest) {
             (Some(mark), _) => mark.preset,
             (None, Some(_)) => false,
+            (None, None) if self.strictest_mode == CpuMode::Exclusive => false,
             (None, None) => !cpus::could_be_topos(rules.topology, &container.cpu.cpuset.cpus),
         };
         container.preset = self.preset(is_preset);
@@ -324,9 +355,14 @@ impl Containers {
     }
 
     fn is_static(&self) -> bool {
-        self.kubelet
-            .as_ref()
-            .is_some_and(|kubelet| !kubelet.allocatable.is_empty())
+        !self.allocatable.is_empty()
+    }
+
+    /// Remembers the reserved CPUs among these, since Topo may take them from every container that shows them.
+    fn learn_pool(&mut self, cpus: &CpuSet) {
+        if self.is_static() {
+            self.kubelets_cpus = self.kubelets_cpus.as_ref().map(|known| known.union(cpus));
+        }
     }
 
     fn admit(&mut self, mut pod: Pod) -> &mut Pod {

@@ -104,8 +104,8 @@ pub struct Container {
     /// What is wrong with its pod's own variables.
     pub conflicts: Vec<Finding>,
     pub preset: Preset,
-    /// The runtime has finished creating it.
-    pub exists: bool,
+    /// It has started. Before that, the runtime may write an update into its spec and not apply it.
+    pub runs: bool,
     /// An update that the runtime has not been seen to apply. It never says.
     pub sent: Option<Cpuset>,
     /// The last such update was not applied.
@@ -132,6 +132,8 @@ pub enum Preset {
     Unexplained,
     /// Another plugin.
     Foreign,
+    /// Nobody knows, but its creation fails when Topo adjusts it.
+    Yielded,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -26,14 +26,13 @@ impl Containers {
         named.map(|pod| pod.uid.as_str())
     }
 
-    /// The pods that have a container with pairs running, by namespace and name.
-    pub fn pods_with_pairs(&self) -> impl Iterator<Item = (&String, &String)> {
+    /// The pods that have a container with pairs running.
+    pub fn pods_with_pairs(&self) -> impl Iterator<Item = &Pod> {
         let with_pairs = self
             .containers
             .values()
             .filter(|container| container.manifest.is_some());
-        let pods = with_pairs.filter_map(|container| self.pods.get(&container.pod));
-        pods.map(|pod| (&pod.namespace, &pod.name))
+        with_pairs.filter_map(|container| self.pods.get(&container.pod))
     }
 
     pub fn summarize(&self, report: &mut RuntimeReport) {
@@ -56,7 +55,13 @@ impl Containers {
                 continue;
             };
             let placement = plan.placement(container);
-            let cpus = &container.cpu.cpuset.cpus;
+            // An update counts as applied unless the runtime has been seen to drop one.
+            let cpus = &if container.refused {
+                container.cpu.cpuset.clone()
+            } else {
+                container.expected()
+            }
+            .cpus;
             held.pod_uid = Some(pod.uid.clone());
             held.cpus = if cpus.is_empty() {
                 plan.online.clone()
@@ -72,7 +77,11 @@ impl Containers {
             if let Some(manifest) = &container.manifest {
                 let findings = &mut held.findings;
                 findings.extend(cpu_finding(container, manifest, placement, &plan, rules));
-                findings.extend(limit_findings(container, rules));
+                findings.extend(limit_findings(
+                    container,
+                    held.pinned_by == Some(PinnedBy::Topo),
+                    rules,
+                ));
                 findings.extend(network::findings(pod, manifest, troubles, rules));
                 findings.extend(
                     pod.wishes
@@ -90,7 +99,7 @@ impl Containers {
         let named = self
             .containers
             .values()
-            .filter(|container| container.exists && container.name == held.container);
+            .filter(|container| container.runs && container.name == held.container);
         let mut with_pods =
             named.filter_map(|container| Some((self.pods.get(&container.pod)?, container)));
         with_pods.find(|(pod, _)| pod.namespace == held.namespace && pod.name == held.pod)
@@ -147,29 +156,23 @@ fn cpu_finding(
     }
 }
 
-fn limit_findings(container: &Container, rules: &Rules) -> Vec<Finding> {
+fn limit_findings(container: &Container, is_pinned: bool, rules: &Rules) -> Vec<Finding> {
     let enforcement = rules.enforcement;
     let Some(mark) = &container.mark else {
-        let is_short = enforcement.memlock > Some(enforcement.inherited_memlock);
-        let (severity, lack) = match is_short {
-            true => (
-                Severity::Warning,
-                format!(
-                    ", but its memlock limit stays {}",
-                    Memlock::Limit(enforcement.inherited_memlock)
-                ),
-            ),
-            false => (Severity::Info, String::new()),
-        };
-        let message = format!(
-            "The container started while Topo was not connected to the runtime. Its CPUs have been set since{lack}."
+        let mut message =
+            "The container started while Topo was not connected to the runtime.".to_owned();
+        if is_pinned {
+            message += " It has been pinned to its CPUs since.";
+        }
+        if enforcement.memlock <= Some(enforcement.inherited_memlock) {
+            return vec![Severity::Info.finding(Code::StartedWithoutNri, &container.name, message)];
+        }
+        message += &format!(
+            " Its memlock limit stays {}.",
+            Memlock::Limit(enforcement.inherited_memlock)
         );
-        let finding = severity.finding(Code::StartedWithoutNri, &container.name, message);
-        return vec![if is_short {
-            finding.fix("Restart the container.")
-        } else {
-            finding
-        }];
+        let finding = Severity::Warning.finding(Code::StartedWithoutNri, &container.name, message);
+        return vec![finding.fix("Restart the container.")];
     };
     let limit = mark
         .memlock

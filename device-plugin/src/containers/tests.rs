@@ -38,7 +38,7 @@ impl Node {
             ..Enforcement::default()
         };
         let mut known = Containers::new(None, topology.machine.cpus());
-        known.hear_kubelet(KubeletCpus::default());
+        known.hear_kubelet(CpuSet::default());
         let mut node = Self {
             topology,
             enforcement,
@@ -72,6 +72,7 @@ impl Node {
             id: name.into(),
             pod: name.into(),
             name: name.into(),
+            runs: true,
             manifest: (!pairs.is_empty())
                 .then(|| Grant::new(&self.topology, &pairs, true).manifest),
             ..Container::default()
@@ -93,15 +94,24 @@ impl Node {
     }
 
     fn create(&mut self, (pod, mut container): (Pod, Container)) -> Option<Adjustment> {
-        let (adjustment, updates) =
-            self.call(|known, rules| known.create(pod.clone(), container.clone(), rules));
+        let (adjustment, updates) = self.call(|known, rules| {
+            known.create(
+                pod.clone(),
+                Container {
+                    runs: false,
+                    ..container.clone()
+                },
+                rules,
+            )
+        });
         self.apply(updates);
         if let Some(adjustment) = &adjustment {
             container.cpu.cpuset = adjustment.cpuset.over(&container.cpu.cpuset);
             container.mark = Some(adjustment.mark.clone());
         }
+        self.known.created(&container.id);
         self.known
-            .observe(&container.id, container.cpu.cpuset.clone());
+            .observe(&container.id, container.cpu.cpuset.clone(), true);
         self.running.insert(container.id.clone(), (pod, container));
         adjustment
     }
@@ -120,7 +130,7 @@ impl Node {
         updates.insert(0, (name.to_owned(), asked.cpuset));
         self.apply(updates);
         self.known
-            .observe(name, self.running[name].1.cpu.cpuset.clone());
+            .observe(name, self.running[name].1.cpu.cpuset.clone(), false);
     }
 
     fn apply(&mut self, updates: Vec<Update>) {
@@ -151,7 +161,7 @@ impl Node {
     fn restart_plugin(&mut self) {
         let mut report = RuntimeReport::default();
         self.known.summarize(&mut report);
-        let kubelet = self.known.kubelet.take().unwrap();
+        let kubelet = self.known.allocatable.clone();
         self.known = Containers::new(report.strictest_mode, self.topology.machine.cpus());
         self.synchronize(true);
         self.known.hear_kubelet(kubelet);
@@ -159,10 +169,7 @@ impl Node {
     }
 
     fn use_static_policy(&mut self) {
-        self.known.hear_kubelet(KubeletCpus {
-            allocatable: set("1-255"),
-            given: set(""),
-        });
+        self.known.hear_kubelet(set("4-255"));
     }
 
     fn cpus(&self, name: &str) -> String {
@@ -237,6 +244,45 @@ fn a_bystander_is_never_created_on_cpus_that_the_kernel_may_refuse() {
 }
 
 #[test]
+fn new_slices_do_not_make_confined_bystanders_look_foreign() {
+    let mut node = Node::new(CpuMode::Exclusive);
+    node.start("other", &[], "");
+    node.start("job", &[0], "");
+    node.running.remove("job");
+    node.topology.pairs[0].cpus = set("8-15");
+    node.restart_plugin();
+    assert_eq!(node.cpus("other"), "0-255");
+}
+
+#[test]
+fn a_container_that_is_starting_gets_its_update_once_it_runs() {
+    let mut node = Node::new(CpuMode::Exclusive);
+    let (pod, container) = node.spec("other", &[], "");
+    node.call(|known, rules| {
+        known.create(
+            pod.clone(),
+            Container {
+                runs: false,
+                ..container.clone()
+            },
+            rules,
+        )
+    });
+    node.start("job", &[0], "");
+    node.running.insert("other".into(), (pod, container));
+    node.known.observe("other", Cpuset::default(), true);
+    assert!(
+        !node.call(|known, rules| known.lags_the_rules(rules)),
+        "no pod can force a registration"
+    );
+    node.start("next", &[], "");
+    assert_eq!(node.cpus("other"), "0,16-128,144-255");
+
+    node.enforcement.cpu_mode = CpuMode::Pinned;
+    assert!(node.call(|known, rules| known.lags_the_rules(rules)));
+}
+
+#[test]
 fn a_limit_that_another_plugin_has_set_stays() {
     let mut node = Node::new(CpuMode::Pinned);
     let raised = [(0, 8 << 20), (1, 1 << 30)].map(|(pair, limit)| {
@@ -271,11 +317,12 @@ fn the_kubelets_cpus_stay_the_kubelets() {
 fn strictly_reserved_cpus_are_given_to_nobody() {
     let mut node = Node::new(CpuMode::Exclusive);
     node.use_static_policy();
-    node.start("other", &[], "1-255");
-    node.start("job", &[0], "1-255");
+    node.start("other", &[], "4-255");
+    node.start("job", &[0], "4-255");
+    assert_eq!(node.cpus("job"), "4-15,129-143");
     node.restart_plugin();
     node.stop("job");
-    assert_eq!(node.cpus("other"), "1-255");
+    assert_eq!(node.cpus("other"), "4-255");
 }
 
 #[test]
@@ -301,7 +348,7 @@ fn a_container_that_was_missed_is_pinned_and_reported() {
     let mut node = Node::new(CpuMode::Pinned);
     node.running
         .insert("job".into(), node.spec("job", &[0], ""));
-    node.known.observe("job", Cpuset::default());
+    node.known.observe("job", Cpuset::default(), true);
     node.settle();
     assert_eq!(node.report("job"), "1-15,129-143 Topo [StartedWithoutNri]");
 }
@@ -340,9 +387,11 @@ fn where_another_plugin_sets_cpus_topo_sets_none_until_it_has_gone() {
 #[test]
 fn a_container_that_fails_twice_once_adjusted_is_let_through() {
     let mut node = Node::new(CpuMode::Pinned);
+    node.start("neighbour", &[1], "");
     let mut attempt = || {
         let (pod, container) = node.spec("job", &[0], "");
-        let (adjustment, _) = node.call(|known, rules| known.create(pod, container, rules));
+        let (adjustment, updates) = node.call(|known, rules| known.create(pod, container, rules));
+        assert_eq!(updates, [], "no other container pays for it");
         node.call(|known, rules| known.stop("job", rules));
         adjustment.is_some_and(|made| made.memlock.is_some() || made.cpuset != Cpuset::default())
     };
@@ -354,7 +403,7 @@ fn what_the_nodes_other_topo_pod_has_adjusted_is_not_adjusted_again() {
     let (mut old, mut new) = (Node::new(CpuMode::Pinned), Node::new(CpuMode::Pinned));
     old.start("job", &[0], "");
     assert_eq!(new.create(old.running["job"].clone()), None);
-    new.known.hear_kubelet(KubeletCpus::default());
+    new.known.hear_kubelet(CpuSet::default());
     assert_eq!(new.report("job"), "1-15,129-143 Topo []");
 }
 

@@ -18,13 +18,14 @@ use crate::containers::{Container, Containers, Pod, Rules};
 use crate::state::Shared;
 use crate::{checkpoint, grants};
 
-pub const EVENTS: [Event; 9] = [
+pub const EVENTS: [Event; 10] = [
     Event::RunPodSandbox,
     Event::StopPodSandbox,
     Event::RemovePodSandbox,
     Event::CreateContainer,
     Event::PostCreateContainer,
     Event::StartContainer,
+    Event::PostStartContainer,
     Event::UpdateContainer,
     Event::PostUpdateContainer,
     Event::StopContainer,
@@ -63,17 +64,6 @@ impl Calls<'_> {
         let updates = self.change(|known, rules| {
             known.synchronize(pods, containers, is_new, rules);
             known.keep_loans(&moved);
-            for started in running
-                .containers
-                .iter()
-                .filter(|found| found.state() == ContainerState::Running)
-            {
-                known.prove(
-                    &messages::cpu_settings(messages::resources(started))
-                        .cpuset
-                        .cpus,
-                );
-            }
             known.updates(None, rules)
         });
         messages::updates(updates).encode_to_vec()
@@ -87,11 +77,6 @@ impl Calls<'_> {
             }
             state.runtime().disconnected = Some(cause);
         });
-    }
-
-    pub fn needs_repair(&self) -> bool {
-        self.shared
-            .with_rules(|known, rules| known.needs_repair(rules))
     }
 
     /// A call that makes no sense gets an empty answer, which changes nothing.
@@ -113,13 +98,15 @@ impl Calls<'_> {
                 let updates = self.change(|known, rules| known.stop(&container.id, rules));
                 return messages::updates(updates).encode_to_vec();
             }
-            Event::PostCreateContainer | Event::StartContainer | Event::PostUpdateContainer => {
+            Event::PostCreateContainer => self.shared.containers().created(&container.id),
+            Event::PostStartContainer | Event::PostUpdateContainer => {
                 let seen = messages::cpu_settings(messages::resources(&container));
                 self.change(|known, _| {
-                    if event == Event::StartContainer {
-                        known.prove(&seen.cpuset.cpus);
-                    }
-                    known.observe(&container.id, seen.cpuset);
+                    known.observe(
+                        &container.id,
+                        seen.cpuset,
+                        event == Event::PostStartContainer,
+                    )
                 });
             }
             Event::RunPodSandbox => {
@@ -129,7 +116,7 @@ impl Calls<'_> {
             Event::StopPodSandbox | Event::RemovePodSandbox => {
                 self.change(|known, _| known.stop_pod(&sandbox.id));
             }
-            Event::Unknown => {}
+            Event::StartContainer | Event::Unknown => {}
         }
         // A NIC should be in its pod before a container starts, and out before the namespace ends.
         if self.shared.nics.concerns(&sandbox.uid) {

@@ -1,51 +1,50 @@
 //! One registration with the runtime.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use prost::Message;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::time::timeout;
+
 use topo_proto::nri::{
-    ConfigureResponse, Event, RegisterPluginRequest, Request, Response, Status, SynchronizeRequest,
-    UpdatesResponse,
+    ConfigureRequest, ConfigureResponse, Event, RegisterPluginRequest, Request, Response, Status,
+    SynchronizeRequest, UpdatesResponse,
 };
 
 use super::wire::{Decoder, Packet, Service};
 
 /// Last, so that Topo sees what other plugins have set and need not clash with them.
 const INDEX: &str = "99";
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Connection {
     socket: BufReader<UnixStream>,
     decoder: Decoder,
     /// The stream of the call that awaits its answer.
     stream: u32,
+    pub runtime: ConfigureRequest,
 }
 
 impl Connection {
     /// Registers for `events`, and returns all that runs. The caller answers that with its updates.
+    ///
+    /// A runtime may keep this waiting for a container's whole grace period. Giving up would not
+    /// withdraw the request.
     pub async fn open(
         socket: &Path,
         name: &str,
         events: &[Event],
     ) -> Result<(Self, SynchronizeRequest)> {
-        let handshake = async {
-            let stream = UnixStream::connect(socket).await;
-            let mut connection = Self {
-                socket: BufReader::new(stream.with_context(|| socket.display().to_string())?),
-                decoder: Decoder::default(),
-                stream: 0,
-            };
-            connection.register(name).await?;
-            let running = connection.synchronize(events).await?;
-            Ok((connection, running))
+        let stream = UnixStream::connect(socket).await;
+        let mut connection = Self {
+            socket: BufReader::new(stream.with_context(|| socket.display().to_string())?),
+            decoder: Decoder::default(),
+            stream: 0,
+            runtime: ConfigureRequest::default(),
         };
-        let outcome = timeout(HANDSHAKE_TIMEOUT, handshake).await;
-        outcome.context("the runtime does not answer")?
+        connection.register(name).await?;
+        let running = connection.synchronize(events).await?;
+        Ok((connection, running))
     }
 
     pub async fn next_call(&mut self) -> Result<Request> {
@@ -92,6 +91,7 @@ impl Connection {
             let call = self.next_call().await?;
             match call.method.as_str() {
                 "Configure" => {
+                    self.runtime = ConfigureRequest::decode(&call.payload[..])?;
                     self.answer(ConfigureResponse { events }.encode_to_vec())
                         .await?
                 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use topo_proto::nri::{
-    self, ContainerAdjustment, ContainerUpdate, Cpu, LinuxAdjustment, LinuxUpdate, Number,
-    Resources, Rlimit, UpdatesResponse, Variable,
+    self, ContainerAdjustment, ContainerState, ContainerUpdate, Cpu, LinuxAdjustment, LinuxUpdate,
+    Number, Resources, Rlimit, UpdatesResponse, Variable,
 };
 use topo_topology::{Manifest, variable_conflicts};
 
@@ -71,6 +71,10 @@ pub fn container(container: &nri::Container, manifest: Option<Manifest>) -> Cont
         memlock: limits
             .find(|limit| limit.kind == MEMLOCK)
             .map(|limit| limit.soft),
+        runs: matches!(
+            container.state(),
+            ContainerState::Running | ContainerState::Paused
+        ),
         mark: mark
             .filter(|signed| signed.container == container.id)
             .map(|signed| signed.mark),

@@ -6,15 +6,15 @@
 mod calls;
 mod connection;
 mod messages;
+mod repair;
 mod wire;
 
-use std::convert::Infallible;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep, timeout};
-use topo_proto::nri::{Event, SynchronizeRequest};
+use tokio::time::{Instant, timeout};
+use topo_proto::nri::SynchronizeRequest;
 use tracing::{info, warn};
 
 use self::calls::Calls;
@@ -27,37 +27,38 @@ const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_secs(5);
 /// A runtime that is away for longer than this is not just restarting.
 const RESTART_TIME: Duration = Duration::from_secs(5);
-/// Lets a burst of containers settle before a repair.
-const FIRST_REPAIR: Duration = Duration::from_millis(300);
-const LAST_REPAIR: Duration = Duration::from_secs(60);
+/// The first answer to the runtime can repin containers only if the kubelet's CPU policy is known.
+const WAIT_FOR_KUBELET: Duration = Duration::from_secs(1);
 
 pub async fn keep(shared: &Shared, folder: &Path, device_plugins: &Path) -> Result<()> {
-    let calls = &Calls {
-        shared,
-        device_plugins,
-    };
+    let (calls, socket) = (
+        &Calls {
+            shared,
+            device_plugins,
+        },
+        &folder.join(SOCKET),
+    );
     shared
         .wait_until(|state| state.enforcement().is_some())
         .await?;
-    tokio::select! {
-        stopped = stay_connected(calls, folder) => stopped,
-        stopped = keep_repaired(calls, folder) => stopped,
-    }
-}
+    let _ = timeout(WAIT_FOR_KUBELET, async {
+        while !shared.containers().knows_kubelet() {
+            shared.containers_changed.notified().await;
+        }
+    })
+    .await;
 
-async fn stay_connected(calls: &Calls<'_>, folder: &Path) -> Result<()> {
     let mut arrivals = Arrivals::watch(folder)
         .inspect_err(|error| warn!("{error:#}"))
         .ok();
     let (mut retry, mut lost) = (FIRST_RETRY, None);
     loop {
-        let opened = Connection::open(&folder.join(SOCKET), "topo", &calls::EVENTS).await;
-        match opened {
+        match open(calls, socket).await {
             Ok((connection, running)) => {
-                info!("connected to the runtime's NRI");
                 let since = Instant::now();
-                let Err(error) = serve(calls, connection, running).await;
-                warn!("lost the runtime's NRI: {error:#}");
+                if let Err(error) = serve(calls, socket, connection, running).await {
+                    warn!("lost the runtime's NRI: {error:#}");
+                }
                 if since.elapsed() > LAST_RETRY {
                     retry = FIRST_RETRY;
                 }
@@ -79,56 +80,35 @@ async fn stay_connected(calls: &Calls<'_>, folder: &Path) -> Result<()> {
     }
 }
 
+async fn open(calls: &Calls<'_>, socket: &Path) -> Result<(Connection, SynchronizeRequest)> {
+    let mut opening = std::pin::pin!(Connection::open(socket, "topo", &calls::EVENTS));
+    if let Ok(opened) = timeout(RESTART_TIME, &mut opening).await {
+        return opened;
+    }
+    calls.disconnected("the runtime does not answer".to_owned());
+    opening.await
+}
+
 async fn serve(
     calls: &Calls<'_>,
+    socket: &Path,
     mut connection: Connection,
     running: SynchronizeRequest,
-) -> Result<Infallible> {
+) -> Result<()> {
+    let runtime = connection.runtime.clone();
+    info!(
+        runtime.runtime_name,
+        runtime.runtime_version, "connected to the runtime's NRI"
+    );
     connection.answer(calls.synchronize(running, true)).await?;
-    loop {
-        let call = connection.next_call().await?;
-        connection.answer(calls.answer(&call).await).await?;
-    }
-}
-
-/// Reads what is really in force, and sends what no call of the runtime has carried.
-///
-/// NRI has a call for the latter, but it takes the runtime's two locks in the wrong order, and
-/// containerd up to 2.3 can hang on it for good. A second, short registration does both jobs safely.
-async fn keep_repaired(calls: &Calls<'_>, folder: &Path) -> Result<()> {
-    let shared = calls.shared;
-    shared.wait_until(|state| state.leads).await?;
-    let mut pause = FIRST_REPAIR;
-    loop {
-        if !calls.needs_repair() {
-            pause = FIRST_REPAIR;
-            shared.containers_changed.notified().await;
-            continue;
-        }
-        sleep(pause).await;
-        if let Err(error) = repair(calls, &folder.join(SOCKET)).await {
-            warn!("cannot check the containers' CPUs: {error:#}");
-            pause = LAST_REPAIR.min(pause * 2);
-        } else if shared.containers().has_refusals() {
-            pause = LAST_REPAIR.min(pause * 2);
-        }
-    }
-}
-
-async fn repair(calls: &Calls<'_>, socket: &Path) -> Result<()> {
-    if !calls.needs_repair() {
-        return Ok(());
-    }
-    // No events at all would mean every one.
-    let opened = Connection::open(socket, "topo-check", &[Event::RemovePodSandbox]).await;
-    let (mut connection, running) = opened?;
-    connection.answer(calls.synchronize(running, false)).await?;
-    // Closing at once can beat the answer to the runtime's reader.
-    let lingered = timeout(FIRST_REPAIR, async {
+    let answering = async {
         loop {
-            connection.next_call().await?;
-            connection.answer(Vec::new()).await?;
+            let call = connection.next_call().await?;
+            connection.answer(calls.answer(&call).await).await?;
         }
-    });
-    lingered.await.unwrap_or(Ok(()))
+    };
+    tokio::select! {
+        lost = answering => lost,
+        stopped = repair::keep(calls, socket, &runtime) => stopped,
+    }
 }

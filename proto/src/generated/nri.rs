@@ -32,6 +32,13 @@ pub struct RegisterPluginRequest {
     #[prost(string, tag = "2")]
     pub plugin_index: ::prost::alloc::string::String,
 }
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ConfigureRequest {
+    #[prost(string, tag = "2")]
+    pub runtime_name: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub runtime_version: ::prost::alloc::string::String,
+}
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ConfigureResponse {
     /// Bit N - 1 subscribes to the Event numbered N.
@@ -240,6 +247,7 @@ pub enum Event {
     CreateContainer = 4,
     PostCreateContainer = 5,
     StartContainer = 6,
+    PostStartContainer = 7,
     UpdateContainer = 8,
     PostUpdateContainer = 9,
     StopContainer = 10,
@@ -258,6 +266,7 @@ impl Event {
             Self::CreateContainer => "CreateContainer",
             Self::PostCreateContainer => "PostCreateContainer",
             Self::StartContainer => "StartContainer",
+            Self::PostStartContainer => "PostStartContainer",
             Self::UpdateContainer => "UpdateContainer",
             Self::PostUpdateContainer => "PostUpdateContainer",
             Self::StopContainer => "StopContainer",
@@ -273,6 +282,7 @@ impl Event {
             "CreateContainer" => Some(Self::CreateContainer),
             "PostCreateContainer" => Some(Self::PostCreateContainer),
             "StartContainer" => Some(Self::StartContainer),
+            "PostStartContainer" => Some(Self::PostStartContainer),
             "UpdateContainer" => Some(Self::UpdateContainer),
             "PostUpdateContainer" => Some(Self::PostUpdateContainer),
             "StopContainer" => Some(Self::StopContainer),

@@ -227,10 +227,11 @@ fn a_container_that_started_without_nri_is_repinned(bed: &Bed) -> Result<()> {
 fn the_slice_holds_under_the_static_policy(bed: &Bed) -> Result<()> {
     let settings = json!({"cpuManagerPolicy": "static", "reservedSystemCPUs": "0", "cpuManagerReconcilePeriod": "2s"});
     bed.configure_kubelet(SMALL, settings)?;
-    let jobs = [
+    let mut jobs = [
         Pod::run(bed, "first", SMALL, 1)?,
         Pod::run(bed, "second", SMALL, 1)?,
     ];
+    jobs.sort_by_cached_key(|job| job.rails().unwrap());
     let since = Instant::now();
     let cpus = || Ok([jobs[0].cpus()?, jobs[1].cpus()?]);
     eventually(

@@ -1,12 +1,12 @@
 //! A RoCE NIC's interface goes into its pod and comes back. Virtual links stand in for the NICs'.
 
 use std::fs;
-use std::io::Write;
-use std::process::Stdio;
+
+use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use topo_rig::{Host, Run};
+use topo_rig::{Daemon, Host, Run};
 use topo_testbed::{NAMESPACE, Node};
 
 use crate::bed::{Bed, PAIR, eventually, finding_codes};
@@ -106,27 +106,24 @@ fn the_interface_moves_in_and_back(bed: &Bed, before: &str) -> Result<()> {
     rename("away-", "")?;
 
     pod.restart()?;
-    assert_eq!(pod.shell(DUMP)?, before);
+    // From here on containerd no longer announces this pod's end.
+    node.restart(Daemon::Containerd)?;
+    eventually(|| pod.shell(DUMP), before)?;
+    let kernel = Kernel::hold(node, &pod)?;
+    pod.delete()?;
+    kernel.hand_back()?;
+    eventually(|| shell(node, DUMP), before)?;
+
+    let pod = job(bed, "again")?;
+    eventually(|| bed.kubectl(["logs", "again"]), before)?;
     pod.delete()?;
     eventually(|| shell(node, DUMP), before)
 }
 
-/// A virtual link dies with its namespace, where the kernel hands a real one back, stripped. So a
-/// process keeps the namespace, and does the kernel's part.
 fn it_comes_back_although_topo_was_away(bed: &Bed, before: &str) -> Result<()> {
     let node = bed.node(NODE)?;
     let pod = job(bed, "orphan")?;
-    let spec = spec(node, &pod)?;
-    let mut namespaces = spec["linux"]["namespaces"].as_array().into_iter().flatten();
-    let network = namespaces.find(|namespace| namespace["type"] == "network");
-    let network = network
-        .and_then(|namespace| namespace["path"].as_str())
-        .context("no namespace")?;
-    let hand_back = "read -r _; busybox ip link set rail0 down; busybox ip link set rail0 netns 1";
-    let mut kernel = node.command("nsenter");
-    kernel.args([&format!("--net={network}"), "sh", "-ec", hand_back]);
-    let mut kernel = kernel.stdin(Stdio::piped()).spawn()?;
-
+    let kernel = Kernel::hold(node, &pod)?;
     let select = |value: &str| {
         let patch =
             json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/os": value}}}}});
@@ -145,10 +142,33 @@ fn it_comes_back_although_topo_was_away(bed: &Bed, before: &str) -> Result<()> {
         "",
     )?;
     pod.delete()?;
-    writeln!(kernel.stdin.take().context("no pipe")?)?;
-    assert!(kernel.wait()?.success());
+    kernel.hand_back()?;
     assert!(!shell(node, "ip address show rail0")?.contains("192.0.2.10"));
 
     select("linux")?;
     eventually(|| shell(node, DUMP), before)
+}
+
+/// A virtual link dies with its namespace, where the kernel hands a real one back, stripped. So this
+/// process keeps the namespace, and does the kernel's part.
+struct Kernel(Child);
+
+impl Kernel {
+    fn hold(node: &Host, pod: &Pod) -> Result<Self> {
+        let spec = spec(node, pod)?;
+        let mut namespaces = spec["linux"]["namespaces"].as_array().into_iter().flatten();
+        let network = namespaces.find(|namespace| namespace["type"] == "network");
+        let network = network
+            .and_then(|namespace| namespace["path"].as_str())
+            .context("no namespace")?;
+        let script = "cat; busybox ip link set rail0 netns 1 2>/dev/null";
+        let mut holder = node.command("nsenter");
+        holder.args([&format!("--net={network}"), "sh", "-c", script]);
+        Ok(Self(holder.stdin(Stdio::piped()).spawn()?))
+    }
+
+    /// Does nothing if Topo has taken the link back already.
+    fn hand_back(mut self) -> Result<()> {
+        Ok(self.0.wait().map(drop)?)
+    }
 }
