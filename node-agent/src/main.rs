@@ -6,6 +6,7 @@ mod cluster;
 mod enforcement;
 mod host;
 mod http;
+mod loans;
 mod metrics;
 mod mode;
 mod notices;

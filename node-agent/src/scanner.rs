@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::watch;
-use topo_formats::{Memory, MovedNics, NvidiaFacts, Store};
+use topo_formats::{Holdings, Memory, MovedNics, NvidiaFacts, Store};
 use topo_topology::health::{Orders, Signs};
-use topo_topology::read::{self, Known, ReadError, Tree};
+use topo_topology::read::{self, Known, NvidiaInformation, ReadError, Tree};
 use topo_topology::{Code, Machine, NicAddress, PciAddress, Severity};
 
 use crate::host::Host;
+use crate::loans::Loans;
 use crate::nvidia::{self, Nvidia};
 use crate::sysfs::{Hang, Sysfs};
 
@@ -85,6 +86,7 @@ pub fn start(host: Host, store: Store, cdi_folder: PathBuf) -> std::io::Result<(
         host,
         store,
         known: Known::default(),
+        loans: Loans::default(),
         start_ends: None,
         last: None,
     };
@@ -109,6 +111,7 @@ struct Scanner {
     sysfs: Sysfs,
     nvidia: Nvidia,
     known: Known,
+    loans: Loans,
     /// None before the first directions.
     start_ends: Option<Instant>,
     last: Option<Arc<Scan>>,
@@ -125,7 +128,7 @@ impl Scanner {
             self.nvidia.recall(facts.unwrap_or_default());
         }
         let scan = match directions {
-            Some(directions) if directions.orders.upgrade.is_none() => self.scan(directions)?,
+            Some(directions) if !directions.orders.forbid_watching() => self.scan(directions)?,
             directions => self.stand_by(directions)?,
         };
         let last = self.last.take();
@@ -152,6 +155,8 @@ impl Scanner {
                 }
             }
         };
+        // The same driver may be loaded again, and number the GPUs anew.
+        self.known.information = NvidiaInformation::default();
         Ok(Scan {
             nvidia: None,
             directions,
@@ -183,19 +188,19 @@ impl Scanner {
 
     /// What sysfs and procfs say, with the banner of NVIDIA's driver.
     fn read(&mut self) -> Result<(Machine, Signs, String)> {
-        let (machine, signs, banner) = loop {
-            self.known.moved = self.moved_nics();
+        self.learn_of_loans();
+        let (machine, mut signs, banner) = loop {
             let known = self.known.clone();
-            let read = self.sysfs.read(move |tree| read_tree(tree, &known))??;
+            let (machine, signs, banner, information) = self
+                .sysfs
+                .read(move |tree| read_tree(tree, known.clone()))??;
+            self.known.information = information;
             // A NIC is on record before it leaves, but that may have been during this scan.
-            if self
-                .moved_nics()
-                .iter()
-                .all(|nic| self.known.moved.contains(nic))
-            {
-                break read;
+            if !self.learn_of_loans() {
+                break (machine, signs, banner);
             }
         };
+        signs.not_returned.clone_from(&self.loans.not_returned);
 
         // What could not be read of a NIC that hangs is not known yet.
         let hangs = self.sysfs.hangs(Duration::ZERO);
@@ -206,14 +211,28 @@ impl Scanner {
         Ok((machine, signs, banner))
     }
 
-    fn moved_nics(&self) -> Vec<NicAddress> {
+    /// Reads the plugin's files, and tells whether they name a NIC that they did not before.
+    fn learn_of_loans(&mut self) -> bool {
+        if let Ok(Some(holdings)) = self.store.read::<Holdings>() {
+            self.loans.follow(&holdings, Instant::now());
+        }
         let record = self.store.read::<MovedNics>().ok().flatten();
-        record.unwrap_or_default().nics.into_keys().collect()
+        let moved = record.unwrap_or_default().nics.into_keys().collect();
+        let grows = |known: &mut Vec<NicAddress>, now| {
+            let before = std::mem::replace(known, now);
+            known.iter().any(|nic| !before.contains(nic))
+        };
+        grows(&mut self.known.moved, moved) | grows(&mut self.known.held, self.loans.held())
     }
 }
 
-fn read_tree(tree: &dyn Tree, known: &Known) -> Result<(Machine, Signs, String), ReadError> {
-    let machine = read::files(tree, known)?;
+fn read_tree(
+    tree: &dyn Tree,
+    mut known: Known,
+) -> Result<(Machine, Signs, String, NvidiaInformation), ReadError> {
+    let banner = tree.text(nvidia::BANNER).unwrap_or_default();
+    known.information = known.information.renewed(tree, &banner);
+    let machine = read::files(tree, &known)?;
     // A GPU of a virtual machine is the guest's business.
     let driven = machine
         .gpus
@@ -225,9 +244,5 @@ fn read_tree(tree: &dyn Tree, known: &Known) -> Result<(Machine, Signs, String),
             .collect(),
         ..Signs::default()
     };
-    Ok((
-        machine,
-        signs,
-        tree.text(nvidia::BANNER).unwrap_or_default(),
-    ))
+    Ok((machine, signs, banner, known.information))
 }

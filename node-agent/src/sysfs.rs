@@ -30,7 +30,7 @@ pub struct Sysfs {
 
 #[derive(Default)]
 struct State {
-    /// By device, the read that is under way. There is one at most, which bounds the threads.
+    /// By lane, the read that is under way. There is one at most, which bounds the threads.
     calls: HashMap<String, Call>,
     contents: HashMap<String, Content>,
 }
@@ -102,10 +102,10 @@ impl Sysfs {
         let state = self.state();
         let hung = state
             .calls
-            .iter()
-            .filter(|(_, call)| call.since.elapsed() > timeout);
-        let hang = |(device, call): (&String, &Call)| Hang {
-            device: device.clone(),
+            .values()
+            .filter(|call| call.since.elapsed() > timeout);
+        let hang = |call: &Call| Hang {
+            device: device_of(&call.path).to_owned(),
             path: call.path.clone(),
         };
         hung.map(hang).collect()
@@ -155,9 +155,9 @@ impl Tree for View {
         if path.starts_with(KERNELS_OWN) {
             return self.read_now(path, bytes);
         }
-        let device = device_of(path);
+        let lane = lane_of(path);
         let mut state = self.sysfs.state();
-        if let Some(since) = state.calls.get(device).map(|call| call.since) {
+        if let Some(since) = state.calls.get(lane).map(|call| call.since) {
             let Some(last) = state.contents.get_mut(path) else {
                 self.has_gaps
                     .update(|has| has || since.elapsed() < FIRST_PATIENCE);
@@ -177,7 +177,7 @@ impl Tree for View {
             path: path.to_owned(),
             since: Instant::now(),
         };
-        state.calls.insert(device.to_owned(), call);
+        state.calls.insert(lane.to_owned(), call);
         drop(state);
 
         let result = self.read_now(path, bytes);
@@ -186,7 +186,7 @@ impl Tree for View {
             .cloned()
             .map_err(|error| (error.kind(), error.to_string()));
         let mut state = self.sysfs.state();
-        state.calls.remove(device);
+        state.calls.remove(lane);
         state.contents.insert(
             path.to_owned(),
             Content {
@@ -209,6 +209,15 @@ impl Tree for View {
 
     fn exists(&self, path: &str) -> bool {
         self.folder().exists(path)
+    }
+}
+
+/// The files that wait for each other. The PCI core serves `config`, which so tells that a device has
+/// left the bus while its driver hangs, and NVIDIA's `information` is apart from sysfs.
+fn lane_of(path: &str) -> &str {
+    match path.rsplit('/').next() {
+        Some("config" | "information") => path,
+        _ => device_of(path),
     }
 }
 
@@ -296,5 +305,23 @@ mod tests {
         write_all(folder.path(), "new");
         block(&folder.path().join(FILES[0]));
         assert_eq!(read_all(&sysfs), ["", "", "new", "new"]);
+    }
+
+    #[test]
+    fn the_configuration_space_is_read_while_the_driver_hangs() {
+        let folder = tempfile::tempdir().unwrap();
+        let (root, sysfs) = (folder.path(), Sysfs::new(folder.path().to_owned()));
+        let files = [FILES[0], "0000:01:00.0/config"];
+        let read = || {
+            sysfs
+                .read(move |tree| files.map(|file| tree.text(file).unwrap()))
+                .unwrap()
+        };
+        write_all(root, "old");
+        fs::write(root.join(files[1]), "old").unwrap();
+        assert_eq!(read(), ["old"; 2]);
+        block(&root.join(files[0]));
+        fs::write(root.join(files[1]), "new").unwrap();
+        assert_eq!(read(), ["old", "new"]);
     }
 }

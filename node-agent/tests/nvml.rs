@@ -1,7 +1,8 @@
 //! The agent's NVML process, against the stand-in library.
 #![cfg(test)]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
@@ -15,8 +16,18 @@ const GPUS: [&str; 4] = [
     "0000:98:00.0",
 ];
 
-/// The first that the process says of each GPU.
+/// What the process has said and done by the time it has spoken of each of its GPUs.
+struct Start {
+    states: Vec<Nvml>,
+    refusals: BTreeSet<String>,
+    open_gpus: usize,
+}
+
 fn states(machine: &Description) -> Vec<Nvml> {
+    start(machine, &GPUS).states
+}
+
+fn start(machine: &Description, gpus: &[&str]) -> Start {
     let root = tempfile::tempdir().unwrap();
     machine.render(root.path(), &Options::default()).unwrap();
     install_nvidia_stand_ins(root.path(), root.path()).unwrap();
@@ -26,21 +37,32 @@ fn states(machine: &Description) -> Vec<Nvml> {
     );
     let mut process = Command::new(env!("CARGO_BIN_EXE_topo-node-agent"))
         .env("TOPO_WATCH_NVML", root.path().join(library))
-        .args(GPUS)
+        .args(gpus)
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
     let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
     let mut states = BTreeMap::<String, Nvml>::new();
-    while states.len() < GPUS.len() {
+    let mut refusals = BTreeSet::new();
+    while states.len() < gpus.len() {
         let report: serde_json::Value =
             serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap();
         states.extend(serde_json::from_value::<(_, _)>(report["State"].clone()));
+        if report["Subscription"][1]["Err"].is_string() {
+            refusals.extend(report["Subscription"][0].as_str().map(str::to_owned));
+        }
     }
+    let files = fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap();
+    let files = files.flat_map(|file| fs::read_link(file?.path()));
+    let open = BTreeSet::from_iter(files.filter(|file| file.starts_with(root.path().join("dev"))));
     // With nobody to read it, it ends.
     drop(lines);
     process.wait().unwrap();
-    states.into_values().collect()
+    Start {
+        states: states.into_values().collect(),
+        refusals,
+        open_gpus: open.len(),
+    }
 }
 
 #[test]
@@ -63,4 +85,13 @@ fn it_tells_what_each_gpu_needs_as_far_as_the_driver_says() {
         states(&machine),
         [Nvml::Answers, Nvml::Answers, replacement, Nvml::Lost]
     );
+}
+
+#[test]
+fn it_opens_only_its_own_gpus_and_tells_whose_xids_it_cannot_hear() {
+    let mut machine = Description::named("pcie-4gpu-2nic").unwrap();
+    machine.gpu_mut(GPUS[1]).unwrap().trouble.refuses_listeners = true;
+    let start = start(&machine, &GPUS[..3]);
+    assert_eq!(start.open_gpus, 3);
+    assert_eq!(start.refusals, [GPUS[1].to_owned()].into());
 }

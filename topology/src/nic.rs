@@ -63,7 +63,7 @@ pub struct Nic {
     /// It was here and has left the bus.
     #[serde(default, skip_serializing_if = "is_false")]
     pub missing: bool,
-    /// Topo has moved it into a pod's network namespace.
+    /// It has been moved into a pod's network namespace.
     #[serde(default, skip_serializing_if = "is_false")]
     pub in_pod: bool,
     /// What it is for: `compute`, `frontend`, `storage`, `management`, `excluded` or `noRdma`.

@@ -457,7 +457,7 @@ spec:
                       description: Domain and root bus of the host bridge above the device, such as `0000:00`.
                       type: string
                     inPod:
-                      description: Topo has moved it into a pod's network namespace.
+                      description: It has been moved into a pod's network namespace.
                       type: boolean
                     link:
                       description: The PCIe link into the device.

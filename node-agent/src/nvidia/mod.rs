@@ -27,6 +27,9 @@ use watcher::Watcher;
 pub const BANNER: &str = "proc/driver/nvidia/version";
 const REFRESH: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(10);
+/// How often `nvidia-ctk` may fail, as it can at boot, before the GPUs are offered without a spec.
+const TOOLKIT_TRIES: u32 = 10;
+const CHECK_TOOLKIT: &str = "Check that `nvidia-ctk cdi generate` works on the node.";
 /// The GPU Operator makes this folder, and a file in it for each part that is ready.
 const OPERATOR_PROGRESS: &str = "/run/nvidia/validations";
 
@@ -37,6 +40,7 @@ pub struct Nvidia {
     generation: u64,
     facts: NvidiaFacts,
     toolkit_trouble: Option<Finding>,
+    toolkit_failures: u32,
 }
 
 impl Nvidia {
@@ -48,6 +52,7 @@ impl Nvidia {
             generation: 0,
             facts: NvidiaFacts::default(),
             toolkit_trouble: None,
+            toolkit_failures: 0,
         }
     }
 
@@ -63,10 +68,8 @@ impl Nvidia {
     /// Closes every handle, and forgets all that the driver's software has said.
     pub fn let_go(&mut self) {
         self.watcher.stop();
-        self.lookup.call_off();
-        self.generation += 1;
+        self.stop_looking_up();
         self.facts = NvidiaFacts::default();
-        self.toolkit_trouble = None;
     }
 
     /// Takes in what has been said since the last scan, and returns NVML's view of the GPUs.
@@ -127,7 +130,11 @@ impl Nvidia {
         for (&gpu, vitals) in &mut signs.gpus {
             self.watcher.count_errors(gpu, vitals);
         }
-        self.look_up(addresses, uuids);
+        // The toolkit opens every GPU, and an admin who withholds them all may unload the driver.
+        match open.is_empty() {
+            true => self.stop_looking_up(),
+            false => self.look_up(addresses, uuids),
+        }
     }
 
     /// Adds the findings, and withdraws the GPUs whose libraries are about to come: the kubelet
@@ -143,6 +150,14 @@ impl Nvidia {
             }
         }
         machine.findings.extend(self.toolkit_trouble.clone());
+        machine
+            .findings
+            .extend(self.watcher.unheard().map(|(gpu, cause)| {
+                let message =
+                    format!("Its Xids go unseen, as NVML refuses to report them: {cause}.");
+                let finding = Severity::Warning.finding(Code::NvmlUnavailable, gpu, message);
+                finding.fix("Watch the kernel log for its Xids.")
+            }));
         machine.findings.extend(self.watcher.failure().map(|cause| {
             let message =
                 format!("Xids go unseen, and NVLinks and MIG mode may be unknown: {cause}.");
@@ -183,23 +198,43 @@ impl Nvidia {
         if question.driver.generation != self.generation {
             return;
         }
-        let is_starting = question.driver.is_starting;
-        self.toolkit_trouble = devices
-            .as_ref()
-            .err()
-            .map(|error| no_spec(error, is_starting));
-        self.facts.cdi_devices = match devices {
-            Ok(devices) => devices
-                .into_iter()
-                .map(|(uuid, name)| (uuid, Some(name)))
-                .collect(),
-            Err(_) if is_starting => Default::default(),
-            Err(_) => question
-                .uuids
-                .into_iter()
-                .map(|uuid| (uuid, None))
-                .collect(),
+        let error = match devices {
+            Ok(devices) => {
+                self.forget_toolkit();
+                let found = devices.into_iter().map(|(uuid, name)| (uuid, Some(name)));
+                return self.facts.cdi_devices.extend(found);
+            }
+            Err(error) => error,
         };
+        if question.driver.is_starting {
+            self.forget_toolkit();
+            self.toolkit_trouble = Some(awaits_operator());
+            return;
+        }
+        let is_installed = toolkit::find(&self.host).is_some();
+        self.toolkit_failures = self.toolkit_failures.saturating_add(is_installed.into());
+        if is_installed && self.toolkit_failures < TOOLKIT_TRIES {
+            // A GPU that is on offer without a spec has nothing to lose by staying so.
+            self.facts.cdi_devices.retain(|_, name| name.is_none());
+            self.toolkit_trouble = Some(awaits_toolkit(&error));
+        } else {
+            let without = question.uuids.into_iter().map(|uuid| (uuid, None));
+            self.facts.cdi_devices = without.collect();
+            self.toolkit_trouble = Some(no_spec(&error, is_installed));
+        }
+    }
+
+    /// Kills the toolkit, and makes what it has said or is about to say void.
+    fn stop_looking_up(&mut self) {
+        self.lookup.call_off();
+        self.generation += 1;
+        self.forget_toolkit();
+    }
+
+    fn forget_toolkit(&mut self) {
+        self.facts.cdi_devices.clear();
+        self.toolkit_trouble = None;
+        self.toolkit_failures = 0;
     }
 }
 
@@ -211,60 +246,126 @@ enum Stage {
     Unusable,
 }
 
-fn no_spec(error: &anyhow::Error, is_starting: bool) -> Finding {
-    let finding = |message| Severity::Warning.finding(Code::NvidiaToolkitMissing, "node", message);
-    if is_starting {
-        let message = "The GPUs are withheld until NVIDIA's GPU Operator has set up its toolkit.";
-        return finding(message.to_owned())
-            .fix("If that lasts, look at the operator's pods on this node.");
-    }
+fn toolkit_finding(message: impl Into<String>, fix: &str) -> Finding {
+    Severity::Warning
+        .finding(Code::NvidiaToolkitMissing, "node", message)
+        .fix(fix)
+}
+
+fn awaits_operator() -> Finding {
+    toolkit_finding(
+        "The GPUs are withheld until NVIDIA's GPU Operator has set up its toolkit.",
+        "If that lasts, look at the operator's pods on this node.",
+    )
+}
+
+fn awaits_toolkit(error: &anyhow::Error) -> Finding {
+    let message =
+        format!("There is no CDI spec for the GPUs yet, and Topo tries again: {error:#}.");
+    toolkit_finding(message, CHECK_TOOLKIT)
+}
+
+fn no_spec(error: &anyhow::Error, is_installed: bool) -> Finding {
     let message = format!(
         "There is no CDI spec for the GPUs, so pods get the driver's libraries only under NVIDIA's \
          container runtime: {error:#}."
     );
-    finding(message).fix("Install the NVIDIA Container Toolkit on the node.")
+    match is_installed {
+        true => toolkit_finding(message, CHECK_TOOLKIT),
+        false => toolkit_finding(message, "Install the NVIDIA Container Toolkit on the node."),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::sync::mpsc::Receiver;
+
     use topo_sim::{Description, Options};
     use topo_topology::read;
 
     use super::*;
 
+    /// Four GPUs, with neither NVML nor the toolkit.
+    struct Node {
+        root: tempfile::TempDir,
+        nvidia: Nvidia,
+        rings: Receiver<()>,
+        orders: Orders,
+    }
+
+    impl Node {
+        fn new() -> Self {
+            let root = tempfile::tempdir().unwrap();
+            let description = Description::named("pcie-4gpu-2nic").unwrap();
+            description
+                .render(root.path(), &Options::default())
+                .unwrap();
+            let (bell, rings) = Bell::new();
+            let host = Host::new(root.path().to_owned(), "/".into());
+            Self {
+                nvidia: Nvidia::new(host, root.path().join("cdi"), bell),
+                root,
+                rings,
+                orders: Orders::default(),
+            }
+        }
+
+        fn create(&self, file: &str) {
+            let file = self.root.path().join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "").unwrap();
+        }
+
+        fn offered_by_scan(&mut self) -> usize {
+            self.nvidia.collect(RETRY);
+            let mut machine = read::host(self.root.path(), &read::Known::default()).unwrap();
+            let mut signs = Signs::default();
+            self.nvidia
+                .follow(&machine, "580".into(), &self.orders, &mut signs);
+            self.nvidia.annotate(&mut machine, &signs);
+            let gpus = machine.gpus.iter();
+            gpus.filter(|gpu| gpu.not_offered.is_none()).count()
+        }
+
+        fn offered_before_and_after_the_lookup(&mut self) -> [usize; 2] {
+            let before = self.offered_by_scan();
+            self.rings.recv_timeout(program::TIMEOUT).unwrap();
+            [before, self.offered_by_scan()]
+        }
+    }
+
     #[test]
     fn gpus_wait_for_the_gpu_operator_but_not_for_a_toolkit_that_will_never_come() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path();
-        let description = Description::named("pcie-4gpu-2nic").unwrap();
-        description.render(root, &Options::default()).unwrap();
-        let (bell, rings) = Bell::new();
-        let mut nvidia = Nvidia::new(
-            Host::new(root.to_owned(), "/".into()),
-            root.join("cdi"),
-            bell,
-        );
-        let mut offered_by_scan = || {
-            nvidia.collect(RETRY);
-            let mut machine = read::host(root, &read::Known::default()).unwrap();
-            let mut signs = Signs::default();
-            nvidia.follow(&machine, "580".into(), &Orders::default(), &mut signs);
-            nvidia.annotate(&mut machine, &signs);
-            machine
-                .gpus
-                .iter()
-                .filter(|gpu| gpu.not_offered.is_none())
-                .count()
-        };
-        let mut offered_before_and_after_the_lookup = || {
-            let before = offered_by_scan();
-            rings.recv().unwrap();
-            [before, offered_by_scan()]
-        };
-        assert_eq!(offered_before_and_after_the_lookup(), [0, 4]);
-        std::fs::create_dir_all(root.join("run/nvidia/validations")).unwrap();
-        assert_eq!(offered_before_and_after_the_lookup(), [4, 0]);
-        std::fs::write(root.join("run/nvidia/validations/toolkit-ready"), "").unwrap();
-        assert_eq!(offered_before_and_after_the_lookup(), [0, 4]);
+        let mut node = Node::new();
+        assert_eq!(node.offered_before_and_after_the_lookup(), [0, 4]);
+        node.create("run/nvidia/validations/driver-ready");
+        assert_eq!(node.offered_before_and_after_the_lookup(), [4, 0]);
+        node.create("run/nvidia/validations/toolkit-ready");
+        assert_eq!(node.offered_before_and_after_the_lookup(), [0, 4]);
+    }
+
+    #[test]
+    fn gpus_wait_while_a_toolkit_that_fails_is_tried_again() {
+        let mut node = Node::new();
+        node.create("usr/bin/nvidia-ctk");
+        for attempt in 1..=TOOLKIT_TRIES {
+            // A new question is asked without the pause.
+            node.nvidia.generation += 1;
+            let after = if attempt < TOOLKIT_TRIES { 0 } else { 4 };
+            assert_eq!(node.offered_before_and_after_the_lookup(), [0, after]);
+        }
+    }
+
+    #[test]
+    fn nothing_is_looked_up_while_every_gpu_is_withheld() {
+        let mut node = Node::new();
+        assert_eq!(node.offered_before_and_after_the_lookup(), [0, 4]);
+        node.orders = Orders::new(&Default::default(), &Default::default(), "all");
+        node.nvidia.generation += 1;
+        node.offered_by_scan();
+        assert!(node.rings.recv_timeout(Duration::from_millis(200)).is_err());
+        node.orders = Orders::default();
+        assert_eq!(node.offered_before_and_after_the_lookup(), [0, 4]);
     }
 }

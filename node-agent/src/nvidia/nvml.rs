@@ -7,6 +7,7 @@ use std::process::exit;
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
+use nvml_wrapper::bitmasks::InitFlags;
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::enums::event::XidError;
@@ -36,6 +37,8 @@ const MAX_NVLINKS: u32 = 36;
 pub enum Report {
     Description(NvmlGpu),
     State(PciAddress, Nvml),
+    /// Whether the GPU's Xids are heard, or else why not.
+    Subscription(PciAddress, Result<(), String>),
     Xid(PciAddress, u32),
     DoubleBitEcc(PciAddress),
     Failure(String),
@@ -46,6 +49,8 @@ pub fn report_on(library: &Path, gpus: impl Iterator<Item = PciAddress>) {
     let mut builder = nvml_wrapper::Nvml::builder();
     let nvml = &builder
         .lib_path(library.as_os_str())
+        // Otherwise it opens every GPU, and one that is withheld could not be reset.
+        .flags(InitFlags::NO_ATTACH)
         .init()
         .unwrap_or_else(|error| fail(&error));
     // Threads of its own for each GPU, so that one that hangs silences no other.
@@ -65,7 +70,11 @@ fn follow<'a>(nvml: &'a nvml_wrapper::Nvml, address: PciAddress, threads: &'a Sc
             Ok((state, device)) => {
                 if listener.as_ref().is_none_or(ScopedJoinHandle::is_finished) {
                     let events = subscribe(nvml, &device);
-                    listener = events.map(|events| threads.spawn(move || listen(&events, address)));
+                    let outcome = events.as_ref().map(drop).map_err(NvmlError::to_string);
+                    say(&Report::Subscription(address, outcome));
+                    listener = events
+                        .ok()
+                        .map(|events| threads.spawn(move || listen(&events, address)));
                 }
                 if described.is_none_or(|time| time.elapsed() > REFRESH) {
                     say(&Report::Description(describe(&device, address)));
@@ -110,12 +119,17 @@ fn state_of(device: &Device) -> Result<Nvml, NvmlError> {
     })
 }
 
-fn subscribe<'a>(nvml: &'a nvml_wrapper::Nvml, device: &Device<'a>) -> Option<EventSet<'a>> {
+fn subscribe<'a>(
+    nvml: &'a nvml_wrapper::Nvml,
+    device: &Device<'a>,
+) -> Result<EventSet<'a>, NvmlError> {
     let wanted = EventTypes::CRITICAL_XID_ERROR | EventTypes::DOUBLE_BIT_ECC_ERROR;
-    let kinds = wanted & device.supported_event_types().ok()?;
-    device
-        .register_events(kinds, nvml.create_event_set().ok()?)
-        .ok()
+    let kinds = wanted & device.supported_event_types()?;
+    if !kinds.contains(EventTypes::CRITICAL_XID_ERROR) {
+        return Err(NvmlError::NotSupported);
+    }
+    let events = device.register_events(kinds, nvml.create_event_set()?);
+    events.map_err(|failure| failure.error)
 }
 
 fn listen(events: &EventSet, address: PciAddress) {

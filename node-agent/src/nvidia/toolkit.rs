@@ -21,10 +21,15 @@ const PROGRAMS: [&str; 3] = [
     "/usr/local/bin/nvidia-ctk",
 ];
 
+pub fn find(host: &Host) -> Option<&'static str> {
+    PROGRAMS
+        .into_iter()
+        .find(|program| host.find(program).is_some())
+}
+
 /// A CDI spec of the kind `topo.io/nvidia`, with a device for each GPU's UUID.
 pub fn generate_spec(host: &Host, runner: &mut Runner) -> Result<Vec<u8>> {
-    let program = PROGRAMS.iter().find(|program| host.find(program).is_some());
-    let program = program.context("the node has no nvidia-ctk")?;
+    let program = find(host).context("the node has no nvidia-ctk")?;
     let has_driver = |root: &&str| host.find(&format!("{root}/usr/bin/nvidia-smi")).is_some();
     let driver_root = NVIDIA_DRIVER_ROOTS
         .into_iter()

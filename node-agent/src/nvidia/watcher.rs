@@ -30,12 +30,17 @@ const LIBRARY_FOLDERS: [&str; 7] = [
 ];
 /// A process that is stuck in the driver outlives its killing. No more are started beside these.
 const MOST_STUCK: usize = 4;
+/// NVML may never notice that a GPU is back, so a process that finds one lost or hung is replaced.
+const FIRST_RESTART: Duration = Duration::from_secs(60);
+/// Each restart is a gap in which the other GPUs' Xids go unseen, so the wait doubles.
+const MOST_DOUBLINGS: u32 = 5;
 
 pub struct Watcher {
     host: Host,
     bell: Bell,
     process: Option<Process>,
     killed: Vec<Child>,
+    restarts: Restarts,
     /// When and why the last process failed, until another one answers.
     failure: Option<(Instant, String)>,
     gpus: BTreeMap<PciAddress, Heard>,
@@ -50,8 +55,16 @@ struct Process {
 }
 
 #[derive(Default)]
+struct Restarts {
+    ailing_since: Option<Instant>,
+    count: u32,
+}
+
+#[derive(Default)]
 struct Heard {
     state: Option<Nvml>,
+    /// Why the last subscription to its Xids failed.
+    refusal: Option<String>,
     xids: BTreeMap<u32, u64>,
     double_bit_errors: u64,
 }
@@ -63,6 +76,7 @@ impl Watcher {
             bell,
             process: None,
             killed: Vec::new(),
+            restarts: Restarts::default(),
             failure: None,
             gpus: BTreeMap::new(),
         }
@@ -75,6 +89,15 @@ impl Watcher {
     pub fn state(&self, gpu: PciAddress) -> Nvml {
         let state = self.gpus.get(&gpu).and_then(|heard| heard.state);
         state.unwrap_or(Nvml::Unknown)
+    }
+
+    /// The GPUs that answer but whose Xids go unseen, each with the cause.
+    pub fn unheard(&self) -> impl Iterator<Item = (PciAddress, &str)> {
+        let answering = self
+            .gpus
+            .iter()
+            .filter(|(_, heard)| heard.state.is_some() && !heard.ails());
+        answering.filter_map(|(&gpu, heard)| Some((gpu, heard.refusal.as_deref()?)))
     }
 
     pub fn count_errors(&self, gpu: PciAddress, vitals: &mut Vitals) {
@@ -98,6 +121,7 @@ impl Watcher {
                     self.failure = None;
                     self.heard(gpu).state = Some(state);
                 }
+                Ok(Report::Subscription(gpu, outcome)) => self.heard(gpu).refusal = outcome.err(),
                 Ok(Report::Xid(gpu, xid)) => *self.heard(gpu).xids.entry(xid).or_default() += 1,
                 Ok(Report::DoubleBitEcc(gpu)) => self.heard(gpu).double_bit_errors += 1,
                 Ok(Report::Failure(cause)) => self.fail(format!("NVML failed: {cause}")),
@@ -126,6 +150,13 @@ impl Watcher {
             .retain_mut(|child| matches!(child.try_wait(), Ok(None)));
         for (gpu, heard) in &mut self.gpus {
             heard.state.take_if(|_| !gpus.contains(gpu));
+        }
+        // More stuck processes would only use up the room for one that watches the other GPUs.
+        if self.killed.is_empty() {
+            let ails = self.gpus.values().any(Heard::ails);
+            if self.restarts.is_due(ails, Instant::now()) {
+                self.kill();
+            }
         }
         let must_wait = self
             .failure
@@ -186,6 +217,27 @@ impl Watcher {
     }
 }
 
+impl Restarts {
+    fn is_due(&mut self, ails: bool, now: Instant) -> bool {
+        if !ails {
+            *self = Self::default();
+            return false;
+        }
+        let waited = now.duration_since(*self.ailing_since.get_or_insert(now));
+        let is_due = waited >= FIRST_RESTART * (1 << self.count.min(MOST_DOUBLINGS));
+        if is_due {
+            (self.ailing_since, self.count) = (Some(now), self.count + 1);
+        }
+        is_due
+    }
+}
+
+impl Heard {
+    fn ails(&self) -> bool {
+        matches!(self.state, Some(Nvml::Lost | Nvml::Hung))
+    }
+}
+
 impl Process {
     fn silent_gpus(&self, timeout: Duration) -> Vec<PciAddress> {
         let is_silent = |heard: &Option<Instant>| match heard {
@@ -204,7 +256,7 @@ fn relay(output: ChildStdout, reports: Sender<Report>, bell: &Bell) {
     for report in lines.filter_map(|line| serde_json::from_slice(&line).ok()) {
         let is_news = match report {
             Report::State(gpu, state) => states.insert(gpu, state) != Some(state),
-            Report::Description(_) => false,
+            Report::Description(_) | Report::Subscription(..) => false,
             Report::Xid(..) | Report::DoubleBitEcc(_) | Report::Failure(_) => true,
         };
         if reports.send(report).is_err() {
@@ -225,4 +277,63 @@ fn find_library(host: &Host) -> Result<PathBuf> {
     };
     let found = NVIDIA_DRIVER_ROOTS.iter().find_map(in_root);
     found.with_context(|| format!("the node has no {LIBRARY}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GPU: &str = "0000:17:00.0";
+
+    /// A watcher that has heard these reports from a process that is still running.
+    fn having_heard(reports: impl IntoIterator<Item = Report>) -> (Watcher, Sender<Report>) {
+        let host = Host::new("/nonexistent".into(), "/".into());
+        let mut watcher = Watcher::new(host, Bell::new().0);
+        let (sender, inbox) = mpsc::channel();
+        reports
+            .into_iter()
+            .for_each(|report| sender.send(report).unwrap());
+        watcher.process = Some(Process {
+            child: Command::new("cat").stdin(Stdio::piped()).spawn().unwrap(),
+            reports: inbox,
+            started: Instant::now(),
+            gpus: [(GPU.parse().unwrap(), None)].into(),
+        });
+        watcher.collect(RETRY);
+        (watcher, sender)
+    }
+
+    #[test]
+    fn restarts_come_ever_more_rarely_until_the_gpus_are_well() {
+        let (mut restarts, start) = (Restarts::default(), Instant::now());
+        let is_due = |&minute: &u32| restarts.is_due(minute != 100, start + FIRST_RESTART * minute);
+        assert_eq!(
+            Vec::from_iter((0..105).filter(is_due)),
+            [1, 3, 7, 15, 31, 63, 95, 102, 104]
+        );
+    }
+
+    #[test]
+    fn a_process_is_ended_once_a_gpu_has_ailed_for_long() {
+        let gpu = GPU.parse().unwrap();
+        for (state, stays) in [(Nvml::Well, true), (Nvml::Lost, false), (Nvml::Hung, false)] {
+            let (mut watcher, _sender) = having_heard([Report::State(gpu, state)]);
+            watcher.watch(&[gpu].into());
+            assert!(watcher.process.is_some());
+            watcher.restarts.ailing_since = Some(Instant::now() - FIRST_RESTART);
+            watcher.watch(&[gpu].into());
+            assert_eq!(watcher.process.is_some(), stays, "{state:?}");
+        }
+    }
+
+    #[test]
+    fn a_gpu_is_unheard_until_a_subscription_succeeds() {
+        let gpu = GPU.parse().unwrap();
+        let refusal = Report::Subscription(gpu, Err("no".into()));
+        let (mut watcher, sender) = having_heard([refusal, Report::State(gpu, Nvml::Well)]);
+        assert_eq!(Vec::from_iter(watcher.unheard()), [(gpu, "no")]);
+        sender.send(Report::Subscription(gpu, Ok(()))).unwrap();
+        watcher.collect(RETRY);
+        assert_eq!(watcher.unheard().count(), 0);
+    }
 }

@@ -71,6 +71,8 @@ pub struct Trouble {
     pub lost: bool,
     /// Every query blocks for as long as this is set.
     pub hangs: bool,
+    /// Nobody can register for its events.
+    pub refuses_listeners: bool,
     /// The driver's recovery action: 0 for none, 1 for a reset, 2 for a reboot.
     pub recovery_action: u32,
     /// A row of its memory could not be remapped.

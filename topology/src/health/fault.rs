@@ -28,6 +28,7 @@ pub enum Fault {
     NicDown,
     NicMissing,
     NicNoRdma,
+    NicNotReturned,
 }
 
 impl Fault {
@@ -85,6 +86,7 @@ impl Fault {
             Self::NicDown => Code::NicDown,
             Self::NicMissing => Code::NicMissing,
             Self::NicNoRdma => Code::NicNoRdma,
+            Self::NicNotReturned => Code::NicNotReturned,
         }
     }
 
@@ -110,6 +112,7 @@ impl Fault {
             Self::NicDown => format!("NIC down: {names}"),
             Self::NicMissing => format!("NIC missing: {names}"),
             Self::NicNoRdma => format!("no RDMA on {names}"),
+            Self::NicNotReturned => format!("not back from a pod: {names}"),
         }
     }
 }

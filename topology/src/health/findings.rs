@@ -1,5 +1,6 @@
 //! Why a device is out of service, and what brings it back.
 
+use super::orders::{Stage, Upgrade};
 use super::record::Outage;
 use super::{Fault, Orders, Remedy, Rules, WITHHOLD_ANNOTATION};
 use crate::Severity::{Error, Info, Warning};
@@ -34,18 +35,11 @@ pub fn of_outage(subject: &str, outage: &Outage, rules: &Rules) -> Vec<Finding> 
 }
 
 pub fn of_orders(topology: &Topology, orders: &Orders) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    if let Some(mark) = orders
+    let upgrade = orders
         .upgrade
         .as_ref()
-        .filter(|_| !topology.machine.gpus.is_empty())
-    {
-        let message = format!(
-            "Topo offers no pairs and leaves the GPUs alone while the node has the {mark}."
-        );
-        let finding = Info.finding(Code::DriverUpgrade, "node", message);
-        findings.push(finding.fix("If the operator waits for pods with pairs to end, drain them."));
-    }
+        .filter(|_| !topology.machine.gpus.is_empty());
+    let mut findings = Vec::from_iter(upgrade.map(of_upgrade));
     let gpus = topology
         .machine
         .gpus
@@ -81,6 +75,27 @@ pub fn of_orders(topology: &Topology, orders: &Orders) -> Vec<Finding> {
             .push(finding.fix("Use pair IDs or GPU addresses, as `kubectl topo show` lists them."));
     }
     findings
+}
+
+fn of_upgrade(Upgrade { stage, mark }: &Upgrade) -> Finding {
+    let drain = "If the operator waits for pods with pairs to end, drain them.";
+    let (severity, effect, fix) = match stage {
+        Stage::AwaitsJobs => (Info, "Topo offers no pairs", drain),
+        Stage::UnderWay => (
+            Info,
+            "Topo offers no pairs and leaves the GPUs alone",
+            drain,
+        ),
+        Stage::Failed => (
+            Warning,
+            "A driver upgrade has failed. Topo offers no pairs and watches no device",
+            "Look at the operator's driver pod on this node. To try again, set the label to upgrade-required.",
+        ),
+    };
+    let message = format!("{effect} while the node has the {mark}.");
+    severity
+        .finding(Code::DriverUpgrade, "node", message)
+        .fix(fix)
 }
 
 fn of_fault(subject: &str, fault: &Fault) -> Option<Finding> {

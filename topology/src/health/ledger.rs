@@ -9,6 +9,10 @@ use super::record::{Outage, Record, State};
 use super::{Fault, NicDown, Nvml, Orders, Rules, Signs, Vitals, findings};
 use crate::{Code, Finding, Gpu, Machine, Nic, NicAddress, NicRole, Pair, PciAddress, Topology};
 
+/// How long a pair's return is remembered. Once its Event has expired, a new agent would tell of it
+/// again.
+const GOOD_NEWS: Duration = Duration::from_secs(300);
+
 /// All that health must remember. It holds for one boot.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -64,11 +68,13 @@ impl Ledger {
         rules: &Rules,
         now: Duration,
     ) {
-        if orders.upgrade.is_some() {
+        if orders.forbid_watching() {
             let gpus = self.gpus.values_mut().map(|gpu| &mut gpu.record);
-            return gpus
-                .chain(self.nics.values_mut())
-                .for_each(Record::hand_over);
+            for record in gpus.chain(self.nics.values_mut()) {
+                record.hand_over();
+                record.note_state(State::Unknown, rules, now);
+            }
+            return;
         }
         let hang = |address| signs.hung.contains(&address).then_some(Fault::SysfsHung);
         let unread = Vitals::default();
@@ -82,7 +88,8 @@ impl Ledger {
                 own.record.hand_over();
             }
             own.starting = vitals.starting;
-            let state = hang(gpu.address).map_or_else(|| own.state(gpu, vitals), State::Faulty);
+            let hang = hang(gpu.address).filter(|_| !vitals.off_bus);
+            let state = hang.map_or_else(|| own.state(gpu, vitals), State::Faulty);
             own.record.note_state(state, rules, now);
         }
         for nic in machine
@@ -94,7 +101,10 @@ impl Ledger {
                 NicAddress::Pci(address) => hang(address),
                 NicAddress::Virtual(_) => None,
             };
-            let state = hang
+            let is_away = signs.not_returned.contains(&nic.address);
+            let state = is_away
+                .then_some(Fault::NicNotReturned)
+                .or(hang)
                 .or(Fault::of_nic(nic))
                 .map_or(State::Well, State::Faulty);
             let record = self.nics.entry(nic.address.clone()).or_default();
@@ -129,13 +139,16 @@ impl Ledger {
                 self.changes.insert(pair.id.clone(), change);
             }
         }
-        self.changes.retain(|id, _| topology.pair(id).is_some());
+        self.changes.retain(|id, change| {
+            let is_news = change.trouble.is_some() || now.saturating_sub(change.time) < GOOD_NEWS;
+            is_news && topology.pair(id).is_some()
+        });
         let found = self.findings(topology, orders, rules);
         topology.machine.findings.extend(found);
         topology.machine.findings.sort();
     }
 
-    /// By pair ID, the latest change of each pair that has ever been in trouble.
+    /// By pair ID, the latest change of each pair that is in trouble, or was a moment ago.
     pub fn changes(&self) -> &BTreeMap<String, Change> {
         &self.changes
     }
@@ -160,13 +173,15 @@ impl Ledger {
             .iter()
             .filter_map(|nic| machine.nic(nic))
             .collect();
-        let of_nics =
-            Fault::of_all(&nics, |nic| Some(self.nic_outage(nic)?.cause.clone())).map(|fault| {
-                Verdict {
-                    healthy: fault == Fault::NicDown && rules.nic_down == NicDown::Warn,
-                    ..out(fault.code(), fault.reason(&nics))
-                }
-            });
+        let fault_of = |nic: &Nic| Some(self.nic_outage(nic)?.cause.clone());
+        // Whatever its other NICs do, the next pod could not be given this one.
+        let is_away = |nic: &&Nic| fault_of(nic) == Some(Fault::NicNotReturned);
+        let away: Vec<&Nic> = nics.iter().copied().filter(is_away).collect();
+        let nics = if away.is_empty() { nics } else { away };
+        let of_nics = Fault::of_all(&nics, fault_of).map(|fault| Verdict {
+            healthy: fault == Fault::NicDown && rules.nic_down == NicDown::Warn,
+            ..out(fault.code(), fault.reason(&nics))
+        });
         let is_withheld = orders.withholds_pair(pair)
             || machine
                 .gpu(pair.gpu)

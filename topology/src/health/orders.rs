@@ -8,19 +8,6 @@ use crate::{Gpu, Pair, PciAddress, Topology};
 pub const WITHHOLD_ANNOTATION: &str = "topo.io/withhold";
 const EVERYTHING: &str = "all";
 
-/// The states in which NVIDIA's GPU or Network Operator is at work on a node. A node in
-/// `upgrade-required` only waits for its turn, perhaps for days.
-const NVIDIA_UPGRADE_STATES: [&str; 9] = [
-    "cordon-required",
-    "wait-for-jobs-required",
-    "pod-deletion-required",
-    "drain-required",
-    "node-maintenance-required",
-    "post-maintenance-required",
-    "pod-restart-required",
-    "validation-required",
-    "upgrade-failed",
-];
 /// With these, NVIDIA's driver manager and MIG manager stop the GPUs' other clients.
 const NVIDIA_PAUSES: [&str; 2] = ["paused-for-driver-upgrade", "paused-for-mig-change"];
 /// AMD's operator sets no label.
@@ -29,10 +16,25 @@ const AMD_UPGRADE_TAINT: &str = "amd-gpu-driver-upgrade";
 /// Why pairs that may be sound are not for new pods.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Orders {
-    /// The label or taint that shows a vendor's operator at work on the driver.
-    pub upgrade: Option<String>,
+    pub(super) upgrade: Option<Upgrade>,
     /// The entries of the annotation, in lower case.
     withheld: BTreeSet<String>,
+}
+
+/// A vendor's operator at work on the driver. Of several, the greatest counts.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Upgrade {
+    pub stage: Stage,
+    /// The label or taint that shows it.
+    pub mark: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stage {
+    /// Jobs still run, and the operator takes further steps before it touches the driver.
+    AwaitsJobs,
+    UnderWay,
+    Failed,
 }
 
 impl Orders {
@@ -42,14 +44,19 @@ impl Orders {
         taints: &BTreeSet<String>,
         withhold: &str,
     ) -> Self {
-        let label = labels.iter().find(|(key, value)| marks_upgrade(key, value));
-        let label = label.map(|(key, value)| format!("label {key}={value}"));
-        let taint = taints
-            .get(AMD_UPGRADE_TAINT)
-            .map(|key| format!("taint {key}"));
+        let by_labels = labels.iter().filter_map(|(key, value)| {
+            Some(Upgrade {
+                stage: upgrade_stage(key, value)?,
+                mark: format!("label {key}={value}"),
+            })
+        });
+        let by_taint = taints.get(AMD_UPGRADE_TAINT).map(|key| Upgrade {
+            stage: Stage::UnderWay,
+            mark: format!("taint {key}"),
+        });
         let entries = withhold.split(|c: char| c == ',' || c.is_whitespace());
         Self {
-            upgrade: label.or(taint),
+            upgrade: by_labels.chain(by_taint).max(),
             withheld: entries
                 .filter(|entry| !entry.is_empty())
                 .map(canonical)
@@ -60,9 +67,16 @@ impl Orders {
     /// All that either of two sets of orders keeps from new pods.
     #[must_use]
     pub fn and(mut self, other: &Self) -> Self {
-        self.upgrade = self.upgrade.or(other.upgrade.clone());
+        self.upgrade = self.upgrade.max(other.upgrade.clone());
         self.withheld.extend(other.withheld.iter().cloned());
         self
+    }
+
+    /// Whether a driver may be unloaded at any moment, so that nothing may be open or read.
+    pub fn forbid_watching(&self) -> bool {
+        self.upgrade
+            .as_ref()
+            .is_some_and(|upgrade| upgrade.stage != Stage::AwaitsJobs)
     }
 
     /// Whether the whole GPU is withheld.
@@ -84,15 +98,24 @@ impl Orders {
     }
 }
 
-fn marks_upgrade(key: &str, value: &str) -> bool {
-    match key.strip_prefix("nvidia.com/") {
-        Some(name) if name.ends_with("-driver-upgrade-state") => {
-            NVIDIA_UPGRADE_STATES.contains(&value)
-        }
-        Some(name) if name.starts_with("gpu.deploy.") => {
-            NVIDIA_PAUSES.iter().any(|pause| value.contains(pause))
-        }
-        _ => false,
+/// What a label of NVIDIA's GPU or Network Operator says.
+fn upgrade_stage(key: &str, value: &str) -> Option<Stage> {
+    let name = key.strip_prefix("nvidia.com/")?;
+    if !name.ends_with("-driver-upgrade-state") {
+        let is_paused = NVIDIA_PAUSES.iter().any(|pause| value.contains(pause));
+        return (name.starts_with("gpu.deploy.") && is_paused).then_some(Stage::UnderWay);
+    }
+    match value {
+        "cordon-required" | "wait-for-jobs-required" => Some(Stage::AwaitsJobs),
+        "pod-deletion-required"
+        | "drain-required"
+        | "node-maintenance-required"
+        | "post-maintenance-required"
+        | "pod-restart-required"
+        | "validation-required" => Some(Stage::UnderWay),
+        "upgrade-failed" => Some(Stage::Failed),
+        // A node in `upgrade-required` only waits for its turn, perhaps for days.
+        _ => None,
     }
 }
 

@@ -16,7 +16,7 @@ pub enum State {
     Well,
     /// It shows no fault, but nothing says that it has had the reset that an error calls for.
     SeemsWell,
-    /// The driver that could tell is not being asked.
+    /// The driver that could tell is not being asked, so the time does not count as well.
     Unknown,
     Faulty(Fault),
 }
@@ -62,7 +62,11 @@ impl Record {
             State::Faulty(fault) => self.note_fault(fault, rules, now),
             State::Well => self.note_well(true, rules, now),
             State::SeemsWell => self.note_well(false, rules, now),
-            State::Unknown => {}
+            State::Unknown => {
+                if let Some(outage) = &mut self.outage {
+                    outage.well_since = None;
+                }
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::PciAddress;
+use crate::{NicAddress, PciAddress};
 
 /// What one scan saw besides the machine.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct Signs {
     pub gpus: BTreeMap<PciAddress, Vitals>,
     /// The devices for which a read of sysfs or procfs does not return.
     pub hung: BTreeSet<PciAddress>,
+    /// The NICs that Topo has moved into pods and cannot put back.
+    pub not_returned: BTreeSet<NicAddress>,
 }
 
 /// One GPU's signs.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use topo_sim::Description;
 use topo_topology::health::{Ledger, NicDown, Nvml, Orders, Remedy, Rules, Signs, Vitals};
 use topo_topology::read::{self, Folder};
-use topo_topology::{Layout, Machine, NotOffered, Policy, Topology};
+use topo_topology::{Layout, Machine, NotOffered, Policy, Severity, Topology};
 
 use crate::machines::*;
 
@@ -391,6 +391,145 @@ fn pairs_are_withdrawn_while_an_operator_works_on_the_driver_and_not_while_it_wa
         NONE,
         "a driver that loads late is no relapse"
     );
+}
+
+#[test]
+fn faults_are_seen_while_an_upgrade_waits_for_jobs() {
+    let state = |value| ("nvidia.com/gpu-driver-upgrade-state", value);
+    for waiting in ["cordon-required", "wait-for-jobs-required"].map(state) {
+        let mut node = Node::nvidia(Nvml::Well);
+        node.order(&[waiting], &[], "");
+        node.xid(0, 79);
+        assert_eq!(node.after(0)[..2], ["0 GpuXid", "1 DriverUpgrade"]);
+
+        let watching = node.orders.clone();
+        node.order(
+            &[
+                waiting,
+                ("nvidia.com/ofed-driver-upgrade-state", "drain-required"),
+            ],
+            &[],
+            "",
+        );
+        assert!(node.orders.forbid_watching() && watching.and(&node.orders).forbid_watching());
+    }
+}
+
+#[test]
+fn a_failed_upgrade_is_a_warning_that_names_the_label() {
+    let mut node = Node::nvidia(Nvml::Well);
+    node.order(
+        &[("nvidia.com/gpu-driver-upgrade-state", "upgrade-failed")],
+        &[],
+        "",
+    );
+    let findings = node.scan(0).machine.findings;
+    let finding = findings
+        .iter()
+        .find(|found| found.code == "DriverUpgrade")
+        .unwrap();
+    assert_eq!(finding.severity, Severity::Warning);
+    assert!(finding.message.contains("upgrade-state=upgrade-failed"));
+}
+
+#[test]
+fn time_in_which_a_gpu_is_not_watched_is_not_quiet() {
+    let gaps: [fn(&mut Node); 2] = [
+        |node| node.gpu(0).nvml = Some(Nvml::Unknown),
+        |node| node.order(&[], &["amd-gpu-driver-upgrade"], ""),
+    ];
+    for stop_watching in gaps {
+        let mut node = Node::nvidia(Nvml::Well);
+        node.xid(0, 39);
+        node.scan(0);
+        stop_watching(&mut node);
+        node.scan(1);
+        node.scan(QUIET);
+        node.gpu(0).nvml = Some(Nvml::Well);
+        node.order(&[], &[], "");
+        assert_eq!(node.seconds_to_return(), QUIET);
+    }
+}
+
+#[test]
+fn a_return_is_soon_forgotten_but_a_fault_is_not() {
+    let mut node = Node::nvidia(Nvml::Well);
+    node.xid(0, 39);
+    node.gpu(1).off_bus = true;
+    node.scan(0);
+    for (seconds, changes) in [(QUIET, 2), (60, 2), (600, 1)] {
+        assert_eq!(node.after(seconds), ["1 GpuMissing"]);
+        assert_eq!(node.ledger.changes().len(), changes);
+    }
+}
+
+#[test]
+fn a_gpu_that_has_left_the_bus_is_missing_even_if_its_driver_hangs() {
+    let mut node = Node::nvidia(Nvml::Well);
+    node.signs.hung.insert(node.machine.gpus[0].address);
+    assert_eq!(node.after(0), ["0 DriverHung"]);
+    node.gpu(0).off_bus = true;
+    assert_eq!(node.after(0), ["0 GpuMissing"]);
+}
+
+#[test]
+fn a_nic_that_is_not_returned_takes_out_its_pair_whatever_the_other_nics_do() {
+    let devices = [
+        "{part: mi210, numa: 0, path: '01:00.0'}",
+        "{part: thor2, numa: 0, path: '02:00.0'}",
+        "{part: thor2, numa: 0, path: '03:00.0'}",
+    ];
+    let mut node = Node::of(&small(&devices, ""), None);
+    node.machine.nics[1].in_pod = true;
+    assert_eq!(node.after(0), NONE);
+    node.signs.not_returned = [node.machine.nics[1].address.clone()].into();
+    assert_eq!(node.after(0), ["0 NicNotReturned"]);
+    node.signs.not_returned.clear();
+    assert_eq!(node.seconds_to_return(), SETTLE);
+}
+
+#[test]
+fn in_exclusive_mode_the_rdma_device_of_a_held_nic_may_be_out_of_sight() {
+    for (netns_mode, is_held, is_healthy) in
+        [("N", true, true), ("N", false, false), ("Y", true, false)]
+    {
+        let mut node = Node::nvidia(Nvml::Well);
+        let nic = node.machine.nics[0].address.clone();
+        let root = render(&named("pcie-4gpu-2nic"), 0);
+        let sys = root.path().join("sys");
+        fs::write(sys.join("module/ib_core/parameters/netns_mode"), netns_mode).unwrap();
+        fs::remove_dir_all(sys.join(format!("bus/pci/devices/{nic}/infiniband"))).unwrap();
+        let known = read::Known {
+            held: Vec::from_iter(is_held.then_some(nic)),
+            ..Default::default()
+        };
+        node.machine = read::host(root.path(), &known).unwrap();
+        assert_eq!(
+            node.after(0).is_empty(),
+            is_healthy,
+            "{netns_mode} {is_held}"
+        );
+    }
+}
+
+#[test]
+fn nvidias_information_is_read_until_it_has_a_uuid_and_again_under_a_new_driver() {
+    let root = render(&named("pcie-4gpu-2nic"), 0);
+    let file = root
+        .path()
+        .join("proc/driver/nvidia/gpus/0000:17:00.0/information");
+    let mut known = read::Known::default();
+    for (banner, written, seen) in [
+        ("580", "GPU-???", None),
+        ("580", "GPU-a", Some("GPU-a")),
+        ("580", "GPU-b", Some("GPU-a")),
+        ("590", "GPU-b", Some("GPU-b")),
+    ] {
+        fs::write(&file, format!("GPU UUID: {written}\nDevice Minor: 0\n")).unwrap();
+        known.information = known.information.renewed(&Folder(root.path()), banner);
+        let machine = read::host(root.path(), &known).unwrap();
+        assert_eq!(machine.gpus[0].uuid.as_deref(), seen);
+    }
 }
 
 #[test]

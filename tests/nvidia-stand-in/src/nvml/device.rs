@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_uint};
 use nvml_wrapper_sys::bindings::{nvmlMemory_v2_t, nvmlPciInfo_t, nvmlReturn_t};
 
 use super::reply::{self, Error, Out};
-use super::session::{GLANCE, with_facts};
+use super::session::{GLANCE, attach, with_facts};
 use crate::GpuFacts;
 
 /// NVML's opaque pointer to a GPU. It holds the minor, which outlasts the loss of other GPUs,
@@ -17,6 +17,10 @@ pub struct Handle(usize);
 impl Handle {
     fn of(gpu: &GpuFacts) -> Self {
         Self(gpu.minor as usize + 1)
+    }
+
+    fn attach(self) {
+        attach(self.0 as u32 - 1);
     }
 
     pub fn ask<T>(self, query: impl FnOnce(&GpuFacts) -> Result<T, Error>) -> Result<T, Error> {
@@ -52,7 +56,7 @@ extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, out: Out<Handle>) -> 
             .map(Handle::of)
             .ok_or(Error::InvalidArgument)
     });
-    reply::value(out, handle)
+    reply::value(out, handle.inspect(|handle| handle.attach()))
 }
 
 #[unsafe(no_mangle)]
@@ -75,7 +79,7 @@ unsafe extern "C" fn nvmlDeviceGetHandleByPciBusId_v2(
             .map(Handle::of)
             .ok_or(Error::NotFound)
     });
-    reply::value(out, handle)
+    reply::value(out, handle.inspect(|handle| handle.attach()))
 }
 
 #[unsafe(no_mangle)]

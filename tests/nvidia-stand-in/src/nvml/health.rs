@@ -82,6 +82,9 @@ extern "C" fn nvmlDeviceRegisterEvents(
     set: Option<&mut EventSet>,
 ) -> nvmlReturn_t {
     reply::status(gpu.ask(|facts| {
+        if facts.trouble.refuses_listeners {
+            return Err(Error::NotSupported);
+        }
         set.ok_or(Error::InvalidArgument)?.0.push(Listener {
             gpu,
             kinds,

@@ -1,14 +1,16 @@
 //! Starting and stopping the library, and the facts that it holds in between.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr, c_char, c_uint};
-use std::fs;
+use std::fs::{self, File};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use nvml_wrapper_sys::bindings::nvmlReturn_t;
+use nvml_wrapper_sys::bindings::{NVML_INIT_FLAG_NO_ATTACH, nvmlReturn_t};
 
 use super::reply::{self, Error};
 use crate::{FACTS_FILE, Facts};
@@ -21,11 +23,14 @@ struct Session {
     users: u32,
     /// The facts, and the bytes that they were parsed from.
     known: Option<(Vec<u8>, Facts)>,
+    /// By minor, the device files of the GPUs that are attached.
+    attached: BTreeMap<u32, File>,
 }
 
 static SESSION: Mutex<Session> = Mutex::new(Session {
     users: 0,
     known: None,
+    attached: BTreeMap::new(),
 });
 
 impl Session {
@@ -62,6 +67,24 @@ fn own_path() -> Option<PathBuf> {
     Some(Path::new(OsStr::from_bytes(name.to_bytes())).to_owned())
 }
 
+/// Holds a GPU's device file as the real library does, but without calling on any driver.
+pub fn attach(minor: u32) {
+    let open = || {
+        let file = own_path()?
+            .ancestors()
+            .nth(4)?
+            .join(format!("dev/nvidia{minor}"));
+        File::options()
+            .read(true)
+            .custom_flags(libc::O_PATH)
+            .open(file)
+            .ok()
+    };
+    Session::lock()
+        .attached
+        .extend(open().map(|file| (minor, file)));
+}
+
 pub fn with_facts<T>(query: impl FnOnce(&Facts) -> Result<T, Error>) -> Result<T, Error> {
     let mut session = Session::lock();
     if session.users == 0 {
@@ -72,15 +95,18 @@ pub fn with_facts<T>(query: impl FnOnce(&Facts) -> Result<T, Error>) -> Result<T
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
-    let mut session = Session::lock();
-    let loaded = session.facts().map(drop);
-    session.users += u32::from(loaded.is_ok());
-    reply::status(loaded)
+    nvmlInitWithFlags(0)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlInitWithFlags(_flags: c_uint) -> nvmlReturn_t {
-    nvmlInit_v2()
+extern "C" fn nvmlInitWithFlags(flags: c_uint) -> nvmlReturn_t {
+    let gpus = Session::lock().facts().map(|facts| facts.gpus.clone());
+    reply::status(gpus.map(|gpus| {
+        Session::lock().users += 1;
+        if flags & NVML_INIT_FLAG_NO_ATTACH == 0 {
+            gpus.iter().for_each(|gpu| attach(gpu.minor));
+        }
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -88,6 +114,7 @@ extern "C" fn nvmlShutdown() -> nvmlReturn_t {
     let mut session = Session::lock();
     // Unloading the library would leak what it still holds.
     session.known = None;
+    session.attached.clear();
     let users = session.users.checked_sub(1).ok_or(Error::Uninitialized);
     reply::status(users.map(|users| session.users = users))
 }

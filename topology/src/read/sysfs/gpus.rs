@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::kfd::Kfd;
 use super::pci::{Bus, Function};
-use super::{NvmlGpu, Scan, amd, nvidia};
+use super::{Known, Scan, amd, nvidia};
 use crate::read::identify::gpu_vendor;
 use crate::read::{ReadError, limits};
 use crate::{Gpu, GpuVendor, NotOffered, PciId};
@@ -13,7 +13,7 @@ pub(super) fn read(
     scan: &Scan,
     bus: &Bus,
     kfd: &Kfd,
-    nvml: &[NvmlGpu],
+    known: &Known,
 ) -> Result<Vec<Gpu>, ReadError> {
     let gpu = |function: &Function| {
         let vendor = vendor(scan, function)?;
@@ -33,7 +33,7 @@ pub(super) fn read(
     for gpu in &mut gpus {
         match gpu.vendor {
             GpuVendor::Amd => amd::describe(scan, gpu, kfd, &addresses),
-            GpuVendor::Nvidia => nvidia::describe(scan, gpu, nvml, &addresses),
+            GpuVendor::Nvidia => nvidia::describe(scan, gpu, known, &addresses),
         }
     }
     name_after_siblings(&mut gpus);

@@ -13,7 +13,7 @@ mod vitals;
 use std::cell::RefCell;
 use std::io::ErrorKind;
 
-pub use nvidia::NvmlGpu;
+pub use nvidia::{NvidiaInformation, NvmlGpu};
 pub use vitals::vitals;
 
 use super::tree::{Tree, trimmed};
@@ -25,10 +25,15 @@ use crate::{Code, Drive, Finding, Machine, Nic, NicAddress, NumaNode, Severity};
 pub struct Known {
     /// What NVML says about the GPUs.
     pub nvml: Vec<NvmlGpu>,
+    /// What has been read of them in procfs already.
+    pub information: NvidiaInformation,
     /// The NICs of an earlier scan. Their product data is slow to read and does not change.
     pub nics: Vec<Nic>,
     /// The NICs that are in pods, where their RDMA devices may be out of sight.
     pub moved: Vec<NicAddress>,
+    /// The NICs of the pairs that pods hold. In the kernel's exclusive RDMA mode, a CNI may have
+    /// moved their RDMA devices out of sight.
+    pub held: Vec<NicAddress>,
 }
 
 pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
@@ -51,14 +56,13 @@ pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
     }
     ReadError::check(bus.functions.len(), limits::PCI_FUNCTIONS, "PCI devices")?;
 
+    let netns_mode = tree.text("sys/module/ib_core/parameters/netns_mode");
+    let exclusive_rdma = netns_mode.as_deref() == Some("N");
     let mut machine = Machine {
-        gpus: gpus::read(&scan, &bus, &kfd, &known.nvml)?,
-        nics: rdma::nics(&scan, &bus, known)?,
+        gpus: gpus::read(&scan, &bus, &kfd, known)?,
+        nics: rdma::nics(&scan, &bus, known, exclusive_rdma)?,
         drives: drives(tree, &bus),
-        exclusive_rdma: tree
-            .text("sys/module/ib_core/parameters/netns_mode")
-            .as_deref()
-            == Some("N"),
+        exclusive_rdma,
         numa_nodes,
         ..Machine::default()
     };

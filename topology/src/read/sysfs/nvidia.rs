@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Scan;
+use super::{Known, Scan};
 use crate::read::model_name::model_name;
+use crate::read::tree::Tree;
 use crate::{Gpu, Interconnect, NotOffered, Partition, PciAddress};
+
+const GPUS: &str = "proc/driver/nvidia/gpus";
 
 /// One GPU as NVML reports it. A call that fails leaves its field empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,20 +30,63 @@ pub struct NvmlGpu {
     pub nvlinks: Vec<Option<PciAddress>>,
 }
 
-pub fn folder(address: PciAddress) -> String {
-    format!("proc/driver/nvidia/gpus/{address}")
+/// Each GPU's `information` file. It does not change under one driver, and to read it wakes the GPU
+/// and calls into the driver, even in the middle of a reset.
+#[derive(Debug, Clone, Default)]
+pub struct NvidiaInformation {
+    banner: String,
+    files: BTreeMap<PciAddress, String>,
 }
 
-pub(super) fn describe(scan: &Scan, gpu: &mut Gpu, nvml: &[NvmlGpu], gpus: &[PciAddress]) {
-    let path = format!("{}/information", folder(gpu.address));
-    let information = scan.tree.text(&path).unwrap_or_default();
-    let field = |key: &str| {
-        let mut lines = information.lines().filter_map(|line| line.split_once(':'));
-        let (_, value) = lines.find(|(name, _)| name.trim() == key)?;
-        Some(value.trim())
-    };
+impl NvidiaInformation {
+    /// Reads only the files that have shown no UUID yet under the driver with this `banner`.
+    #[must_use]
+    pub fn renewed(&self, tree: &dyn Tree, banner: &str) -> Self {
+        let is_final =
+            |text: &&String| self.banner == banner && field(text, "GPU UUID").is_some_and(is_uuid);
+        let file = |address| {
+            let known = self.files.get(&address).filter(is_final).cloned();
+            (
+                address,
+                known.unwrap_or_else(|| read_information(tree, address)),
+            )
+        };
+        let names = tree.entries(GPUS);
+        Self {
+            banner: banner.to_owned(),
+            files: names
+                .iter()
+                .flat_map(|name| name.parse())
+                .map(file)
+                .collect(),
+        }
+    }
+}
+
+pub fn folder(address: PciAddress) -> String {
+    format!("{GPUS}/{address}")
+}
+
+fn information_file(address: PciAddress) -> String {
+    format!("{}/information", folder(address))
+}
+
+fn read_information(tree: &dyn Tree, address: PciAddress) -> String {
+    tree.text(&information_file(address)).unwrap_or_default()
+}
+
+fn field<'a>(information: &'a str, key: &str) -> Option<&'a str> {
+    let mut lines = information.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = lines.find(|(name, _)| name.trim() == key)?;
+    Some(value.trim())
+}
+
+pub(super) fn describe(scan: &Scan, gpu: &mut Gpu, known: &Known, gpus: &[PciAddress]) {
+    let information = known.information.files.get(&gpu.address).cloned();
+    let information = information.unwrap_or_else(|| read_information(scan.tree, gpu.address));
+    let field = |key| field(&information, key);
     let silent = NvmlGpu::default();
-    let own = nvml.iter().find(|nvml| nvml.address == gpu.address);
+    let own = known.nvml.iter().find(|nvml| nvml.address == gpu.address);
     let nvml = own.unwrap_or(&silent);
 
     gpu.model = model_name(gpu.location.pci_id, nvml.name.as_deref().or(field("Model")));
@@ -69,6 +115,7 @@ pub(super) fn describe(scan: &Scan, gpu: &mut Gpu, nvml: &[NvmlGpu], gpus: &[Pci
         gpu.not_offered = Some(NotOffered::NoDriver);
     } else if should_be_known && (minor.is_none() || gpu.uuid.is_none()) {
         gpu.not_offered = Some(NotOffered::Unreadable);
+        let path = information_file(gpu.address);
         let message = format!("neither NVML nor /{path} gives the GPU's UUID and device file");
         scan.unreadable(gpu.address, message);
     }

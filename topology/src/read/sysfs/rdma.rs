@@ -12,7 +12,12 @@ use crate::{LinkLayer, Location, Nic, NicAddress, PciAddress, Port};
 const DEVICES: &str = "sys/class/infiniband";
 const VERBS: &str = "sys/class/infiniband_verbs";
 
-pub(super) fn nics(scan: &Scan, bus: &Bus, known: &Known) -> Result<Vec<Nic>, ReadError> {
+pub(super) fn nics(
+    scan: &Scan,
+    bus: &Bus,
+    known: &Known,
+    is_exclusive: bool,
+) -> Result<Vec<Nic>, ReadError> {
     let tree = scan.tree;
     ReadError::check(
         tree.entries(DEVICES).len(),
@@ -43,7 +48,9 @@ pub(super) fn nics(scan: &Scan, bus: &Bus, known: &Known) -> Result<Vec<Nic>, Re
         .map(|found| NicAddress::Pci(found.address))
         .collect();
     for nic in &mut nics {
-        nic.in_pod = known.moved.contains(&nic.address);
+        let is_hidden = is_exclusive && !nic.rdma && nic.driver.is_some();
+        nic.in_pod =
+            known.moved.contains(&nic.address) || is_hidden && known.held.contains(&nic.address);
     }
     nics.retain(|nic| nic.rdma || nic.in_pod || capable.contains(&nic.address));
 
