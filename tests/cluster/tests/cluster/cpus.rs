@@ -30,6 +30,8 @@ fn containers_run_on_their_pairs_cpus() -> Result<()> {
     ]);
     bed.install(&[
         "--set=rdma.memlock=60Ki",
+        // The static policy will have one CPU to give, and a pod needs all of it.
+        "--set-string=agent.resources.requests.cpu=0,devicePlugin.resources.requests.cpu=0",
         &format!("--set-json=profiles={profiles}"),
     ])?;
     bed.expect(SMALL, cpu_reason, "Pinned")?;
@@ -225,7 +227,9 @@ fn a_container_that_started_without_nri_is_repinned(bed: &Bed) -> Result<()> {
 }
 
 fn the_slice_holds_under_the_static_policy(bed: &Bed) -> Result<()> {
-    let settings = json!({"cpuManagerPolicy": "static", "reservedSystemCPUs": "0", "cpuManagerReconcilePeriod": "2s"});
+    let real: CpuSet = std::fs::read_to_string("/sys/devices/system/cpu/online")?.parse()?;
+    let reserved = real.without(&CpuSet::from_iter([1]));
+    let settings = json!({"cpuManagerPolicy": "static", "reservedSystemCPUs": reserved, "cpuManagerReconcilePeriod": "2s"});
     bed.configure_kubelet(SMALL, settings)?;
     let mut jobs = [
         Pod::run(bed, "first", SMALL, 1)?,
