@@ -83,11 +83,13 @@ pub fn start(name: &str, nodes: &[Node], programs: &Programs) -> Result<Cluster>
     Ok(cluster)
 }
 
-/// Restarts a node's containerd with NRI on or off.
-pub fn switch_nri(node: &Host, on: bool) -> Result<()> {
+/// Restarts a node's containerd with these lines as its NRI settings.
+pub fn configure_nri(node: &Host, settings: &str) -> Result<()> {
+    const HEADING: &str = r#"[plugins."io.containerd.nri.v1.nri"]"#;
     let file = node.path("/etc/containerd/config.toml");
-    let [old, new] = [on, !on].map(|disable| format!("\ndisable = {disable}"));
-    fs::write(&file, fs::read_to_string(&file)?.replace(&old, &new))?;
+    let config = fs::read_to_string(&file)?;
+    let (rest, _) = config.split_once(HEADING).context("no NRI settings")?;
+    fs::write(&file, format!("{rest}{HEADING}\n{settings}\n"))?;
     node.restart(Daemon::Containerd)
 }
 

@@ -7,13 +7,15 @@ mod starting;
 
 use anyhow::Result;
 use topo_rig::{Cluster, Profile, TOPO_IMAGE, build_topo_image};
-use topo_testbed::{Node, Programs};
+use topo_testbed::{Node, Programs, configure_nri};
 
 const CLUSTER: &str = "bench";
 const AMD: &str = "amd";
 const NVIDIA: &str = "nvidia";
 /// Like the first, but its runtime has NRI switched off.
 const WITHOUT_NRI: &str = "without-nri";
+/// Like the first, but its runtime's NRI listens where no plugin looks.
+const IDLE_NRI: &str = "idle-nri";
 
 /// Returns the cases that miss their target.
 pub fn measure() -> Result<Vec<String>> {
@@ -24,6 +26,7 @@ pub fn measure() -> Result<Vec<String>> {
         (AMD, "mi300x"),
         (NVIDIA, "hgx-h100"),
         (WITHOUT_NRI, "mi300x"),
+        (IDLE_NRI, "mi300x"),
     ];
     let nodes: Result<Vec<Node>> = machines
         .iter()
@@ -31,7 +34,11 @@ pub fn measure() -> Result<Vec<String>> {
         .collect();
     Cluster::down(CLUSTER)?;
     let missed = topo_testbed::start(CLUSTER, &nodes?, &programs).and_then(|cluster| {
-        topo_testbed::switch_nri(cluster.node(WITHOUT_NRI)?, false)?;
+        configure_nri(cluster.node(WITHOUT_NRI)?, "disable = true")?;
+        configure_nri(
+            cluster.node(IDLE_NRI)?,
+            "disable = false\nsocket_path = '/run/unused/nri.sock'",
+        )?;
         topo_testbed::install(&cluster, &["--set=rdma.memlock=64Ki"])?;
         let parts = [starting::measure, registration::measure, memory::measure];
         parts

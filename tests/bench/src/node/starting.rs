@@ -1,4 +1,4 @@
-//! What Topo adds to a container's start: the kubelet's two calls, and all that NRI costs the runtime.
+//! What Topo adds to a container's start: the kubelet's two calls, and the runtime's through NRI.
 
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
@@ -14,11 +14,11 @@ use topo_proto::device_plugin::{
 use topo_rig::{BUSYBOX_IMAGE, Cluster, Daemon};
 
 use super::logs::Log;
-use super::{AMD, NVIDIA, WITHOUT_NRI};
+use super::{AMD, IDLE_NRI, NVIDIA, WITHOUT_NRI};
 use crate::percentile;
 
 const TARGET: Duration = Duration::from_millis(10);
-const ROUNDS: usize = 12;
+const ROUNDS: usize = 15;
 const CONTAINERS: usize = 8;
 
 pub fn measure(cluster: &Cluster) -> Result<Vec<String>> {
@@ -27,12 +27,13 @@ pub fn measure(cluster: &Cluster) -> Result<Vec<String>> {
     );
     run_pod(cluster, NVIDIA)?;
     for _ in 0..ROUNDS {
-        run_pod(cluster, AMD)?;
-        run_pod(cluster, WITHOUT_NRI)?;
+        for node in [AMD, IDLE_NRI, WITHOUT_NRI] {
+            run_pod(cluster, node)?;
+        }
     }
     let (with, without) = (
         runtimes_time(cluster, AMD)?,
-        runtimes_time(cluster, WITHOUT_NRI)?,
+        runtimes_time(cluster, IDLE_NRI)?,
     );
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -41,9 +42,13 @@ pub fn measure(cluster: &Cluster) -> Result<Vec<String>> {
     let added = with.saturating_sub(without) + calls;
     for (name, time) in [
         ("containerd creates and starts it, with Topo", with),
-        ("the same with NRI off", without),
+        ("the same with NRI on and no plugin", without),
+        (
+            "the same with NRI off",
+            runtimes_time(cluster, WITHOUT_NRI)?,
+        ),
         ("GetPreferredAllocation and Allocate", calls),
-        ("added", added),
+        ("added to a runtime that has NRI on", added),
     ] {
         println!("{name:<48}{time:>10.1?}");
     }

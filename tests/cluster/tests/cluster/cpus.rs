@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use topo_testbed::{Node, switch_nri};
+use topo_testbed::{Node, configure_nri};
 use topo_topology::CpuSet;
 
 use crate::bed::{Bed, PAIR, cpu_reason, eventually};
@@ -213,12 +213,12 @@ fn the_mode_decides_who_is_confined(bed: &Bed, job: Pod) -> Result<()> {
 
 fn a_container_that_started_without_nri_is_repinned(bed: &Bed) -> Result<()> {
     let node = bed.node(SMALL)?;
-    switch_nri(node, false)?;
+    configure_nri(node, "disable = true")?;
     bed.expect(SMALL, cpu_reason, "NriUnavailable")?;
     let missed = Pod::run(bed, "missed", SMALL, 1)?;
     assert!(is_unconfined(&missed)?);
 
-    switch_nri(node, true)?;
+    configure_nri(node, "disable = false")?;
     eventually(|| missed.cpus(), "0")?;
     missed.event("StartedWithoutNri")?;
     expect_reported(bed, SMALL, &missed, "0 topo")?;
