@@ -1,4 +1,5 @@
 #!/busybox sh
+# shellcheck shell=dash
 # The guest's first process: mounts its root from the host, and runs /job/main there.
 trap '/busybox reboot -f' EXIT
 set -e
