@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use topo_topology::health::Rules;
 use topo_topology::placement::Scope;
@@ -143,12 +143,14 @@ struct NicValues {
 struct CpuValues {
     mode: CpuMode,
     scope: Scope,
-    reserved: String,
+    #[serde(deserialize_with = "text")]
+    reserved: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct RdmaValues {
+    #[serde(deserialize_with = "text")]
     memlock: Option<String>,
 }
 
@@ -158,11 +160,20 @@ struct NetworkValues {
     mode: NetworkMode,
 }
 
+/// Helm takes `0` for a number, where `0-3` is text.
+fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::Null => None,
+        Value::String(text) => Some(text),
+        other => Some(other.to_string()),
+    })
+}
+
 impl TryFrom<Values> for Settings {
     type Error = SettingsError;
 
     fn try_from(values: Values) -> Result<Self, SettingsError> {
-        let reserved_cpus = match values.cpu.reserved.as_str() {
+        let reserved_cpus = match values.cpu.reserved.as_deref().unwrap_or_default() {
             "" => None,
             "none" => Some(Default::default()),
             list => Some(list.parse().map_err(SettingsError::Reserved)?),

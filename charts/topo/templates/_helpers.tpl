@@ -47,7 +47,7 @@ readinessProbe:
 {{/* A schema cannot say that a range must ascend, and the agent would refuse to start. */}}
 {{- define "topo.checkCpuRanges" -}}
 {{- range $settings := append (.Values.profiles | default list) .Values }}
-{{- range regexFindAll "[0-9]+-[0-9]+" (get ($settings.cpu | default dict) "reserved") -1 }}
+{{- range regexFindAll "[0-9]+-[0-9]+" (get ($settings.cpu | default dict) "reserved" | toString) -1 }}
 {{- $ends := splitList "-" . }}
 {{- if gt (atoi (first $ends)) (atoi (last $ends)) }}
 {{- fail (printf "cpu.reserved: the range %s runs backwards" .) }}

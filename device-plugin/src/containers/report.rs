@@ -140,7 +140,7 @@ fn cpu_finding(
         let message = "The kubelet's static policy has given CPUs of the container's slices to another container.";
         let fix = "Ask for whole CPUs in a Guaranteed pod, so that the kubelet sets some aside for this one too.";
         finding(Severity::Warning, Code::CpuSliceTaken, message, fix)
-    } else if placement.widened {
+    } else if placement.widened && cpus::demand(container) > manifest.cpus.len() {
         let (asked, has) = (counted(cpus::demand(container), "CPU"), manifest.cpus.len());
         let message = format!(
             "The container asks for {asked} and its slices have {has}, so it also runs on others."
@@ -178,7 +178,11 @@ fn limit_findings(container: &Container, is_pinned: bool, rules: &Rules) -> Vec<
         .memlock
         .or(container.memlock)
         .unwrap_or(enforcement.inherited_memlock);
-    let fix = "Set rdma.memlock to unlimited; where the runtime may not raise it, set LimitMEMLOCK=infinity on its service.";
+    let fix = if enforcement.memlock == Some(enforcement.inherited_memlock) {
+        "Set LimitMEMLOCK=infinity on the container runtime's service, and rdma.memlock to unlimited."
+    } else {
+        "Set rdma.memlock to unlimited."
+    };
     memlock_low(limit, fix).into_iter().collect()
 }
 

@@ -326,6 +326,15 @@ fn strictly_reserved_cpus_are_given_to_nobody() {
 }
 
 #[test]
+fn a_container_that_asks_for_nothing_is_not_blamed_for_having_no_slice() {
+    let mut node = Node::new(CpuMode::Pinned);
+    node.topology.pairs[0].cpus = set("");
+    node.enforcement.reserved_cpus = set("0-255");
+    node.start("job", &[0], "");
+    assert_eq!(node.report("job"), "0,128 Topo []");
+}
+
+#[test]
 fn a_resize_widens_a_running_container() {
     let mut node = Node::new(CpuMode::Pinned);
     node.start("job", &[0], "");

@@ -16,6 +16,8 @@ const MARK_ANNOTATION: &str = "topo.io/adjusted";
 const MEMLOCK: &str = "RLIMIT_MEMLOCK";
 /// The CPU weight that the kubelet gives for each CPU of a request.
 const SHARES_PER_CPU: u64 = 1024;
+/// The weight that it gives without a request.
+const NO_REQUEST: u64 = 2;
 /// A pod with one of these gets further interfaces from the site's own CNI.
 const NETWORK_ANNOTATIONS: [&str; 3] = [
     "k8s.v1.cni.cncf.io/networks",
@@ -111,7 +113,10 @@ pub fn cpu_settings(resources: Option<&Resources>) -> CpuSettings {
             cpus: cpu.cpus.parse().unwrap_or_default(),
             mems: cpu.mems.parse().unwrap_or_default(),
         },
-        request: shares.map(|shares| shares.div_ceil(SHARES_PER_CPU) as usize),
+        request: shares.map(|shares| match shares {
+            ..=NO_REQUEST => 0,
+            _ => shares.div_ceil(SHARES_PER_CPU) as usize,
+        }),
         is_whole: shares.is_some_and(|shares| shares % SHARES_PER_CPU == 0),
         limit: given(cpu.quota).zip(given(cpu.period)).map(limit),
     }
@@ -199,7 +204,7 @@ mod tests {
         };
         assert_eq!(read(2048, 200_000), (Some(2), true, Some(2)));
         assert_eq!(read(1536, 250_000), (Some(2), false, Some(3)));
-        assert_eq!(read(2, -1), (Some(1), false, Some(0)));
+        assert_eq!(read(2, -1), (Some(0), false, Some(0)));
         assert_eq!(read(0, 0), (None, false, None));
     }
 }

@@ -60,10 +60,10 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
         "pairing": {"maxPath": "NODE", "topologyFile": "/t.xml"},
         "nics": {"include": ["mlx5_*"], "exclude": [odd_name], "inject": false},
         "cpu": {"mode": "exclusive", "scope": "numa"},
-        "rdma": {"memlock": "2Gi"},
+        "rdma": {"memlock": 2_147_483_648u64},
         "network": {"mode": "move"},
         "health": {"nicDown": "warn", "nicDownGrace": "1h"},
-        "profiles": [{"nodeSelector": {"pool": "a"}, "cpu": {"reserved": "0-3"}}],
+        "profiles": [{"nodeSelector": {"pool": "a"}, "cpu": {"reserved": 3}}],
     });
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, values.to_string())?;
@@ -86,7 +86,7 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
             include_nics: vec!["mlx5_*".into()],
             exclude_nics: vec![odd_name.into()],
             max_path: topo_topology::PathClass::Node,
-            reserved_cpus: "0-3".parse().ok(),
+            reserved_cpus: "3".parse().ok(),
         },
         topology_file: Some("/t.xml".into()),
         inject_nics: false,
