@@ -68,6 +68,8 @@ fn crashes_disturb_no_pod_and_double_book_no_pair() -> Result<()> {
     };
     for victim in VICTIMS {
         kill(bed, victim)?;
+        // A new kubelet counts the devices of deleted pods as taken until it has synced its first pods.
+        Pod::run(bed, "without-pairs", NODE, 0)?.delete()?;
         Pod::run(bed, "newcomer", NODE, 5)?.delete()?;
         assert_undisturbed(&format!("{victim:?}"))?;
     }

@@ -51,9 +51,10 @@ impl Host {
 
     /// Starts a node that is off.
     pub fn power_on(&self) -> Result<()> {
-        [Daemon::Containerd, Daemon::Kubelet, Daemon::KubeProxy]
-            .into_iter()
-            .try_for_each(|daemon| self.start(daemon))
+        self.start(Daemon::Containerd)?;
+        // It ends if containerd, which already answers, is still going through its old containers.
+        wait_for("the kubelet", PATIENCE, || self.start(Daemon::Kubelet))?;
+        self.start(Daemon::KubeProxy)
     }
 
     fn end(&self, daemon: Daemon, signal: Signal) -> Result<()> {
