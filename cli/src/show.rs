@@ -106,10 +106,7 @@ fn gpu_noun(topology: &Topology) -> String {
 }
 
 fn pair_with_state(status: &NodeTopologyStatus, pair: &Pair) -> Row {
-    let holds = |held: &&Allocation| {
-        held.pairs.contains(&pair.id) || held.pairs.is_empty() && held.gpus.contains(&pair.gpu)
-    };
-    let holder = status.allocations.iter().find(holds);
+    let holder = status.allocations.iter().find(|held| held.holds(pair));
     let mut row = pair_row(&status.topology, pair);
     row.push((
         "POD",

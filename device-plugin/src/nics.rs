@@ -152,12 +152,7 @@ fn live_loans(host: &Host, wanted: &[Loan]) -> Vec<Loan> {
 }
 
 fn round(store: Store, host: Host, loans: Vec<Loan>) -> Troubles {
-    let away = store
-        .read::<MovedNics>()
-        .ok()
-        .flatten()
-        .unwrap_or_default()
-        .nics;
+    let away = MovedNics::addresses(&store);
     if loans.is_empty() && away.is_empty() {
         return Troubles::default();
     }
@@ -186,11 +181,11 @@ fn round(store: Store, host: Host, loans: Vec<Loan>) -> Troubles {
             Troubles {
                 not_lent: wanted
                     .iter()
-                    .filter(|nic| !away.contains_key(nic))
+                    .filter(|nic| !away.contains(nic))
                     .map(with_trouble)
                     .collect(),
                 not_back: away
-                    .keys()
+                    .iter()
                     .filter(|nic| !wanted.contains(nic))
                     .map(with_trouble)
                     .collect(),

@@ -7,7 +7,7 @@ use topo_topology::health::Ledger;
 use topo_topology::read::NvmlGpu;
 use topo_topology::{Allocation, Layout, NicAddress, Topology};
 
-use crate::{Enforcement, RuntimeReport, StateFile};
+use crate::{Enforcement, RuntimeReport, StateFile, Store};
 
 /// From the agent to the device plugin: all that it needs to serve the kubelet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -77,6 +77,14 @@ impl StateFile for Holdings {
 pub struct MovedNics {
     /// What it takes to put each one back.
     pub nics: BTreeMap<NicAddress, serde_json::Value>,
+}
+
+impl MovedNics {
+    /// The NICs on record. An unreadable record names none.
+    pub fn addresses(store: &Store) -> Vec<NicAddress> {
+        let record = store.read::<Self>().ok().flatten();
+        record.unwrap_or_default().nics.into_keys().collect()
+    }
 }
 
 impl StateFile for MovedNics {

@@ -43,7 +43,7 @@ pub fn of(status: &NodeTopologyStatus, changes: &BTreeMap<String, Change>) -> Ve
         let holders = status
             .allocations
             .iter()
-            .filter(|held| change.trouble.is_some() && holds(held, pair));
+            .filter(|held| change.trouble.is_some() && held.holds(pair));
         for pod in holders.filter_map(pod_of).map(Some).chain([None]) {
             let pairs = groups.entry((pod, change)).or_default();
             pairs.push(pair);
@@ -59,10 +59,6 @@ pub fn of(status: &NodeTopologyStatus, changes: &BTreeMap<String, Change>) -> Ve
             .filter_map(|finding| of_finding(held, finding))
     });
     of_health.chain(of_containers).collect()
-}
-
-fn holds(held: &Allocation, pair: &Pair) -> bool {
-    held.pairs.contains(&pair.id) || held.pairs.is_empty() && held.gpus.contains(&pair.gpu)
 }
 
 fn pod_of(held: &Allocation) -> Option<Pod> {

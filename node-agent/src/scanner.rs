@@ -216,8 +216,7 @@ impl Scanner {
         if let Ok(Some(holdings)) = self.store.read::<Holdings>() {
             self.loans.follow(&holdings, Instant::now());
         }
-        let record = self.store.read::<MovedNics>().ok().flatten();
-        let moved = record.unwrap_or_default().nics.into_keys().collect();
+        let moved = MovedNics::addresses(&self.store);
         let grows = |known: &mut Vec<NicAddress>, now| {
             let before = std::mem::replace(known, now);
             known.iter().any(|nic| !before.contains(nic))

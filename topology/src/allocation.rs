@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CpuSet, Finding, NicAddress, PciAddress};
+use crate::{CpuSet, Finding, NicAddress, Pair, PciAddress};
 
 /// One container's GPUs, from Topo or from another plugin.
 #[derive(
@@ -41,6 +41,13 @@ pub struct Allocation {
     /// What keeps the container from the full use of its pairs, worst first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
+}
+
+impl Allocation {
+    /// Whether the container has this pair, or its GPU from another plugin.
+    pub fn holds(&self, pair: &Pair) -> bool {
+        self.pairs.contains(&pair.id) || self.pairs.is_empty() && self.gpus.contains(&pair.gpu)
+    }
 }
 
 /// Who chose a container's CPUs.

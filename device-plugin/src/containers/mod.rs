@@ -8,7 +8,7 @@ mod report;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use topo_formats::{CpuMode, Enforcement, NetworkMode};
 use topo_topology::{CpuSet, NicAddress, Topology};
@@ -126,7 +126,7 @@ impl Containers {
     }
 
     /// A pod keeps what it has been lent, also while none of its containers runs.
-    pub fn keep_loans(&mut self, moved: &BTreeSet<NicAddress>) {
+    pub fn keep_loans(&mut self, moved: &[NicAddress]) {
         for pod in self.pods.values_mut() {
             pod.moves_nics |= pod.nics.keys().any(|nic| moved.contains(nic));
         }

@@ -1,6 +1,5 @@
 //! Answers the runtime's calls.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -41,8 +40,7 @@ pub struct Calls<'a> {
 impl Calls<'_> {
     /// `is_new` on a new connection, which has missed whatever happened before.
     pub fn synchronize(&self, running: SynchronizeRequest, is_new: bool) -> Vec<u8> {
-        let moved = self.shared.store.read::<MovedNics>().ok().flatten();
-        let moved: BTreeSet<_> = moved.unwrap_or_default().nics.into_keys().collect();
+        let moved = MovedNics::addresses(&self.shared.store);
         let records = checkpoint::read(self.device_plugins);
         let pods = running
             .sandboxes
