@@ -1,5 +1,7 @@
 //! Who holds which GPU.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +33,13 @@ pub struct Allocation {
     /// Addresses of its pairs' NICs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nics: Vec<NicAddress>,
+    /// Every NIC whose RDMA device a plugin has given it, Topo or another. Absent when the node
+    /// cannot tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given_nics: Option<Vec<GivenNic>>,
+    /// Its `NCCL_IB_HCA` and `UCX_NET_DEVICES` as the runtime has them, unless Topo gave it its NICs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
     /// The CPUs that it can run on now. Absent when neither the runtime nor the kubelet says.
     #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
     pub cpus: CpuSet,
@@ -48,6 +57,20 @@ impl Allocation {
     pub fn holds(&self, pair: &Pair) -> bool {
         self.pairs.contains(&pair.id) || self.pairs.is_empty() && self.gpus.contains(&pair.gpu)
     }
+}
+
+/// A NIC that a container can open.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GivenNic {
+    /// Its address among the node's NICs.
+    pub address: NicAddress,
+    /// The resource that it came with. Absent when only the runtime shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
+    /// PCI address of the SR-IOV virtual function, if the container has one and not the NIC itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub virtual_function: Option<PciAddress>,
 }
 
 /// Who chose a container's CPUs.
