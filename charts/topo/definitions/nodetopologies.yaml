@@ -91,6 +91,24 @@ spec:
                         - message
                         type: object
                       type: array
+                    givenNics:
+                      description: Every NIC whose RDMA device a plugin has given it, Topo or another. Absent when the node cannot tell.
+                      items:
+                        description: A NIC that a container can open.
+                        properties:
+                          address:
+                            description: Its address among the node's NICs.
+                            type: string
+                          resource:
+                            description: The resource that it came with. Absent when only the runtime shows it.
+                            type: string
+                          virtualFunction:
+                            description: PCI address of the SR-IOV virtual function, if the container has one and not the NIC itself.
+                            type: string
+                        required:
+                        - address
+                        type: object
+                      type: array
                     gpus:
                       description: PCI addresses of its GPUs. Empty when another plugin's device IDs do not name them.
                       items:
@@ -121,6 +139,11 @@ spec:
                     resource:
                       description: The resource that the container asked for.
                       type: string
+                    variables:
+                      additionalProperties:
+                        type: string
+                      description: Its `NCCL_IB_HCA` and `UCX_NET_DEVICES` as the runtime has them, unless Topo gave it its NICs.
+                      type: object
                   required:
                   - namespace
                   - pod
