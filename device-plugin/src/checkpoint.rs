@@ -1,21 +1,35 @@
 //! The kubelet's own record of device allocations.
 //!
 //! Its format is not a public API, so nothing that allocation depends on comes from it. It adds
-//! what PodResources leaves out: pod UIDs and init containers.
+//! what PodResources leaves out: pod UIDs, init containers, and what other plugins have answered.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use prost::Message;
 use serde::Deserialize;
+use serde_json::Value;
+use topo_proto::device_plugin::ContainerAllocateResponse;
 
 /// One container's devices of one resource. Entries of pods that have ended can linger.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Entry {
     pub pod_uid: String,
     pub container: String,
     pub resource: String,
     /// Sorted.
     pub device_ids: Vec<String>,
+    /// Of any type, so that a change to it costs nothing but the answer.
+    pub encoded_answer: Value,
+}
+
+impl Entry {
+    /// The plugin's answer to Allocate.
+    pub fn answer(&self) -> Option<ContainerAllocateResponse> {
+        let bytes = BASE64_STANDARD.decode(self.encoded_answer.as_str()?).ok()?;
+        ContainerAllocateResponse::decode(&bytes[..]).ok()
+    }
 }
 
 #[derive(Deserialize)]
@@ -40,6 +54,8 @@ struct StoredEntry {
     resource: String,
     #[serde(rename = "DeviceIDs")]
     ids_by_numa_node: BTreeMap<String, Vec<String>>,
+    #[serde(rename = "AllocResp", default)]
+    answer: Value,
 }
 
 pub fn read(device_plugins_folder: &Path) -> Option<Vec<Entry>> {
@@ -54,6 +70,7 @@ pub fn read(device_plugins_folder: &Path) -> Option<Vec<Entry>> {
             container: stored.container,
             resource: stored.resource,
             device_ids,
+            encoded_answer: stored.answer,
         }
     };
     Some(

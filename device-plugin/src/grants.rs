@@ -147,6 +147,7 @@ fn response(
         envs: grant.variables.into_iter().collect(),
         mounts: vec![mount(manifest.display().to_string(), MANIFEST_IN_CONTAINER)],
         devices: grant.devices.into_iter().map(device).collect(),
+        ..ContainerAllocateResponse::default()
     };
     if program.is_file() {
         response

@@ -14,6 +14,7 @@ use topo_proto::pod_resources::{
 };
 use tracing::warn;
 
+use crate::given::Evidence;
 use crate::state::{Shared, State};
 use crate::{checkpoint, grants, holdings};
 
@@ -46,6 +47,7 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
             continue;
         };
         has_asked = true;
+        let asked_at = Instant::now();
         let asked = timeout(
             KUBELET_TIMEOUT,
             ask(shared, &inventory, &mut kubelet, device_plugins),
@@ -57,6 +59,9 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
             readmitting,
             ..
         } = shared.state.borrow().clone();
+        shared
+            .containers()
+            .forget_views(&holdings.allocations, asked_at);
         let is_admitting = asked.is_ok() && holdings.registered && readmitting;
         admitting_since = is_admitting.then(|| admitting_since.unwrap_or_else(Instant::now));
         if admitting_since.is_some_and(|since| since.elapsed() > ADMISSION_TIME) {
@@ -116,6 +121,7 @@ async fn ask(
     let checkpoint = checkpoint::read(device_plugins);
     let folder = shared.store.folder();
     let entries = checkpoint.as_deref().unwrap_or_default();
+    let before = shared.state.borrow().holdings.allocations.clone();
     let allocations = {
         let known = shared.containers();
         let is_uid_of = |pod: &PodResources, uid: &str| {
@@ -123,9 +129,20 @@ async fn ask(
                 .pod_uids(&pod.namespace, &pod.name)
                 .any(|own| own == uid)
         };
-        holdings::allocations(inventory, &pods, entries, is_uid_of, |ids| {
+        let mut allocations = holdings::allocations(inventory, &pods, entries, is_uid_of, |ids| {
             grants::was_issued(folder, ids)
-        })
+        });
+        let evidence = Evidence {
+            inventory,
+            pods: &pods,
+            checkpoint: checkpoint.as_deref(),
+            issued: &|ids| grants::issued(folder, ids),
+            before: &before,
+        };
+        for held in &mut allocations {
+            held.given_nics = evidence.nics(held, known.verbs_files(held));
+        }
+        allocations
     };
     let others = holdings::other_allocators(inventory, &allocatable.devices, &allocations);
     shared.update(|state| {

@@ -124,7 +124,7 @@ fn claimed(container: &ContainerResources) -> impl Iterator<Item = Allocation> {
         })
 }
 
-fn by_resource(devices: &[ContainerDevices]) -> BTreeMap<&str, Vec<String>> {
+pub fn by_resource(devices: &[ContainerDevices]) -> BTreeMap<&str, Vec<String>> {
     let mut merged: BTreeMap<&str, BTreeSet<&String>> = BTreeMap::new();
     for entry in devices.iter().filter(|entry| !entry.device_ids.is_empty()) {
         merged
@@ -269,6 +269,7 @@ mod tests {
             container: "check".into(),
             resource: inventory.resource_name.clone(),
             device_ids: vec![id.into()],
+            ..Entry::default()
         };
         let checkpoint = [
             entry("ended", "0000:05:00.0"),

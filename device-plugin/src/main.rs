@@ -7,6 +7,7 @@
 mod checkpoint;
 mod containers;
 mod folder;
+mod given;
 mod grants;
 mod holders;
 mod holdings;

@@ -5,8 +5,11 @@ use topo_sim::{Description, Options};
 use topo_topology::{Policy, Topology, read};
 
 pub fn inventory(machine: &str) -> Inventory {
+    inventory_of(&Description::named(machine).unwrap())
+}
+
+pub fn inventory_of(description: &Description) -> Inventory {
     let root = tempfile::tempdir().unwrap();
-    let description = Description::named(machine).unwrap();
     description
         .render(root.path(), &Options::default())
         .unwrap();
@@ -19,6 +22,7 @@ pub fn inventory(machine: &str) -> Inventory {
         topology_file: None,
         cdi_devices: Default::default(),
         enforcement: None,
+        virtual_functions: read::virtual_functions(&read::Folder(root.path()), &machine.nics),
         topology: Topology::of(machine, &Policy::default()),
     }
 }

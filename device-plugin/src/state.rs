@@ -42,14 +42,16 @@ impl Shared {
     pub fn new(store: Store) -> Self {
         let mut holdings = store.read::<Holdings>().ok().flatten().unwrap_or_default();
         holdings.registered = false;
-        holdings
-            .allocations
-            .iter_mut()
-            .for_each(|held| held.findings.clear());
         let strictest_mode = holdings
             .runtime
             .take()
             .and_then(|runtime| runtime.strictest_mode);
+        let mut containers = Containers::new(strictest_mode, own_cpus());
+        containers.recall(&holdings.allocations);
+        holdings
+            .allocations
+            .iter_mut()
+            .for_each(|held| held.findings.clear());
         Self {
             store,
             state: watch::Sender::new(State {
@@ -61,7 +63,7 @@ impl Shared {
             holders_changed: Notify::new(),
             containers_changed: Notify::new(),
             nics: Nics::default(),
-            containers: Mutex::new(Containers::new(strictest_mode, own_cpus())),
+            containers: Mutex::new(containers),
         }
     }
 

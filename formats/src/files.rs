@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use topo_topology::health::Ledger;
-use topo_topology::read::NvmlGpu;
+use topo_topology::read::{NvmlGpu, VirtualFunction};
 use topo_topology::{Allocation, Layout, NicAddress, Topology};
 
 use crate::{Enforcement, RuntimeReport, StateFile, Store};
@@ -30,6 +30,9 @@ pub struct Inventory {
     /// What is done to containers through the runtime. None: nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enforcement: Option<Enforcement>,
+    /// Those of the machine's NICs, which other plugins may hand out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub virtual_functions: Vec<VirtualFunction>,
     /// The machine and its pairs.
     pub topology: Topology,
 }

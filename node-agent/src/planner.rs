@@ -67,6 +67,7 @@ impl Planner {
                 .filter_map(|(uuid, name)| Some((uuid, name?)))
                 .collect(),
             enforcement: Some(enforcement),
+            virtual_functions: scan.virtual_functions.clone(),
             topology: layout.topology(),
         };
         Plan {

@@ -12,7 +12,9 @@ use anyhow::Result;
 use tokio::sync::watch;
 use topo_formats::{Holdings, Memory, MovedNics, NvidiaFacts, Store};
 use topo_topology::health::{Orders, Signs};
-use topo_topology::read::{self, Known, NvidiaInformation, ReadError, Tree};
+use topo_topology::read::{
+    self, Folder, Known, NvidiaInformation, ReadError, Tree, VirtualFunction,
+};
 use topo_topology::{Code, Machine, NicAddress, PciAddress, Severity};
 
 use crate::host::Host;
@@ -29,6 +31,7 @@ const START: Duration = Duration::from_secs(10);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Scan {
     pub machine: Machine,
+    pub virtual_functions: Vec<VirtualFunction>,
     pub signs: Signs,
     pub nvidia: Option<NvidiaFacts>,
     /// Those that it was made under. A scan without any only shows that the machine can be read.
@@ -158,6 +161,7 @@ impl Scanner {
         // The same driver may be loaded again, and number the GPUs anew.
         self.known.information = NvidiaInformation::default();
         Ok(Scan {
+            virtual_functions: self.virtual_functions(&scan.machine),
             nvidia: None,
             directions,
             ..scan
@@ -179,11 +183,16 @@ impl Scanner {
         read::find_device_files(&self.host.mount, &mut machine);
         self.nvidia.annotate(&mut machine, &signs);
         Ok(Scan {
+            virtual_functions: self.virtual_functions(&machine),
             machine,
             signs,
             nvidia: self.nvidia.facts(),
             directions: Some(directions),
         })
+    }
+
+    fn virtual_functions(&self, machine: &Machine) -> Vec<VirtualFunction> {
+        read::virtual_functions(&Folder(&self.host.mount), &machine.nics)
     }
 
     /// What sysfs and procfs say, with the banner of NVIDIA's driver.

@@ -7,14 +7,18 @@ mod records;
 mod report;
 #[cfg(test)]
 mod tests;
+mod views;
 
 use std::collections::BTreeMap;
 
 use topo_formats::{CpuMode, Enforcement, NetworkMode};
-use topo_topology::{CpuSet, NicAddress, Topology};
+use topo_topology::{CpuSet, Manifest, NicAddress, Topology};
 
 use self::records::Preset;
-pub use self::records::{Adjustment, Container, CpuSettings, Cpuset, Mark, Pod, Update, Wishes};
+pub use self::records::{
+    Adjustment, Container, Contents, CpuSettings, Cpuset, Mark, Pod, Update, Wishes,
+};
+use self::views::Views;
 
 /// Two plugins that set one field fail the creation, and only one that is called earlier can be
 /// seen. A single failure may have any cause.
@@ -28,6 +32,7 @@ pub struct Rules<'a> {
 pub struct Containers {
     pods: BTreeMap<String, Pod>,
     containers: BTreeMap<String, Container>,
+    views: Views,
     /// The CPUs that the kubelet's static policy shares out: those that it may give away, and those
     /// that it reserves unless it does so strictly. Empty under the policy `none`, and None until it has said.
     kubelets_cpus: Option<CpuSet>,
@@ -49,6 +54,7 @@ impl Containers {
         Self {
             pods: BTreeMap::new(),
             containers: BTreeMap::new(),
+            views: Views::new(),
             kubelets_cpus: None,
             allocatable: CpuSet::default(),
             applied_rules: None,
@@ -108,6 +114,7 @@ impl Containers {
                     sent: None,
                     cpu: container.cpu,
                     runs: container.runs,
+                    contents: container.contents,
                     ..known
                 },
                 None => self.adopt(container, rules),
@@ -226,6 +233,13 @@ impl Containers {
         }
         (container.cpu.cpuset, container.sent, container.refused) = (cpuset, None, false);
         container.runs |= has_started;
+    }
+
+    /// Plugins that the runtime calls after Topo may have added to a container since its creation.
+    pub fn observe_contents(&mut self, id: &str, read: impl FnOnce(Option<&Manifest>) -> Contents) {
+        if let Some(container) = self.containers.get_mut(id) {
+            container.contents = read(container.manifest.as_ref());
+        }
     }
 
     /// Takes on a container that this process has not seen created.

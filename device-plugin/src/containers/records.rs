@@ -103,6 +103,7 @@ pub struct Container {
     pub sets_cpus_variable: bool,
     /// What is wrong with its pod's own variables.
     pub conflicts: Vec<Finding>,
+    pub contents: Contents,
     pub preset: Preset,
     /// It has started. Before that, the runtime may write an update into its spec and not apply it.
     pub runs: bool,
@@ -120,6 +121,15 @@ impl Container {
             .as_ref()
             .map_or(cpuset.clone(), |sent| sent.over(cpuset))
     }
+}
+
+/// What the runtime shows of a container's way to the network.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Contents {
+    /// The numbers of its verbs files. None if it is privileged, and so has the node's.
+    pub verbs_files: Option<Vec<u32>>,
+    /// Those that choose NICs, unless Topo gave it its NICs.
+    pub variables: BTreeMap<String, String>,
 }
 
 /// Whether someone else had set a container's CPUs before Topo saw it.

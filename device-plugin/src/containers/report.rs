@@ -1,11 +1,14 @@
 //! What is in force for each container that holds a GPU, and what keeps it from its pairs.
 
+use std::time::Instant;
+
 use topo_formats::{Memlock, RuntimeReport};
 use topo_topology::placement::{self, Placement};
 use topo_topology::{Allocation, Code, CpuSet, Finding, Manifest, PinnedBy, Severity, counted};
 
 use super::cpus::{self, Plan};
 use super::records::{Container, Pod, Preset};
+use super::views::{self, View, Views};
 use super::{Containers, Rules, network};
 use crate::nics::Troubles;
 
@@ -43,59 +46,30 @@ impl Containers {
         report.strictest_mode = Some(self.strictest_mode);
     }
 
-    pub fn describe(&self, allocations: &mut [Allocation], troubles: &Troubles, rules: &Rules) {
+    /// A container that has stopped is described as it last was.
+    pub fn describe(&mut self, allocations: &mut [Allocation], troubles: &Troubles, rules: &Rules) {
         let plan = Plan::new(self, rules);
+        let mut seen = Views::new();
         for held in allocations {
-            let Some((pod, container)) = self.holder(held) else {
-                if !self.is_synchronized && !held.nics.is_empty() {
-                    let fix = "Switch NRI on in the runtime, or set LimitMEMLOCK=infinity on its service.";
-                    held.findings
-                        .extend(memlock_low(rules.enforcement.inherited_memlock, fix));
+            if let Some((pod, container)) = self.holder(held) {
+                let view = View::of(pod, container, &plan, troubles, rules);
+                view.describe(held);
+                seen.insert(views::key(held), view);
+            } else if self.is_synchronized {
+                if let Some(view) = self.last_view(held) {
+                    view.describe(held);
                 }
-                continue;
-            };
-            let placement = plan.placement(container);
-            // An update counts as applied unless the runtime has been seen to drop one.
-            let cpus = &if container.refused {
-                container.cpu.cpuset.clone()
-            } else {
-                container.expected()
-            }
-            .cpus;
-            held.pod_uid = Some(pod.uid.clone());
-            held.cpus = if cpus.is_empty() {
-                plan.online.clone()
-            } else {
-                cpus.clone()
-            };
-            held.pinned_by = Some(match &placement {
-                _ if container.preset == Preset::Foreign => PinnedBy::Other,
-                _ if plan.is_kubelets(container) => PinnedBy::Kubelet,
-                Some(placement) if placement.cpus == held.cpus => PinnedBy::Topo,
-                _ => PinnedBy::None,
-            });
-            if let Some(manifest) = &container.manifest {
-                let findings = &mut held.findings;
-                findings.extend(cpu_finding(container, manifest, placement, &plan, rules));
-                findings.extend(limit_findings(
-                    container,
-                    held.pinned_by == Some(PinnedBy::Topo),
-                    rules,
-                ));
-                findings.extend(network::findings(pod, manifest, troubles, rules));
-                findings.extend(
-                    pod.wishes
-                        .mistakes
-                        .iter()
-                        .chain(&container.conflicts)
-                        .cloned(),
-                );
-                findings.sort();
+            } else if !held.nics.is_empty() {
+                let fix =
+                    "Switch NRI on in the runtime, or set LimitMEMLOCK=infinity on its service.";
+                held.findings
+                    .extend(memlock_low(rules.enforcement.inherited_memlock, fix));
             }
         }
+        self.views.append(&mut seen);
     }
 
-    fn holder(&self, held: &Allocation) -> Option<(&Pod, &Container)> {
+    pub(super) fn holder(&self, held: &Allocation) -> Option<(&Pod, &Container)> {
         let named = self
             .containers
             .values()
@@ -103,6 +77,55 @@ impl Containers {
         let mut with_pods =
             named.filter_map(|container| Some((self.pods.get(&container.pod)?, container)));
         with_pods.find(|(pod, _)| pod.namespace == held.namespace && pod.name == held.pod)
+    }
+}
+
+impl View {
+    pub fn of(
+        pod: &Pod,
+        container: &Container,
+        plan: &Plan,
+        troubles: &Troubles,
+        rules: &Rules,
+    ) -> Self {
+        let placement = plan.placement(container);
+        // An update counts as applied unless the runtime has been seen to drop one.
+        let mut cpus = if container.refused {
+            container.cpu.cpuset.cpus.clone()
+        } else {
+            container.expected().cpus
+        };
+        if cpus.is_empty() {
+            cpus.clone_from(&plan.online);
+        }
+        let pinned_by = match &placement {
+            _ if container.preset == Preset::Foreign => PinnedBy::Other,
+            _ if plan.is_kubelets(container) => PinnedBy::Kubelet,
+            Some(placement) if placement.cpus == cpus => PinnedBy::Topo,
+            _ => PinnedBy::None,
+        };
+        let mut findings = Vec::new();
+        if let Some(manifest) = &container.manifest {
+            findings.extend(cpu_finding(container, manifest, placement, plan, rules));
+            findings.extend(limit_findings(
+                container,
+                pinned_by == PinnedBy::Topo,
+                rules,
+            ));
+            findings.extend(network::findings(pod, manifest, troubles, rules));
+            let mistakes = pod.wishes.mistakes.iter().chain(&container.conflicts);
+            findings.extend(mistakes.cloned());
+            findings.sort();
+        }
+        Self {
+            taken: Instant::now(),
+            pod_uid: pod.uid.clone(),
+            cpus,
+            pinned_by: Some(pinned_by),
+            findings,
+            contents: container.contents.clone(),
+            given_nics: None,
+        }
     }
 }
 

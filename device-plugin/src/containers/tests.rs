@@ -1,6 +1,7 @@
 //! The plugin's decisions against a model of the runtime. The cluster tests have the real one.
 
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use topo_formats::{Inventory, RuntimeReport};
 use topo_topology::{Allocation, Grant, Pair, Policy};
@@ -118,7 +119,10 @@ impl Node {
 
     fn stop(&mut self, name: &str) {
         self.running.remove(name);
-        let updates = self.call(|known, rules| known.stop(name, rules));
+        let updates = self.call(|known, rules| {
+            known.keep_view(name, &Troubles::default(), rules);
+            known.stop(name, rules)
+        });
         self.apply(updates);
         self.known.stop_pod(name);
     }
@@ -176,25 +180,22 @@ impl Node {
         self.running[name].1.cpu.cpuset.cpus.to_string()
     }
 
-    /// The allocation's CPUs, who chose them, and its findings' codes.
-    fn report(&mut self, name: &str) -> String {
+    fn described(&mut self, name: &str, pod_uid: Option<&str>) -> Allocation {
         let mut held = [Allocation {
             pod: name.into(),
+            pod_uid: pod_uid.map(Into::into),
             container: name.into(),
             ..Allocation::default()
         }];
         self.call(|known, rules| known.describe(&mut held, &Troubles::default(), rules));
-        let codes: Vec<&String> = held[0]
-            .findings
-            .iter()
-            .map(|finding| &finding.code)
-            .collect();
-        format!(
-            "{} {:?} {codes:?}",
-            held[0].cpus,
-            held[0].pinned_by.unwrap()
-        )
-        .replace('"', "")
+        held[0].clone()
+    }
+
+    /// The allocation's CPUs, who chose them, and its findings' codes.
+    fn report(&mut self, name: &str) -> String {
+        let held = self.described(name, None);
+        let codes: Vec<&String> = held.findings.iter().map(|finding| &finding.code).collect();
+        format!("{} {:?} {codes:?}", held.cpus, held.pinned_by.unwrap()).replace('"', "")
     }
 }
 
@@ -494,6 +495,87 @@ fn switching_to_move_takes_no_interface_from_under_a_running_job() {
     node.enforcement.network_mode = NetworkMode::Move;
     node.restart_plugin();
     assert_eq!(node.call(|known, rules| known.loans(rules)), []);
+}
+
+/// A node with the container "job", of which there is something to say in every field.
+fn with_notable_job() -> Node {
+    let mut node = Node::new(CpuMode::Pinned);
+    let (mut pod, mut container) = node.spec("job", &[0], "");
+    pod.network = Some("job".into());
+    container.contents = Contents {
+        verbs_files: Some(vec![3]),
+        variables: [("NCCL_IB_HCA".into(), "mlx5_0".into())].into(),
+    };
+    node.create((pod, container));
+    node
+}
+
+#[test]
+fn a_stopped_container_is_reported_as_it_last_was() {
+    let running = with_notable_job().described("job", Some("job"));
+    assert_eq!(
+        (
+            &running.cpus,
+            running.findings.len(),
+            running.variables.len()
+        ),
+        (&set(FIRST_SLICE), 1, 1)
+    );
+
+    let mut never_reported = with_notable_job();
+    never_reported.stop("job");
+
+    let mut ended_unannounced = with_notable_job();
+    ended_unannounced.report("job");
+    ended_unannounced.running.clear();
+    ended_unannounced.synchronize(true);
+
+    for mut node in [never_reported, ended_unannounced] {
+        node.enforcement.cpu_mode = CpuMode::Advisory;
+        node.known
+            .forget_views(std::slice::from_ref(&running), Instant::now());
+        assert_eq!(node.described("job", Some("job")), running);
+        assert_eq!(node.known.verbs_files(&running), Some(&[3][..]));
+    }
+}
+
+#[test]
+fn a_last_view_outlives_the_plugin() {
+    let mut node = with_notable_job();
+    let reported = Allocation {
+        given_nics: Some(Vec::new()),
+        ..node.described("job", Some("job"))
+    };
+    node.stop("job");
+    node.restart_plugin();
+    node.known.recall(std::slice::from_ref(&reported));
+    assert_eq!(node.described("job", Some("job")), reported);
+}
+
+#[test]
+fn a_last_view_gives_way_to_the_next_run_and_is_no_other_pods() {
+    let mut node = with_notable_job();
+    node.stop("job");
+    assert_eq!(node.described("job", Some("successor")).pinned_by, None);
+
+    let (mut successor, _) = node.spec("job", &[0], "");
+    successor.uid = "successor".into();
+    node.call(|known, rules| known.run_pod(successor, rules));
+    assert_eq!(node.described("job", None).pinned_by, None);
+
+    node.start("job", &[1], "");
+    assert_eq!(node.report("job"), "16-30,144-158 Topo []");
+}
+
+#[test]
+fn a_view_ends_with_its_allocation_but_not_by_an_older_list() {
+    let earlier = Instant::now();
+    let mut node = with_notable_job();
+    node.stop("job");
+    node.known.forget_views(&[], earlier);
+    assert_eq!(node.known.views.len(), 1);
+    node.known.forget_views(&[], Instant::now());
+    assert!(node.known.views.is_empty());
 }
 
 #[test]

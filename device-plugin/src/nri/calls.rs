@@ -93,13 +93,20 @@ impl Calls<'_> {
                 return messages::updates(updates).encode_to_vec();
             }
             Event::StopContainer => {
-                let updates = self.change(|known, rules| known.stop(&container.id, rules));
+                let troubles = self.shared.nics.troubles();
+                let updates = self.change(|known, rules| {
+                    known.keep_view(&container.id, &troubles, rules);
+                    known.stop(&container.id, rules)
+                });
                 return messages::updates(updates).encode_to_vec();
             }
             Event::PostCreateContainer => self.shared.containers().created(&container.id),
             Event::PostStartContainer | Event::PostUpdateContainer => {
                 let seen = messages::cpu_settings(messages::resources(&container));
                 self.change(|known, _| {
+                    known.observe_contents(&container.id, |manifest| {
+                        messages::contents(&container, manifest)
+                    });
                     known.observe(
                         &container.id,
                         seen.cpuset,

@@ -4,16 +4,22 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use topo_proto::nri::{
-    self, ContainerAdjustment, ContainerState, ContainerUpdate, Cpu, LinuxAdjustment, LinuxUpdate,
-    Number, Resources, Rlimit, UpdatesResponse, Variable,
+    self, ContainerAdjustment, ContainerState, ContainerUpdate, Cpu, DeviceRule, LinuxAdjustment,
+    LinuxUpdate, Number, Resources, Rlimit, UpdatesResponse, Variable,
 };
 use topo_topology::{Manifest, variable_conflicts};
 
-use crate::containers::{Adjustment, Container, CpuSettings, Cpuset, Mark, Pod, Update, Wishes};
+use crate::containers::{
+    Adjustment, Container, Contents, CpuSettings, Cpuset, Mark, Pod, Update, Wishes,
+};
+use crate::given::verbs_number;
 use crate::grants::CPUS_VARIABLE;
 
 const MARK_ANNOTATION: &str = "topo.io/adjusted";
 const MEMLOCK: &str = "RLIMIT_MEMLOCK";
+const NIC_VARIABLES: [&str; 2] = ["NCCL_IB_HCA", "UCX_NET_DEVICES"];
+/// In bytes. A pod chooses these values, and the NodeTopology has to hold them.
+const LONGEST_VALUE: usize = 1024;
 /// The CPU weight that the kubelet gives for each CPU of a request.
 const SHARES_PER_CPU: u64 = 1024;
 /// The weight that it gives without a request.
@@ -57,10 +63,7 @@ pub fn pod(sandbox: &nri::Sandbox) -> Pod {
 }
 
 pub fn container(container: &nri::Container, manifest: Option<Manifest>) -> Container {
-    let variable = |name: &str| {
-        let mut assignments = container.env.iter().rev();
-        assignments.find_map(|text| text.strip_prefix(name)?.strip_prefix('='))
-    };
+    let variable = |name: &str| variable(container, name);
     let mark = container.annotations.get(MARK_ANNOTATION);
     let mark = mark.and_then(|json| serde_json::from_str::<SignedMark>(json).ok());
     let mut limits = container.rlimits.iter().rev();
@@ -86,9 +89,37 @@ pub fn container(container: &nri::Container, manifest: Option<Manifest>) -> Cont
             .iter()
             .flat_map(|manifest| variable_conflicts(manifest, variable))
             .collect(),
+        contents: contents(container, manifest.as_ref()),
         manifest,
         ..Container::default()
     }
+}
+
+pub fn contents(container: &nri::Container, manifest: Option<&Manifest>) -> Contents {
+    let opens_all =
+        |rule: &DeviceRule| rule.allow && rule.major.is_none() && rule.access.contains('w');
+    let is_privileged =
+        resources(container).is_some_and(|resources| resources.device_rules.iter().any(opens_all));
+    let linux = container.linux.as_ref().filter(|_| !is_privileged);
+
+    let has_topos_nics = manifest.is_some_and(|manifest| !manifest.foreign_nics);
+    let names = NIC_VARIABLES.into_iter().filter(|_| !has_topos_nics);
+    let assignment = |name: &str| {
+        let value = variable(container, name).filter(|value| value.len() <= LONGEST_VALUE)?;
+        Some((name.to_owned(), value.to_owned()))
+    };
+    Contents {
+        verbs_files: linux.map(|linux| {
+            let paths = linux.devices.iter().map(|device| &device.path);
+            paths.filter_map(|path| verbs_number(path)).collect()
+        }),
+        variables: names.filter_map(assignment).collect(),
+    }
+}
+
+fn variable<'a>(container: &'a nri::Container, name: &str) -> Option<&'a str> {
+    let mut assignments = container.env.iter().rev();
+    assignments.find_map(|text| text.strip_prefix(name)?.strip_prefix('='))
 }
 
 pub fn resources(container: &nri::Container) -> Option<&Resources> {
@@ -167,12 +198,75 @@ fn setting(cpuset: &Cpuset) -> Resources {
         mems: cpuset.mems.to_string(),
         ..Cpu::default()
     };
-    Resources { cpu: Some(cpu) }
+    Resources {
+        cpu: Some(cpu),
+        ..Resources::default()
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use topo_topology::Grant;
+
     use super::*;
+    use crate::samples::inventory;
+
+    #[test]
+    fn nic_variables_are_taken_unless_they_are_too_long_or_topo_gave_the_nics() {
+        let topology = inventory("two-cpus").topology;
+        let manifest = |with_nics| Grant::new(&topology, &[&topology.pairs[0]], with_nics).manifest;
+        let taken = |ucx_bytes, manifest| {
+            let ucx = format!("UCX_NET_DEVICES={}", "x".repeat(ucx_bytes));
+            let env = [
+                "NCCL_IB_HCA=old",
+                "NCCL_IB_HCA==mlx5_1",
+                "NCCL_IB_HCAS=no",
+                &ucx,
+            ];
+            let found = nri::Container {
+                env: env.map(String::from).into(),
+                ..Default::default()
+            };
+            container(&found, manifest).contents.variables
+        };
+        let both = taken(1024, None);
+        assert_eq!((both.len(), &*both["NCCL_IB_HCA"]), (2, "=mlx5_1"));
+        assert_eq!(Vec::from_iter(taken(1025, None).keys()), ["NCCL_IB_HCA"]);
+        assert_eq!(taken(1024, Some(manifest(false))), both);
+        assert!(taken(1024, Some(manifest(true))).is_empty());
+    }
+
+    #[test]
+    fn a_privileged_containers_device_files_say_nothing() {
+        let files = |allow, major: Option<i64>, access: &str| {
+            let rule = DeviceRule {
+                allow,
+                major: major.map(|value| Number { value }),
+                access: access.into(),
+            };
+            let paths = [
+                "/dev/kfd",
+                "/dev/infiniband/umad3",
+                "/dev/infiniband/uverbs12",
+            ];
+            let linux = nri::LinuxContainer {
+                devices: paths.map(|path| nri::Device { path: path.into() }).into(),
+                resources: Some(Resources {
+                    device_rules: vec![rule],
+                    ..Resources::default()
+                }),
+            };
+            let found = nri::Container {
+                linux: Some(linux),
+                ..Default::default()
+            };
+            contents(&found, None).verbs_files
+        };
+        assert_eq!(files(true, None, "rwm"), None);
+        assert_eq!(files(false, None, "rwm"), Some(vec![12]));
+        assert_eq!(files(true, Some(231), "rwm"), Some(vec![12]));
+        assert_eq!(files(true, None, "m"), Some(vec![12]));
+    }
 
     #[test]
     fn a_mark_counts_only_on_the_container_that_it_was_made_for() {
@@ -199,7 +293,10 @@ mod tests {
                 period,
                 ..Cpu::default()
             });
-            let settings = cpu_settings(Some(&Resources { cpu }));
+            let settings = cpu_settings(Some(&Resources {
+                cpu,
+                ..Resources::default()
+            }));
             (settings.request, settings.is_whole, settings.limit)
         };
         assert_eq!(read(2048, 200_000), (Some(2), true, Some(2)));

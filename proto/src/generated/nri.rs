@@ -156,15 +156,37 @@ pub struct Mount {
     #[prost(string, tag = "3")]
     pub source: ::prost::alloc::string::String,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct LinuxContainer {
+    #[prost(message, repeated, tag = "2")]
+    pub devices: ::prost::alloc::vec::Vec<Device>,
     #[prost(message, optional, tag = "3")]
     pub resources: ::core::option::Option<Resources>,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Device {
+    /// In the container.
+    #[prost(string, tag = "1")]
+    pub path: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Resources {
     #[prost(message, optional, tag = "2")]
     pub cpu: ::core::option::Option<Cpu>,
+    #[prost(message, repeated, tag = "7")]
+    pub device_rules: ::prost::alloc::vec::Vec<DeviceRule>,
+}
+/// A rule of the container's device cgroup.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeviceRule {
+    #[prost(bool, tag = "1")]
+    pub allow: bool,
+    /// Absent for all.
+    #[prost(message, optional, tag = "3")]
+    pub major: ::core::option::Option<Number>,
+    /// Letters of "rwm".
+    #[prost(string, tag = "5")]
+    pub access: ::prost::alloc::string::String,
 }
 /// What is absent or empty stays as it is.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -216,12 +238,12 @@ pub struct Variable {
     #[prost(string, tag = "2")]
     pub value: ::prost::alloc::string::String,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct LinuxAdjustment {
     #[prost(message, optional, tag = "2")]
     pub resources: ::core::option::Option<Resources>,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct ContainerUpdate {
     #[prost(string, tag = "1")]
     pub container_id: ::prost::alloc::string::String,
@@ -231,7 +253,7 @@ pub struct ContainerUpdate {
     #[prost(bool, tag = "3")]
     pub ignore_failure: bool,
 }
-#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+#[derive(Clone, PartialEq, ::prost::Message)]
 pub struct LinuxUpdate {
     #[prost(message, optional, tag = "1")]
     pub resources: ::core::option::Option<Resources>,

@@ -8,12 +8,14 @@ mod netdevs;
 mod nvidia;
 mod pci;
 mod rdma;
+mod virtual_functions;
 mod vitals;
 
 use std::cell::RefCell;
 use std::io::ErrorKind;
 
 pub use nvidia::{NvidiaInformation, NvmlGpu};
+pub use virtual_functions::{VirtualFunction, virtual_functions};
 pub use vitals::vitals;
 
 use super::tree::{Tree, trimmed};

@@ -1,0 +1,140 @@
+//! Which NICs a container has been given, by Topo or by another plugin. It is only reported:
+//! no allocation depends on it.
+
+mod handover;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use topo_formats::{GPU_DRIVERS, Inventory, is_vendor_resource};
+use topo_proto::pod_resources::{ContainerResources, PodResources};
+use topo_topology::{Allocation, GivenNic, Manifest};
+
+use self::handover::Handover;
+pub use self::handover::verbs_number;
+use self::tally::Tally;
+use crate::checkpoint::Entry;
+use crate::holdings::by_resource;
+
+/// NVIDIA's DRA driver for NVLink between nodes.
+const NVLINK_DRIVER: &str = "compute-domain.nvidia.com";
+
+pub struct Evidence<'a> {
+    pub inventory: &'a Inventory,
+    pub pods: &'a [PodResources],
+    /// None if it cannot be read.
+    pub checkpoint: Option<&'a [Entry]>,
+    /// The manifest of a set of devices, if Topo gave them out.
+    pub issued: &'a dyn Fn(&[String]) -> Option<Manifest>,
+    /// What was reported last.
+    pub before: &'a [Allocation],
+}
+
+/// A container's devices of one resource.
+struct Devices<'a> {
+    resource: &'a str,
+    ids: Vec<String>,
+    entry: Option<&'a Entry>,
+}
+
+impl Evidence<'_> {
+    /// None if there is no telling. `shown` has the verbs files that the runtime lists for the container.
+    pub fn nics(&self, held: &Allocation, shown: Option<&[u32]>) -> Option<Vec<GivenNic>> {
+        let mut pods = self.pods.iter();
+        let pod = pods.find(|pod| pod.namespace == held.namespace && pod.name == held.pod)?;
+        let mut containers = pod.containers.iter();
+        let container = containers.find(|listed| listed.name == held.container);
+
+        let mut tally = Tally::new(self.inventory);
+        // The kubelet does not list an init container, which may share any claim of its pod's.
+        tally.has_unknown =
+            container.map_or_else(|| pod.containers.iter().any(may_claim_nic), may_claim_nic);
+        for devices in self.devices(held, container) {
+            self.count(&mut tally, &devices, held, shown);
+        }
+        tally.add_files(shown.unwrap_or_default(), &[], None);
+
+        if tally.has_unseen {
+            // A NIC that leaves the bus is still the one that the container was given.
+            let mut before = self.before.iter();
+            return (before
+                .find(|before| is_same_container(before, held))?
+                .given_nics)
+                .clone();
+        }
+        (!tally.has_unknown || shown.is_some()).then(|| tally.into_nics())
+    }
+
+    fn devices<'a>(
+        &'a self,
+        held: &Allocation,
+        container: Option<&'a ContainerResources>,
+    ) -> Vec<Devices<'a>> {
+        let entries = self.checkpoint.unwrap_or_default().iter();
+        let entries = entries.filter(|entry| {
+            Some(&entry.pod_uid) == held.pod_uid.as_ref() && entry.container == held.container
+        });
+        let recorded = |entry: &'a Entry| Devices {
+            resource: &entry.resource,
+            ids: entry.device_ids.clone(),
+            entry: Some(entry),
+        };
+        let Some(container) = container else {
+            return entries.map(recorded).collect();
+        };
+        let listed = |(resource, ids): (&'a str, Vec<String>)| Devices {
+            entry: (entries.clone())
+                .find(|entry| entry.resource == resource && entry.device_ids == ids),
+            resource,
+            ids,
+        };
+        let resources = by_resource(&container.devices).into_iter();
+        resources.map(listed).collect()
+    }
+
+    fn count(
+        &self,
+        tally: &mut Tally,
+        devices: &Devices,
+        held: &Allocation,
+        shown: Option<&[u32]>,
+    ) {
+        let (resource, ids) = (devices.resource, &devices.ids);
+        let is_own = resource == self.inventory.resource_name;
+        let are_gpus = is_own || resource == held.resource || is_vendor_resource(resource);
+
+        if let Some(answer) = devices.entry.and_then(Entry::answer) {
+            let handover = Handover::of(&answer);
+            tally.add_files(&handover.files, ids, Some(resource));
+            if handover.is_everything {
+                tally.add_every_nic(resource);
+            }
+            // A runtime with CDI switched off passes over such devices.
+            if !are_gpus && shown.is_none_or(|files| !files.is_empty()) {
+                tally.add_names(&handover.cdi_devices, resource);
+            }
+        } else if let Some(manifest) = is_own.then(|| (self.issued)(ids)).flatten() {
+            let nics = manifest.pairs.into_iter().flat_map(|pair| pair.nics);
+            for nic in nics.filter(|nic| !manifest.foreign_nics && nic.rdma_device.is_some()) {
+                tally.add_nic(nic.address, resource);
+            }
+        } else if self.checkpoint.is_some() && devices.entry.is_none() {
+            // The kubelet lists a container's first devices before it has recorded them all.
+            tally.has_unseen = true;
+        } else if !are_gpus {
+            tally.add_names(ids, resource);
+        }
+    }
+}
+
+fn may_claim_nic(container: &ContainerResources) -> bool {
+    let claims = container.dynamic_resources.iter();
+    let mut drivers = claims
+        .flat_map(|claim| &claim.claim_resources)
+        .map(|device| device.driver_name.as_str());
+    drivers.any(|driver| !GPU_DRIVERS.contains(&driver) && driver != NVLINK_DRIVER)
+}
+
+fn is_same_container(a: &Allocation, b: &Allocation) -> bool {
+    a.pod_uid.is_some() && a.pod_uid == b.pod_uid && a.container == b.container
+}
