@@ -1,4 +1,4 @@
-//! The CustomResourceDefinition, made from the Rust types.
+//! The CustomResourceDefinitions, made from the Rust types.
 
 use kube::Resource;
 use schemars::generate::SchemaSettings;
@@ -6,50 +6,108 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 
-use crate::NodeTopology;
+use crate::{JobTopology, NodeTopology, PodTopology, STALE};
 
 impl NodeTopology {
     /// The definition that the chart installs.
     pub fn definition() -> Value {
-        let (group, plural) = (Self::group(&()), Self::plural(&()));
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {
-                "name": format!("{plural}.{group}"),
-                "annotations": {"helm.sh/resource-policy": "keep"},
-            },
-            "spec": {
-                "group": group,
-                "scope": "Cluster",
-                "names": {
-                    "kind": Self::kind(&()),
-                    "plural": plural,
-                    "singular": "nodetopology",
-                    "shortNames": ["ntopo"],
-                    "categories": ["topo"],
-                },
-                "versions": [{
-                    "name": Self::version(&()),
-                    "served": true,
-                    "storage": true,
-                    "subresources": {"status": {}},
-                    "additionalPrinterColumns": [
-                        column("Mode", "string", ".status.mode"),
-                        column("Model", "string", ".status.summary.model"),
-                        column("GPUs", "integer", ".status.summary.gpus"),
-                        column("NICs", "integer", ".status.summary.nics"),
-                        column("Pairs", "integer", ".status.summary.pairs"),
-                        column("Free", "integer", ".status.summary.free"),
-                        column("Worst-Path", "string", ".status.summary.worstPath"),
-                        column("Findings", "integer", ".status.summary.findings"),
-                        column("Age", "date", ".metadata.creationTimestamp"),
-                    ],
-                    "schema": {"openAPIV3Schema": structural_schema::<Self>()},
-                }],
-            },
-        })
+        let stale = format!(r#".status.conditions[?(@.type=="{STALE}")].status"#);
+        let columns = vec![
+            column("Mode", "string", ".status.mode"),
+            column("Model", "string", ".status.summary.model"),
+            column("GPUs", "integer", ".status.summary.gpus"),
+            column("NICs", "integer", ".status.summary.nics"),
+            column("Pairs", "integer", ".status.summary.pairs"),
+            column("Free", "integer", ".status.summary.free"),
+            column("Worst-Path", "string", ".status.summary.worstPath"),
+            column("Findings", "integer", ".status.summary.findings"),
+            column("Age", "date", ".metadata.creationTimestamp"),
+            column("Stale", "string", &stale),
+        ];
+        let mut definition = definition::<Self>("Cluster", "ntopo", columns);
+        definition["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+        definition
     }
+}
+
+// The views have no status subresource: they have one writer, and creating one is then one write.
+
+impl PodTopology {
+    /// The definition that the chart installs.
+    pub fn definition() -> Value {
+        let columns = vec![
+            column("Alignment", "string", ".status.alignment"),
+            column("Node", "string", ".status.node"),
+            column("GPUs", "integer", ".status.summary.gpus"),
+            column("NICs", "integer", ".status.summary.nics"),
+            column("Rails", "string", ".status.summary.rails"),
+            column("NUMA", "string", ".status.summary.numaNodes"),
+            column("Worst-Path", "string", ".status.summary.worstPath"),
+            wide(column("CPUs", "string", ".status.summary.cpus")),
+            wide(column("Job", "string", ".status.job")),
+            column("Age", "date", ".metadata.creationTimestamp"),
+            column("Reason", "string", ".status.summary.reason"),
+        ];
+        definition::<Self>("Namespaced", "ptopo", columns)
+    }
+}
+
+impl JobTopology {
+    /// The definition that the chart installs.
+    pub fn definition() -> Value {
+        let columns = vec![
+            column("Alignment", "string", ".status.alignment"),
+            column("Kind", "string", ".status.workload.kind"),
+            column("Phase", "string", ".status.phase"),
+            column("Members", "integer", ".status.summary.members"),
+            column("Pending", "integer", ".status.summary.pending"),
+            column("Nodes", "integer", ".status.summary.nodes"),
+            column("GPUs", "integer", ".status.summary.gpus"),
+            column("Rails", "string", ".status.summary.rails"),
+            wide(column("Worst-Path", "string", ".status.summary.worstPath")),
+            column("Age", "date", ".metadata.creationTimestamp"),
+            column("Reason", "string", ".status.summary.reason"),
+        ];
+        definition::<Self>("Namespaced", "jtopo", columns)
+    }
+}
+
+fn definition<T>(scope: &str, short_name: &str, columns: Vec<Value>) -> Value
+where
+    T: Resource<DynamicType = ()> + JsonSchema,
+{
+    let (group, plural, kind) = (T::group(&()), T::plural(&()), T::kind(&()));
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": format!("{plural}.{group}"),
+            "annotations": {"helm.sh/resource-policy": "keep"},
+        },
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {
+                "kind": kind,
+                "plural": plural,
+                "singular": kind.to_lowercase(),
+                "shortNames": [short_name],
+                "categories": ["topo"],
+            },
+            "versions": [{
+                "name": T::version(&()),
+                "served": true,
+                "storage": true,
+                "additionalPrinterColumns": columns,
+                "schema": {"openAPIV3Schema": structural_schema::<T>()},
+            }],
+        },
+    })
+}
+
+fn wide(mut column: Value) -> Value {
+    column["priority"] = 1.into();
+    column
 }
 
 fn column(name: &str, kind: &str, path: &str) -> Value {

@@ -1,4 +1,4 @@
-//! Labels on Nodes.
+//! Labels and annotations on Nodes, pods and views.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,6 +6,17 @@ use topo_topology::{Topology, join};
 
 /// Set to `true` by an admin to hand a node's GPUs over to Topo.
 pub const ALLOCATE_LABEL: &str = "topo.io/allocate";
+
+/// On a Node: who makes its GPUs.
+pub const VENDOR_LABEL: &str = "topo.io/gpu-vendor";
+/// On a Node: the model of its GPUs.
+pub const MODEL_LABEL: &str = "topo.io/gpu-model";
+/// Pods of one namespace with the same value are one job, whoever owns them.
+pub const JOB_LABEL: &str = "topo.io/job";
+/// On pods: `true` if they do not work in step, `false` if they do, whatever their owner's kind.
+pub const INDEPENDENT_ANNOTATION: &str = "topo.io/independent";
+/// On a PodTopology: the name of its job's JobTopology.
+pub const JOB_TOPOLOGY_LABEL: &str = "topo.io/jobtopology";
 
 /// Every label that the agent owns, with its value on this node if it has one.
 pub fn node_labels(topology: &Topology) -> BTreeMap<&'static str, Option<String>> {
@@ -18,9 +29,9 @@ pub fn node_labels(topology: &Topology) -> BTreeMap<&'static str, Option<String>
         _ => Some("mixed".to_owned()),
     };
     BTreeMap::from([
-        ("topo.io/gpu-vendor", gpu.map(|gpu| gpu.vendor.to_string())),
+        (VENDOR_LABEL, gpu.map(|gpu| gpu.vendor.to_string())),
         (
-            "topo.io/gpu-model",
+            MODEL_LABEL,
             gpu.and_then(|gpu| label_value(gpu.model.as_ref()?)),
         ),
         ("topo.io/link-layer", link_layer),

@@ -1,12 +1,26 @@
 //! Topo's Kubernetes API types, in the group `topo.io`.
 
+mod bounded;
 mod condition;
 mod definition;
+mod event;
+mod job_topology;
 mod labels;
 mod node_topology;
+mod object;
+mod pod_topology;
 mod saved;
 
+pub use bounded::Bounded;
 pub use condition::{Condition, ConditionStatus};
-pub use labels::{ALLOCATE_LABEL, node_labels};
-pub use node_topology::{Mode, NodeTopology, NodeTopologyStatus, Summary};
+pub use event::Announcement;
+pub use job_topology::{
+    JobPhase, JobSummary, JobTopology, JobTopologyStatus, Member, MemberPhase, Workload,
+};
+pub use labels::{
+    ALLOCATE_LABEL, INDEPENDENT_ANNOTATION, JOB_LABEL, JOB_TOPOLOGY_LABEL, MODEL_LABEL,
+    VENDOR_LABEL, node_labels,
+};
+pub use node_topology::{Mode, NodeTopology, NodeTopologyStatus, STALE, Summary};
+pub use pod_topology::{PodSummary, PodTopology, PodTopologyStatus};
 pub use saved::SavedError;

@@ -1,72 +1,23 @@
 //! The NodeTopology.
 
-use std::borrow::Cow;
 use std::fmt;
 
-use kube::core::{ClusterResourceScope, ObjectMeta, Resource, TypeMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topo_topology::{Allocation, NicRole, PathClass, Topology};
 
 use crate::Condition;
+use crate::object::{count, object};
 
-/// One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those.
-/// It is named after its Node and owned by it, and only the node's agent writes it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct NodeTopology {
-    /// API version and kind.
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub types: TypeMeta,
-    /// Name, owner and the like.
-    #[serde(default)]
-    #[schemars(skip)]
-    pub metadata: ObjectMeta,
-    /// What the node's agent has found. A value that the machine does not give is absent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub status: Option<NodeTopologyStatus>,
-}
+/// The condition that the operator adds while a node's agent is not ready.
+pub const STALE: &str = "Stale";
 
-impl NodeTopology {
-    /// An object with this name and status.
-    pub fn new(name: &str, status: Option<NodeTopologyStatus>) -> Self {
-        Self {
-            types: TypeMeta::resource::<Self>(),
-            metadata: ObjectMeta {
-                name: Some(name.to_owned()),
-                ..ObjectMeta::default()
-            },
-            status,
-        }
-    }
-}
-
-impl Resource for NodeTopology {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
-
-    fn kind(_: &()) -> Cow<'_, str> {
-        "NodeTopology".into()
-    }
-
-    fn group(_: &()) -> Cow<'_, str> {
-        "topo.io".into()
-    }
-
-    fn version(_: &()) -> Cow<'_, str> {
-        "v1alpha1".into()
-    }
-
-    fn plural(_: &()) -> Cow<'_, str> {
-        "nodetopologies".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+object! {
+    /// One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those.
+    /// It is named after its Node and owned by it. The node's agent writes all but one condition.
+    NodeTopology("nodetopologies", ClusterResourceScope) {
+        /// What the node's agent has found. A value that the machine does not give is absent.
+        status: NodeTopologyStatus
     }
 }
 
@@ -88,7 +39,8 @@ pub struct NodeTopologyStatus {
     #[serde(default)]
     pub allocations: Vec<Allocation>,
     /// `Ready`: the agent has read the machine. `PairsOffered`: the kubelet has the pairs.
-    /// `CpuSetEnforced`: containers are confined to their CPU slices.
+    /// `CpuSetEnforced`: containers are confined to their CPU slices. `Stale`, from the operator
+    /// and only while it holds: the agent is not ready, and the rest may be out of date.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -101,7 +53,7 @@ impl NodeTopologyStatus {
     /// A status with its summary. A machine that is not a node has no mode.
     pub fn new(topology: Topology, mode: Option<Mode>, allocations: Vec<Allocation>) -> Self {
         let machine = &topology.machine;
-        let count = |count: usize| count.try_into().unwrap_or(u32::MAX);
+
         let compute_nics = machine
             .nics
             .iter()

@@ -4,11 +4,13 @@ mod enforcement;
 mod files;
 mod health;
 mod resources;
+mod serving;
 mod settings;
 mod store;
 
 pub use enforcement::{CpuMode, Enforcement, Memlock, MemlockError, NetworkMode, RuntimeReport};
 pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts, NvidiaFacts};
-pub use resources::{DEFAULT_RESOURCE, GPU_DRIVERS, is_vendor_resource};
+pub use resources::{DEFAULT_RESOURCE, GPU_DRIVERS, NETWORK_ANNOTATIONS, is_vendor_resource};
+pub use serving::{OPEN_METRICS, listen};
 pub use settings::{AllocatingNodes, Config, Settings, SettingsError};
 pub use store::{StateFile, Store, StoreError, replace_file};

@@ -1,4 +1,4 @@
-//! Names of extended resources.
+//! The names under which pods ask for devices and networks.
 
 /// What pods ask for, unless `resourceName` says otherwise.
 pub const DEFAULT_RESOURCE: &str = "topo.io/gpu-nic-pair";
@@ -24,3 +24,10 @@ pub fn is_vendor_resource(name: &str) -> bool {
     ];
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
+
+/// A pod with one of these annotations gets further interfaces from the site's own CNI.
+pub const NETWORK_ANNOTATIONS: [&str; 3] = [
+    "k8s.v1.cni.cncf.io/networks",
+    "v1.multus-cni.io/default-network",
+    "networking.gke.io/interfaces",
+];

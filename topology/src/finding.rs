@@ -1,4 +1,4 @@
-//! Things about a machine that its operator should know.
+//! Things about a machine, a pod or a job that its owner should know.
 
 use std::fmt;
 
@@ -184,6 +184,38 @@ pub enum Code {
     RdmaDeviceHidden,
     /// A NIC could not be moved into its pod.
     NicNotMoved,
+    /// A container's GPU has no NIC near it among those that the container uses.
+    NicFar,
+    /// A container or a job's member has no NIC to use for RDMA.
+    NoRdma,
+    /// A container runs on every CPU, though its GPUs are on some NUMA nodes only.
+    CpusUnpinned,
+    /// A container's GPUs are on more NUMA nodes than that many GPUs need.
+    NumaSplit,
+    /// A container's GPUs are in more NVLink or xGMI islands than that many GPUs need.
+    IslandSplit,
+    /// A running pod's node has not said what the pod holds.
+    NotReported,
+    /// The agent of a pod's node is not ready.
+    NodeStale,
+    /// Another plugin's device IDs do not say which GPUs a container has.
+    GpusUnknown,
+    /// A node cannot tell which NICs a container has.
+    NicsUnknown,
+    /// Members of a job have no devices yet.
+    MembersPending,
+    /// A job uses other rails on some nodes than on the rest.
+    RailsDiffer,
+    /// A job has GPUs of several models.
+    MixedGpuModels,
+    /// A job has NICs of several link layers.
+    MixedLinkLayers,
+    /// A job has NICs of several rates.
+    MixedRates,
+    /// A few members of a job are worse off than the rest.
+    WorseThanPeers,
+    /// A job is in more racks or blocks than its nodes would fill.
+    SpreadWide,
 }
 
 impl Code {

@@ -2,8 +2,10 @@
 //!
 //! [`read`] gives a [`Machine`]; [`Layout::plan`] binds its GPUs to NICs and CPUs, and
 //! [`Layout::topology`] lists the pairs; [`choose`] picks some; a [`Grant`] is what a container
-//! gets for them, and [`placement`] says on which CPUs it runs.
+//! gets for them, and [`placement`] says on which CPUs it runs. [`alignment`] judges what pods and
+//! jobs have got.
 
+pub mod alignment;
 mod allocation;
 mod choose;
 mod cpuset;
@@ -35,6 +37,6 @@ pub use nic::{LinkLayer, Nic, NicAddress, NicRole, Port};
 pub use path::{PathClass, Route};
 pub use pci::{Bridge, Location, PciAddress, PciId, PcieLink};
 pub use policy::Policy;
-pub use text::{ParseError, counted, join, printable};
+pub use text::{ParseError, counted, join, printable, ranges};
 pub use topology::{Pair, Topology};
-pub use variables::variable_conflicts;
+pub use variables::{DEVICE_VARIABLES, variable_conflicts};

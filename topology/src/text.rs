@@ -79,3 +79,19 @@ pub fn counted(count: usize, noun: &str) -> String {
     };
     format!("{count} {noun}{ending}")
 }
+
+/// `0-3,6`.
+pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
+    crate::CpuSet::from_iter(numbers).to_string()
+}
+
+/// `a, b, c and 5 more`.
+pub(crate) fn some_of<T: ToString>(items: impl ExactSizeIterator<Item = T>) -> String {
+    const NAMED: usize = 3;
+    let rest = items.len().saturating_sub(NAMED);
+    let named = join(items.take(NAMED), ", ");
+    match rest {
+        0 => named,
+        _ => format!("{named} and {rest} more"),
+    }
+}

@@ -90,6 +90,17 @@ impl Topology {
             .max_by_key(|gpu| (gpu.model.is_some(), like(gpu)))
     }
 
+    /// What makes a path from a GPU to a NIC a fault. One through the CPU is how some machines are
+    /// built, so it counts only when it leaves the NUMA node or other GPUs here do better.
+    pub(crate) fn costly_crossing(&self, path: PathClass) -> Option<&'static str> {
+        let others_do_better = || self.pairs.iter().any(|other| other.path.is_adjacent());
+        match path {
+            PathClass::Sys => Some("the link between NUMA nodes"),
+            PathClass::Phb | PathClass::Node if others_do_better() => Some("the CPU"),
+            _ => None,
+        }
+    }
+
     /// The worst path of any pair.
     pub fn worst_path(&self) -> Option<PathClass> {
         PathClass::worst(self.pairs.iter().map(|pair| pair.path))

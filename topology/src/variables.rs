@@ -1,6 +1,12 @@
-//! Variables that a pod sets itself, and that contradict its pairs.
+//! Variables that a pod sets itself, and that contradict its devices.
 
 use crate::{Code, Finding, Manifest, Severity, join, printable};
+
+pub(crate) const NCCL_IB_HCA: &str = "NCCL_IB_HCA";
+pub(crate) const NVIDIA_VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+const UCX_NET_DEVICES: &str = "UCX_NET_DEVICES";
+/// The variables that choose a container's devices.
+pub const DEVICE_VARIABLES: [&str; 3] = [NCCL_IB_HCA, NVIDIA_VISIBLE_DEVICES, UCX_NET_DEVICES];
 
 /// How much of a pod's value a finding quotes.
 const QUOTED: usize = 80;
@@ -12,36 +18,49 @@ pub fn variable_conflicts<'a>(
 ) -> Vec<Finding> {
     let nics = manifest.pairs.iter().flat_map(|pair| &pair.nics);
     let working = nics.filter(|nic| !nic.ports.is_empty());
-    let mut nics: Vec<&str> = working
-        .filter_map(|nic| nic.rdma_device.as_deref())
-        .collect();
+    let nics = working.filter_map(|nic| nic.rdma_device.as_deref());
+    let is_nvidia = manifest
+        .pairs
+        .iter()
+        .any(|pair| pair.id.starts_with("GPU-"));
+    let is_own = |name: &str| !is_nvidia || manifest.pairs.iter().any(|pair| pair.id == name);
+    let fix = "Remove the variable from the pod; Topo sets it.";
+    let found = conflicts(nics.collect(), is_own, value_of);
+    found.into_iter().map(|finding| finding.fix(fix)).collect()
+}
+
+/// `nics` are the RDMA devices that the container should use. `is_own` says whether an entry of
+/// NVIDIA's list names only GPUs that it holds.
+pub(crate) fn conflicts<'a>(
+    mut nics: Vec<&str>,
+    is_own: impl Fn(&str) -> bool,
+    value_of: impl Fn(&str) -> Option<&'a str>,
+) -> Vec<Finding> {
     nics.sort_unstable();
     nics.dedup();
-
     let leaves_out = |value, selects: fn(&str, &str) -> bool| {
         let unused = join(nics.iter().filter(|nic| !selects(value, nic)), ", ");
         (!unused.is_empty()).then(|| format!("leaves out its {unused}"))
     };
+    let is_other_gpu = |name| !is_own(name) && name != "void" && name != "none";
     let conflict = |name: &str| {
         let value = value_of(name)?;
         let harm = match name {
-            "NCCL_IB_HCA" => leaves_out(value, nccl_selects)?,
-            "UCX_NET_DEVICES" => leaves_out(value, ucx_selects)?,
-            _ => {
-                names_other_gpus(value, manifest).then(|| "names other GPUs than its own".into())?
-            }
+            NCCL_IB_HCA => leaves_out(value, nccl_selects)?,
+            UCX_NET_DEVICES => leaves_out(value, ucx_selects)?,
+            _ => device_names(value)
+                .any(is_other_gpu)
+                .then(|| "names other GPUs than its own".into())?,
         };
         let value = printable(&value.chars().take(QUOTED).collect::<String>());
         let message = format!("The container sets {name}={value}, which {harm}.");
-        let finding = Severity::Warning.finding(Code::VariableConflict, name, message);
-        Some(finding.fix("Remove the variable from the pod; Topo sets it."))
+        Some(Severity::Warning.finding(Code::VariableConflict, name, message))
     };
-    let names = ["NCCL_IB_HCA", "NVIDIA_VISIBLE_DEVICES", "UCX_NET_DEVICES"];
-    names.into_iter().filter_map(conflict).collect()
+    DEVICE_VARIABLES.into_iter().filter_map(conflict).collect()
 }
 
 /// `^` turns the list into exclusions, and `=` its prefixes into whole names.
-fn nccl_selects(value: &str, nic: &str) -> bool {
+pub(crate) fn nccl_selects(value: &str, nic: &str) -> bool {
     let (excludes, list) = without_mark(value, '^');
     let (is_exact, list) = without_mark(list, '=');
     let matches = |name: &str| name == nic || !is_exact && nic.starts_with(name);
@@ -52,15 +71,6 @@ fn nccl_selects(value: &str, nic: &str) -> bool {
 fn ucx_selects(value: &str, nic: &str) -> bool {
     let (excludes, list) = without_mark(value, '^');
     device_names(list).any(|name| name == nic || name == "all") != excludes
-}
-
-fn names_other_gpus(value: &str, manifest: &Manifest) -> bool {
-    let is_nvidia = manifest
-        .pairs
-        .iter()
-        .any(|pair| pair.id.starts_with("GPU-"));
-    let is_own = |name| manifest.pairs.iter().any(|pair| pair.id == name);
-    is_nvidia && device_names(value).any(|name| !is_own(name) && name != "void" && name != "none")
 }
 
 fn without_mark(text: &str, mark: char) -> (bool, &str) {

@@ -45,10 +45,13 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Stale")].status
+      name: Stale
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those. It is named after its Node and owned by it, and only the node's agent writes it.
+        description: One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those. It is named after its Node and owned by it. The node's agent writes all but one condition.
         properties:
           status:
             description: What the node's agent has found. A value that the machine does not give is absent.
@@ -196,7 +199,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: '`Ready`: the agent has read the machine. `PairsOffered`: the kubelet has the pairs. `CpuSetEnforced`: containers are confined to their CPU slices.'
+                description: '`Ready`: the agent has read the machine. `PairsOffered`: the kubelet has the pairs. `CpuSetEnforced`: containers are confined to their CPU slices. `Stale`, from the operator and only while it holds: the agent is not ready, and the rest may be out of date.'
                 items:
                   description: One aspect of an object's state.
                   properties:

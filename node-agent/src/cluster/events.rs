@@ -1,17 +1,17 @@
 //! Sends Events, each once, and at a pace that the API server can bear from every node.
 
 use std::collections::HashSet;
-use std::hash::Hasher;
+
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use topo_crds::Announcement;
 use tracing::warn;
 
 use crate::notices::Notice;
@@ -24,8 +24,6 @@ const BURST: u32 = 25;
 const PACE: Duration = Duration::from_secs(1);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// Leaves room for the digest in a name of 253 characters.
-const NAME_PREFIX: usize = 200;
 
 pub struct Outbox {
     node: String,
@@ -94,51 +92,20 @@ async fn send(api: &Api<Event>, event: &Event) -> Result<()> {
 
 fn event(notice: Notice, node: &str) -> Event {
     // The kubelet gives its Node's name as the UID too, and `kubectl describe` looks for that.
-    let (kind, namespace, name, uid) = match notice.pod {
-        Some(pod) => ("Pod", Some(pod.namespace), pod.name, pod.uid),
-        None => ("Node", None, node.to_owned(), node.to_owned()),
+    let (namespace, name, uid) = match notice.pod {
+        Some(pod) => (Some(pod.namespace), pod.name, pod.uid),
+        None => (None, node.to_owned(), node.to_owned()),
     };
-    let mut digest = fnv::FnvHasher::default();
-    digest.write(format!("{uid} {}", notice.key).as_bytes());
-    let prefix: String = name.chars().take(NAME_PREFIX).collect();
-    let now = Some(Time(Timestamp::now()));
-    Event {
-        metadata: ObjectMeta {
-            name: Some(format!(
-                "{}.{:016x}",
-                prefix.trim_end_matches(['.', '-']),
-                digest.finish()
-            )),
-            namespace: namespace.clone().or(Some("default".to_owned())),
-            ..ObjectMeta::default()
-        },
-        involved_object: ObjectReference {
-            api_version: Some("v1".to_owned()),
-            kind: Some(kind.to_owned()),
-            namespace,
-            name: Some(name),
-            uid: Some(uid),
-            ..ObjectReference::default()
-        },
-        type_: Some(
-            if notice.is_warning {
-                "Warning"
-            } else {
-                "Normal"
-            }
-            .to_owned(),
-        ),
-        reason: Some(notice.reason),
-        message: Some(notice.message),
-        source: Some(EventSource {
-            component: Some(COMPONENT.to_owned()),
-            host: Some(node.to_owned()),
-        }),
-        count: Some(1),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
-        ..Event::default()
-    }
+    let announcement = Announcement {
+        namespace,
+        name,
+        uid,
+        key: notice.key,
+        is_warning: notice.is_warning,
+        reason: notice.reason,
+        message: notice.message,
+    };
+    announcement.event(COMPONENT, Some(node), Timestamp::now())
 }
 
 #[cfg(test)]

@@ -165,15 +165,8 @@ fn shared_nic(pairs: &[&Pair], nic: &Nic) -> Option<Finding> {
     })
 }
 
-/// A path through the CPU is how some machines are built. It is a warning when it crosses NUMA
-/// nodes, or when other GPUs of the machine do better.
 fn far_pair(topology: &Topology, pair: &Pair) -> Option<Finding> {
-    let others_do_better = || topology.pairs.iter().any(|other| other.path.is_adjacent());
-    let crossing = match pair.path {
-        PathClass::Sys => "the link between NUMA nodes",
-        PathClass::Phb | PathClass::Node if others_do_better() => "the CPU",
-        _ => return None,
-    };
+    let crossing = topology.costly_crossing(pair.path)?;
     let nics = pair.nics.iter().filter_map(|nic| topology.machine.nic(nic));
     let message = format!(
         "Traffic between this GPU and {} crosses {crossing} ({}), which costs bandwidth.",

@@ -1,0 +1,197 @@
+//! The JobTopology.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use topo_topology::alignment::Alignment;
+use topo_topology::{Finding, PathClass, ranges};
+
+use crate::object::{cell, count, object};
+use crate::pod_topology::reason;
+
+object! {
+    /// The GPU pods of one workload, and whether they fit each other. It is named after the
+    /// workload's kind and name and owned by it, and only the operator writes it.
+    JobTopology("jobtopologies", NamespaceResourceScope) {
+        /// The job's members and the verdict on them. An unknown value is absent.
+        status: JobTopologyStatus
+    }
+}
+
+/// A job's members and the verdict on them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct JobTopologyStatus {
+    /// What the pods belong to.
+    pub workload: Workload,
+    /// `Pending` until a member runs, `Running`, or `Finished` once all have ended or are being
+    /// deleted. A finished job keeps its last view.
+    pub phase: JobPhase,
+    /// `Aligned`; `Misaligned` if devices or members do not belong together; `Degraded` if one is
+    /// sick or slow, or cannot be used in full; or `Unknown`.
+    pub alignment: Alignment,
+    /// Whether the members are replicas that each work alone, and so are not compared.
+    pub independent: bool,
+    /// Its pods that ask for GPUs, by rank. Of a large job only some are listed, those with
+    /// findings first; `summary.members` counts all.
+    #[serde(default)]
+    pub members: Vec<Member>,
+    /// What is wrong or worth knowing. The first is the reason for the alignment.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    /// The figures that `kubectl get` shows. They count all, also what is cut from the lists.
+    pub summary: JobSummary,
+}
+
+impl JobTopologyStatus {
+    /// A status with its alignment and summary.
+    pub fn new(
+        workload: Workload,
+        phase: JobPhase,
+        independent: bool,
+        members: Vec<Member>,
+        mut findings: Vec<Finding>,
+    ) -> Self {
+        let alignment = Alignment::conclude(&mut findings);
+        let nodes = BTreeSet::from_iter(members.iter().filter_map(|member| member.node.as_ref()));
+        let gpus = members.iter().filter_map(|member| member.gpus);
+        let pending = members
+            .iter()
+            .filter(|member| member.phase == MemberPhase::Pending);
+        let rails = members.iter().flat_map(|member| &member.rails);
+        let summary = JobSummary {
+            members: count(members.len()),
+            pending: count(pending.count()),
+            nodes: count(nodes.len()),
+            gpus: gpus.reduce(u32::saturating_add),
+            rails: cell(ranges(rails.copied())),
+            worst_path: PathClass::worst(members.iter().filter_map(|member| member.path)),
+            reason: reason(alignment, &findings),
+        };
+        Self {
+            workload,
+            phase,
+            alignment,
+            independent,
+            members,
+            findings,
+            summary,
+        }
+    }
+}
+
+/// What a job's pods belong to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Workload {
+    /// Its API group, such as `batch`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    /// Its kind, such as `Job`. `Label` stands for the label `topo.io/job`, and `PodGroup` for a
+    /// pod group of Kueue or Volcano.
+    pub kind: String,
+    /// Its name, or the label's value.
+    pub name: String,
+}
+
+/// How far a job has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum JobPhase {
+    /// No member runs yet.
+    Pending,
+    /// Some member runs.
+    Running,
+    /// Every member has ended or is being deleted.
+    Finished,
+}
+
+/// One pod of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Member {
+    /// The pod's name, and its PodTopology's.
+    pub pod: String,
+    /// Its rank among the job's pods, or its group's. Absent where the workload gives no index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    /// Its part in the job, such as `master` or `worker`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    /// Its replica of a LeaderWorkerSet. Members are compared only within one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<u32>,
+    /// `Pending`, `Running`, `Succeeded`, `Failed` or `Deleted`.
+    pub phase: MemberPhase,
+    /// Its node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// How many physical GPUs it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<u32>,
+    /// Their model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Their rails.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rails: Vec<u32>,
+    /// The worst known path from one of them to its NIC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathClass>,
+    /// The verdict on the pod by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alignment: Option<Alignment>,
+    /// The codes of the job's findings that it causes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
+}
+
+/// How far a pod has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MemberPhase {
+    /// It waits for a node, or for its containers to start.
+    Pending,
+    /// It runs.
+    Running,
+    /// It has ended well.
+    Succeeded,
+    /// It has ended badly.
+    Failed,
+    /// It is gone or going, and had not ended.
+    Deleted,
+}
+
+impl fmt::Display for JobPhase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Display for MemberPhase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A job in a few figures.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobSummary {
+    /// How many members it has.
+    pub members: u32,
+    /// How many of them are pending.
+    pub pending: u32,
+    /// How many nodes they are on.
+    pub nodes: u32,
+    /// How many GPUs they are known to have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<u32>,
+    /// The rails that any of them uses, such as `0-7`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rails: Option<String>,
+    /// The worst known path from a GPU to its NIC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_path: Option<PathClass>,
+    /// The code of the finding that keeps it from being aligned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}

@@ -1,0 +1,109 @@
+//! What a pod or a job has got, and whether that is good.
+//!
+//! A [`PodView`] joins a pod with its node's report. Its [`Share`] is the little that a job needs
+//! of it, and [`compare`] finds what only shows between shares.
+
+mod container;
+mod devices;
+mod job;
+mod peers;
+mod pod;
+mod split;
+mod view;
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use job::{Blame, CrossRail, Peer, Share, pending, roll_up, spread};
+pub use peers::compare;
+pub use pod::{ContainerSpec, PodSpec, PodView};
+pub use view::{ContainerView, DriveView, GpuView, NicView};
+
+use crate::{Code, Finding, Severity};
+
+/// The faults that another place or another spec would mend.
+const MISPLACED: [Code; 10] = [
+    Code::NicFar,
+    Code::NoRdma,
+    Code::CpusFar,
+    Code::NumaSplit,
+    Code::IslandSplit,
+    Code::VariableConflict,
+    Code::RailsDiffer,
+    Code::MixedGpuModels,
+    Code::MixedLinkLayers,
+    Code::SpreadWide,
+];
+/// The gaps in what is known.
+const UNCERTAIN: [Code; 6] = [
+    Code::NotReported,
+    Code::NodeStale,
+    Code::GpusUnknown,
+    Code::NicsUnknown,
+    Code::TopologyHidden,
+    Code::MembersPending,
+];
+
+/// The verdict on a pod or a job. Verdicts sort worst first.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum Alignment {
+    /// Its devices do not belong together.
+    Misaligned,
+    /// They do, but one is sick or slow, or cannot be used in full.
+    Degraded,
+    /// Nothing is known to be wrong, and not all is known.
+    Unknown,
+    /// All is well.
+    Aligned,
+}
+
+impl Alignment {
+    /// Every verdict, worst first.
+    pub const ALL: [Self; 4] = [
+        Self::Misaligned,
+        Self::Degraded,
+        Self::Unknown,
+        Self::Aligned,
+    ];
+
+    /// The verdict that one finding calls for.
+    pub fn of(finding: &Finding) -> Self {
+        let is_among = |codes: &[Code]| codes.iter().any(|code| code.matches(finding));
+        match finding.severity {
+            Severity::Info if is_among(&UNCERTAIN) => Self::Unknown,
+            Severity::Info => Self::Aligned,
+            _ if is_among(&MISPLACED) => Self::Misaligned,
+            _ => Self::Degraded,
+        }
+    }
+
+    /// The worst verdict of these findings. It sorts them so that the first is its reason.
+    pub fn conclude(findings: &mut Vec<Finding>) -> Self {
+        findings.sort();
+        findings.dedup();
+        findings.sort_by_cached_key(Self::of);
+        findings.first().map_or(Self::Aligned, Self::of)
+    }
+}
+
+impl fmt::Display for Alignment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// How many of these bins, largest first, it takes to hold `count` things. None if all are too few.
+fn fewest_bins(sizes: impl IntoIterator<Item = usize>, count: usize) -> Option<usize> {
+    let mut sizes = Vec::from_iter(sizes);
+    sizes.sort_unstable_by(|a, b| b.cmp(a));
+    let mut room = 0;
+    let last = sizes.into_iter().position(|size| {
+        room += size;
+        room >= count
+    });
+    last.map(|position| position + 1)
+}
