@@ -1,0 +1,10 @@
+//! The operator's dealings with the API server.
+
+mod election;
+mod lenient;
+mod watch;
+mod writer;
+
+pub use election::{Election, Term};
+pub use watch::watch_all;
+pub use writer::{Failure, Writer};

@@ -1,0 +1,163 @@
+//! Carries out the model's writes.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
+};
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+use serde_json::json;
+use topo_crds::{Announcement, Condition, JobPhase, JobTopology, NodeTopology, PodTopology, STALE};
+use tracing::warn;
+
+use crate::model::{Action, Subject, Write};
+
+const MANAGER: &str = "topo-operator";
+/// Within it the client waits and tries again as `Retry-After` says, and so holds up other writes.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The API server will not take this write.
+    Refused(String),
+    /// It is overloaded or out of reach, for this write and all others.
+    Unavailable(String),
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            // A 500 is also what one object's broken admission webhook gives.
+            kube::Error::Api(status) if status.code <= 500 && !matches!(status.code, 401 | 429) => {
+                Self::Refused(status.message)
+            }
+            error => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+pub struct Writer {
+    client: Client,
+}
+
+impl Writer {
+    pub fn new(client: Client) -> Self {
+        Self { client }
+    }
+
+    /// Returns the version that the write gave its object.
+    pub async fn write(&self, write: &Write) -> Result<Option<u64>, Failure> {
+        let answer = tokio::time::timeout(TIMEOUT, self.send(write)).await;
+        let version = answer.map_err(|_| Failure::Unavailable("no answer".into()))??;
+        Ok(version.and_then(|version| version.parse().ok()))
+    }
+
+    async fn send(&self, Write { subject, action }: &Write) -> Result<Option<String>, Failure> {
+        let (api, name) = (self.api(subject), &*subject.key().name);
+        let apply = PatchParams::apply(MANAGER).force();
+        match action {
+            Action::PutPod(view, news) => {
+                if let Some(news) = news {
+                    self.announce(news).await?;
+                }
+                patch(&api, name, &apply, Patch::Apply(view)).await
+            }
+            Action::PutJob(view) => patch(&api, name, &apply, Patch::Apply(view)).await,
+            Action::Finish => {
+                let params = PatchParams {
+                    field_manager: Some(MANAGER.into()),
+                    ..PatchParams::default()
+                };
+                patch(
+                    &api,
+                    name,
+                    &params,
+                    Patch::Merge(json!({"status": {"phase": JobPhase::Finished}})),
+                )
+                .await
+            }
+            Action::Delete(version) => {
+                let unchanged = Preconditions {
+                    resource_version: version.map(|version| version.to_string()),
+                    uid: None,
+                };
+                match api
+                    .delete(name, &DeleteParams::default().preconditions(unchanged))
+                    .await
+                {
+                    Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+                    answer => Ok(answer.map(|_| None)?),
+                }
+            }
+            Action::MarkStale(is_stale) => {
+                // Applying no condition takes this writer's away, and leaves the agent's.
+                let mut object =
+                    serde_json::to_value(NodeTopology::new(name, None)).unwrap_or_default();
+                object["status"] =
+                    json!({"conditions": Vec::from_iter(is_stale.then(stale_condition))});
+                api.patch_status(name, &apply, &Patch::Apply(object))
+                    .await?;
+                Ok(None)
+            }
+        }
+    }
+
+    fn api(&self, subject: &Subject) -> Api<DynamicObject> {
+        let client = self.client.clone();
+        match subject {
+            Subject::Node(_) => Api::all_with(client, &ApiResource::erase::<NodeTopology>(&())),
+            Subject::Pod(key) => Api::namespaced_with(
+                client,
+                &key.namespace,
+                &ApiResource::erase::<PodTopology>(&()),
+            ),
+            Subject::Job(key) => Api::namespaced_with(
+                client,
+                &key.namespace,
+                &ApiResource::erase::<JobTopology>(&()),
+            ),
+        }
+    }
+
+    /// An Event that is refused does not keep the view from being written.
+    async fn announce(&self, news: &Announcement) -> Result<(), Failure> {
+        let event = news.clone().event(MANAGER, None, Timestamp::now());
+        let api =
+            Api::<Event>::namespaced(self.client.clone(), &event.namespace().unwrap_or_default());
+        match api.create(&PostParams::default(), &event).await {
+            // An earlier try has sent it.
+            Err(kube::Error::Api(status)) if status.code == 409 => {}
+            Err(error) => match Failure::from(error) {
+                Failure::Refused(cause) => {
+                    warn!("the Event on pod {} is refused: {cause}", news.name)
+                }
+                unavailable => return Err(unavailable),
+            },
+            Ok(_) => {}
+        }
+        Ok(())
+    }
+}
+
+async fn patch(
+    api: &Api<DynamicObject>,
+    name: &str,
+    params: &PatchParams,
+    patch: Patch<impl Serialize + std::fmt::Debug>,
+) -> Result<Option<String>, Failure> {
+    Ok(api
+        .patch_metadata(name, params, &patch)
+        .await?
+        .resource_version())
+}
+
+fn stale_condition() -> Condition {
+    let message = "Topo's pod on the node is not ready, so this status may be out of date.";
+    Condition {
+        last_transition_time: Some(format!("{:.0}", Timestamp::now())),
+        ..Condition::new(STALE, true, "AgentNotReady", message)
+    }
+}

@@ -1,0 +1,103 @@
+//! Joins pods with their nodes' reports, and publishes PodTopologies and JobTopologies.
+//!
+//! Watches in [`cluster`] reduce objects to [`records`]. The [`model`] holds those and decides,
+//! with no I/O, what must be written. The [`engine`] carries that out while this replica leads.
+
+mod cluster;
+mod engine;
+mod http;
+mod metrics;
+mod model;
+mod records;
+mod settings;
+mod workload;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+use tracing::info;
+
+use crate::cluster::{Election, Writer};
+use crate::engine::Engine;
+use crate::metrics::Metrics;
+use crate::model::{Model, SharedModel};
+use crate::settings::Settings;
+
+/// How many changes may wait for the model before the watches stop reading.
+const BACKLOG: usize = 256;
+
+/// Publishes a PodTopology for every GPU pod and a JobTopology for every workload of them.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    #[command(flatten)]
+    settings: Settings,
+    /// The name of the Lease that the replicas contend for, in Topo's namespace.
+    #[arg(long, default_value = "topo-operator")]
+    lease: String,
+    /// This replica's name, which no other may have.
+    #[arg(long, env = "POD_NAME")]
+    identity: String,
+    /// The port for /healthz, /readyz and /metrics.
+    #[arg(long, default_value_t = 8081)]
+    metrics_port: u16,
+    /// error, warn, info, debug or trace.
+    #[arg(long, default_value_t = tracing::Level::INFO)]
+    log_level: tracing::Level,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    tracing_subscriber::fmt()
+        .with_max_level(options.log_level)
+        .init();
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let shutdown = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+
+    let client = kube::Client::try_default().await?;
+    let settings = Arc::new(options.settings);
+    let metrics = Arc::new(Metrics::default());
+    let model = SharedModel::new(Model::new(settings.clone()));
+    let (change_sender, changes) = mpsc::channel(BACKLOG);
+    let (synced_sender, mut synced) = watch::channel(false);
+    let (term_sender, term) = watch::channel(None);
+    let mut election = Election::new(
+        client.clone(),
+        &settings.namespace,
+        options.lease,
+        options.identity,
+    );
+    // Only a replica that knows the cluster stands, so that a new leader can write at once.
+    let stand = async {
+        synced.wait_for(|&synced| synced).await?;
+        info!("the cluster's objects are read");
+        election.contend(term_sender).await
+    };
+    let engine = Engine {
+        model: model.clone(),
+        writer: Writer::new(client.clone()),
+        metrics: metrics.clone(),
+        synced: synced_sender,
+        term,
+    };
+    let stopped = tokio::select! {
+        stopped = engine.run(changes, shutdown) => stopped,
+        stopped = cluster::watch_all(client, &settings, &metrics, change_sender) => stopped,
+        stopped = stand => stopped,
+        stopped = http::serve(model, metrics.clone(), options.metrics_port) => stopped,
+    };
+    election.resign().await;
+    stopped
+}

@@ -1,0 +1,137 @@
+//! The operator's work and the views' verdicts, as OpenMetrics.
+
+use std::time::Duration;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Registry, Unit};
+use topo_topology::alignment::Alignment;
+
+use crate::cluster::Failure;
+use crate::model::Census;
+
+/// Values are names of kinds and of Kubernetes objects, which need no escaping.
+type Labels = Vec<(&'static str, String)>;
+
+pub struct Metrics {
+    leader: Gauge,
+    writes: Family<Labels, Counter>,
+    write_time: Histogram,
+    watch_failures: Family<Labels, Counter>,
+    malformed: Family<Labels, Counter>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            leader: Gauge::default(),
+            writes: Family::default(),
+            write_time: Histogram::new(exponential_buckets(0.005, 2.0, 14)),
+            watch_failures: Family::default(),
+            malformed: Family::default(),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn set_leader(&self, leads: bool) {
+        self.leader.set(leads.into());
+    }
+
+    pub fn wrote<T>(&self, kind: &str, outcome: &Result<T, Failure>, time: Duration) {
+        let result = match outcome {
+            Ok(_) => "done",
+            Err(Failure::Refused(_)) => "refused",
+            Err(Failure::Unavailable(_)) => "unavailable",
+        };
+        self.writes
+            .get_or_create(&vec![("kind", kind.into()), ("result", result.into())])
+            .inc();
+        self.write_time.observe(time.as_secs_f64());
+    }
+
+    pub fn watch_failed(&self, kind: &str) {
+        self.watch_failures
+            .get_or_create(&vec![("kind", kind.into())])
+            .inc();
+    }
+
+    pub fn malformed(&self, kind: &str) {
+        self.malformed
+            .get_or_create(&vec![("kind", kind.into())])
+            .inc();
+    }
+
+    /// Only the leader speaks of the cluster, so that sums over all replicas are right.
+    pub fn render(&self, census: impl FnOnce() -> Census) -> Result<String, std::fmt::Error> {
+        let mut registry = Registry::with_prefix("topo");
+        let own = registry.sub_registry_with_prefix("operator");
+        own.register("leader", "Whether this replica leads", self.leader.clone());
+        own.register("writes", "Writes to the API server", self.writes.clone());
+        own.register_with_unit(
+            "write_duration",
+            "How long writes took",
+            Unit::Seconds,
+            self.write_time.clone(),
+        );
+        own.register(
+            "watch_failures",
+            "Failed lists and watches",
+            self.watch_failures.clone(),
+        );
+        own.register(
+            "malformed_objects",
+            "Versions of objects that could not be read",
+            self.malformed.clone(),
+        );
+        if self.leader.get() == 1 {
+            add_census(&mut registry, &census());
+        }
+        let mut text = String::new();
+        encode(&mut text, &registry)?;
+        Ok(text)
+    }
+}
+
+fn add_census(registry: &mut Registry, census: &Census) {
+    let [pods, jobs, each_job] = [(); 3].map(|()| Family::<Labels, Gauge>::default());
+    let of = |alignment: &Alignment| vec![("alignment", alignment.to_string())];
+    for alignment in &Alignment::ALL {
+        let count = |count: usize| count.try_into().unwrap_or(i64::MAX);
+        let is_it = |other: &&Alignment| *other == alignment;
+        pods.get_or_create(&of(alignment))
+            .set(count(census.pods.iter().filter(is_it).count()));
+        let of_jobs = census.jobs.iter().map(|(_, alignment)| alignment);
+        jobs.get_or_create(&of(alignment))
+            .set(count(of_jobs.filter(is_it).count()));
+    }
+    for (key, alignment) in &census.jobs {
+        let mut labels = vec![
+            ("namespace", key.namespace.to_string()),
+            ("jobtopology", key.name.to_string()),
+        ];
+        labels.extend(of(alignment));
+        each_job.get_or_create(&labels).set(1);
+    }
+    registry.register("pods", "GPU pods that have not ended", pods);
+    registry.register("jobs", "Jobs that have not finished", jobs);
+    registry.register(
+        "job_alignment",
+        "1 for the alignment of each job that has not finished",
+        each_job,
+    );
+    let (stale, queued) = (census.stale_nodes as u64, census.queued as u64);
+    registry.register(
+        "stale_nodes",
+        "NodeTopologies whose agent is not ready",
+        ConstGauge::new(stale),
+    );
+    registry.register(
+        "operator_queued_objects",
+        "Objects that wait to be looked at or written",
+        ConstGauge::new(queued),
+    );
+}

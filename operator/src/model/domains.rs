@@ -1,0 +1,95 @@
+//! The racks and blocks that the nodes are in.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use topo_topology::Finding;
+use topo_topology::alignment::spread;
+
+use super::Model;
+use crate::records::{Change, Key, Place};
+
+/// Nodes come and go in batches, and any one can change what every job needs.
+const GATHER: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Domains {
+    places: HashMap<Arc<str>, Place>,
+    /// By kind of node and by label, how many nodes have each value.
+    sizes: HashMap<(String, usize), HashMap<String, usize>>,
+    /// When all jobs are next looked at for a change here.
+    pub next_round: Option<Instant>,
+}
+
+impl Domains {
+    /// Returns whether anything has changed.
+    fn set(&mut self, node: &Arc<str>, place: Option<Place>) -> bool {
+        if self.places.get(node) == place.as_ref() {
+            return false;
+        }
+        if let Some(old) = self.places.remove(node) {
+            self.count(&old, -1);
+        }
+        if let Some(new) = place {
+            self.count(&new, 1);
+            self.places.insert(node.clone(), new);
+        }
+        true
+    }
+
+    fn count(&mut self, place: &Place, step: isize) {
+        for (level, domain) in &place.domains {
+            let sizes = self.sizes.entry((place.kind.clone(), *level)).or_default();
+            let size = sizes.entry(domain.clone()).or_default();
+            *size = size.saturating_add_signed(step);
+            if *size == 0 {
+                sizes.remove(domain);
+            }
+        }
+    }
+
+    /// One finding for each label that all these nodes have, and by which they lie too far apart.
+    pub fn findings(&self, nodes: &BTreeSet<&str>, labels: &[String]) -> Vec<Finding> {
+        let places: Option<Vec<&Place>> = nodes.iter().map(|node| self.places.get(*node)).collect();
+        let Some(places @ [first, _, ..]) = places.as_deref() else {
+            return Vec::new();
+        };
+        let judge = |(level, _): &(usize, String)| {
+            let domains = places.iter().map(|place| {
+                let (_, domain) = place.domains.iter().find(|(own, _)| own == level)?;
+                (place.kind == first.kind).then_some(domain.as_str())
+            });
+            let sizes = self.sizes.get(&(first.kind.clone(), *level))?;
+            spread(
+                labels.get(*level)?,
+                &domains.collect::<Option<Vec<_>>>()?,
+                sizes.values().copied(),
+            )
+        };
+        first.domains.iter().filter_map(judge).collect()
+    }
+}
+
+impl Model {
+    pub(super) fn place_changed(&mut self, change: Change<Place>, now: Instant) {
+        let domains = &mut self.domains;
+        let has_changed = match change {
+            Change::Put(key, _, place) => domains.set(&key.name, Some(place)),
+            Change::Gone(key, _) => domains.set(&key.name, None),
+            Change::Malformed(_) => false,
+            Change::Listed(listed) => {
+                let known = domains.places.keys();
+                let gone = Vec::from_iter(
+                    known
+                        .filter(|name| !listed.contains(&Key::new("", name)))
+                        .cloned(),
+                );
+                gone.iter().filter(|name| domains.set(name, None)).count() > 0
+            }
+        };
+        if has_changed {
+            domains.next_round.get_or_insert(now + GATHER);
+        }
+    }
+}

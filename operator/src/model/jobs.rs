@@ -1,0 +1,150 @@
+//! A job's life: who is in it now, and when its view is to stay as it is.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use topo_crds::{JobPhase, JobTopology, MemberPhase};
+
+use super::job_view::{self, Candidate};
+use super::pods::Tracked;
+use super::write::Plan;
+use super::{Action, Model, Subject};
+use crate::records::{Key, StoredJob, Version};
+
+/// Many controllers delete a finished job's pods, one by one. Deleted pods stay in the view until
+/// none has gone for this long, so that the last view is the whole job's.
+const LINGER: Duration = Duration::from_secs(60);
+
+pub struct Departures {
+    pods: HashMap<Key, Tracked>,
+    latest: Instant,
+}
+
+impl Model {
+    pub(super) fn join(&mut self, job: Key, pod: &Key, now: Instant) {
+        // A job that takes in a pod is not ending.
+        self.departures.remove(&job);
+        self.pods_by_job.add(job.clone(), pod);
+        self.queue.add(Subject::Job(job), now);
+    }
+
+    pub(super) fn depart(&mut self, key: &Key, mut tracked: Tracked, now: Instant) {
+        let Some(membership) = &tracked.membership else {
+            return;
+        };
+        let job = key.sibling(&membership.job);
+        if tracked.pod.ended.is_none() {
+            (tracked.pod.phase, tracked.pod.ended) = (MemberPhase::Deleted, Some(i64::MAX));
+        }
+        self.pods_by_job.remove(&job, key);
+        let none = || Departures {
+            pods: HashMap::new(),
+            latest: now,
+        };
+        let departures = self.departures.entry(job.clone()).or_insert_with(none);
+        departures.pods.insert(key.clone(), tracked);
+        departures.latest = now;
+        self.queue.add(Subject::Job(job), now);
+    }
+
+    pub(super) fn plan_job(&mut self, key: &Key, now: Instant) -> Plan {
+        if !self.pods_by_job.get(key).any(|pod| self.is_live(pod)) {
+            let plan = self.plan_end(key);
+            if matches!(plan, Plan::Nothing) {
+                self.departures.remove(key);
+                self.job_views.forget_if_gone(key);
+            }
+            return plan;
+        }
+        let lingering = self
+            .departures
+            .get(key)
+            .map(|departures| departures.latest + LINGER);
+        let lingering = lingering.filter(|&end| now < end);
+        if lingering.is_none() {
+            self.departures.remove(key);
+        }
+        let Some(view) = self.job_view(key) else {
+            return Plan::Nothing;
+        };
+        let wanted = record_of(&view).fingerprint;
+        if self
+            .job_views
+            .get(key)
+            .is_some_and(|stored| stored.fingerprint == wanted)
+        {
+            return lingering.map_or(Plan::Nothing, Plan::LookAgain);
+        }
+        match self.job_views.barred_until(key, wanted, now) {
+            Some(until) => Plan::LookAgain(until),
+            None => Plan::Do(Action::PutJob(Box::new(view))),
+        }
+    }
+
+    /// For a job with no pod that is pending or running. It gets no view that it did not have.
+    fn plan_end(&self, key: &Key) -> Plan {
+        let Some(stored) = self.job_views.get(key) else {
+            return Plan::Nothing;
+        };
+        let witness = stored.witness.as_ref().map(|name| key.sibling(name));
+        let has_moved = !stored.is_finished() && witness.is_some_and(|pod| self.is_live(&pod));
+        if has_moved || stored.fingerprint.owners.is_none() || stored.verdict.is_none() {
+            return Plan::Do(Action::Delete(self.job_views.version(key)));
+        }
+        if stored.is_finished() {
+            return Plan::Nothing;
+        }
+        // An operator that was down has not seen the pods that went meanwhile.
+        match self
+            .job_view(key)
+            .filter(|view| record_of(view).members >= stored.members)
+        {
+            Some(view) => Plan::Do(Action::PutJob(Box::new(view))),
+            None => Plan::Do(Action::Finish),
+        }
+    }
+
+    fn job_view(&self, key: &Key) -> Option<JobTopology> {
+        let present = self
+            .pods_by_job
+            .get(key)
+            .filter_map(|pod| self.pods.get_key_value(pod));
+        let departed = self
+            .departures
+            .get(key)
+            .into_iter()
+            .flat_map(|departures| &departures.pods);
+        let candidates = present.chain(departed).filter_map(|(key, tracked)| {
+            Some(Candidate {
+                name: &key.name,
+                pod: &tracked.pod,
+                membership: tracked.membership.as_ref()?,
+                share: tracked.share.as_deref(),
+            })
+        });
+        job_view::of(key, candidates.collect(), &self.domains, &self.settings)
+    }
+
+    pub(super) fn job_written(&mut self, key: &Key, action: Action, version: Version) {
+        let stored = match action {
+            Action::PutJob(view) => Some(record_of(&view)),
+            Action::Finish => self.job_views.get(key).map(|stored| StoredJob {
+                verdict: stored
+                    .verdict
+                    .map(|(_, alignment)| (JobPhase::Finished, alignment)),
+                ..stored.clone()
+            }),
+            _ => None,
+        };
+        self.job_views.put(key, version, stored);
+    }
+}
+
+fn record_of(view: &JobTopology) -> StoredJob {
+    let owners = view
+        .metadata
+        .owner_references
+        .as_deref()
+        .unwrap_or_default();
+    StoredJob::new(owners, view.status.as_ref())
+}

@@ -1,0 +1,240 @@
+//! The cluster as the watches show it, and the writes that it calls for. There is no I/O here,
+//! and no clock.
+//!
+//! A change updates what it touches and puts the objects that may now be wrong in the [`Queue`].
+//! When one comes due it is made anew and compared with what is stored, so any order of changes
+//! ends in the same objects.
+
+mod domains;
+mod index;
+mod job_view;
+mod jobs;
+mod nodes;
+mod pods;
+mod queue;
+mod shelf;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::collections::{HashMap, HashSet};
+use std::mem::{Discriminant, discriminant};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use topo_crds::JobPhase;
+use topo_topology::alignment::Alignment;
+
+use self::domains::Domains;
+use self::index::Index;
+use self::jobs::Departures;
+use self::nodes::Nodes;
+use self::pods::Tracked;
+use self::queue::Queue;
+use self::shelf::Shelf;
+use self::write::Plan;
+pub use self::write::{Action, Subject, Write};
+use crate::records::{Change, Key, StoredJob, StoredPod, Update};
+use crate::settings::Settings;
+use crate::workload::{Link, LinkKind};
+
+/// Those of [`Update`], with one for each kind of link.
+const WATCHES: usize = 5 + LinkKind::ALL.len();
+/// The least time between two writes of a job, in which its members' changes gather.
+const JOB_REST: Duration = Duration::from_millis(250);
+/// Leaves the watch time to show a node's new mark.
+const NODE_REST: Duration = Duration::from_secs(2);
+
+pub struct Model {
+    settings: Arc<Settings>,
+    /// The watches that have ended a full list. Nothing is concluded until all have.
+    listed: HashSet<(Discriminant<Update>, Option<LinkKind>)>,
+    nodes: Nodes,
+    domains: Domains,
+    links: HashMap<(LinkKind, Key), Link>,
+    pods: HashMap<Key, Tracked>,
+    pods_by_node: Index<Arc<str>>,
+    pods_by_link: Index<(LinkKind, Key)>,
+    pods_by_job: Index<Key>,
+    departures: HashMap<Key, Departures>,
+    pod_views: Shelf<StoredPod>,
+    job_views: Shelf<StoredJob>,
+    queue: Queue,
+}
+
+impl Model {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            settings,
+            listed: HashSet::new(),
+            nodes: Nodes::default(),
+            domains: Domains::default(),
+            links: HashMap::new(),
+            pods: HashMap::new(),
+            pods_by_node: Index::default(),
+            pods_by_link: Index::default(),
+            pods_by_job: Index::default(),
+            departures: HashMap::new(),
+            pod_views: Shelf::default(),
+            job_views: Shelf::default(),
+            queue: Queue::default(),
+        }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.listed.len() == WATCHES
+    }
+
+    pub fn update(&mut self, update: Update, now: Instant) {
+        let watch = discriminant(&update);
+        let listed = match &update {
+            Update::Link(kind, Change::Listed(_)) => Some((watch, Some(*kind))),
+            Update::Pod(Change::Listed(_))
+            | Update::Report(Change::Listed(_))
+            | Update::Place(Change::Listed(_))
+            | Update::PodView(Change::Listed(_))
+            | Update::JobView(Change::Listed(_)) => Some((watch, None)),
+            _ => None,
+        };
+        match update {
+            Update::Pod(change) => self.pod_changed(change, now),
+            Update::Report(change) => self.report_changed(change, now),
+            Update::Place(change) => self.place_changed(change, now),
+            Update::Link(kind, change) => self.link_changed(kind, change, now),
+            Update::PodView(change) => {
+                for key in self.pod_views.change(change, now) {
+                    self.assess_pod(&key, now);
+                }
+            }
+            Update::JobView(change) => {
+                for key in self.job_views.change(change, now) {
+                    self.queue.add(Subject::Job(key), now);
+                }
+            }
+        }
+        if listed.is_some_and(|watch| self.listed.insert(watch)) {
+            self.reconsider_all(now);
+        }
+    }
+
+    /// Queues everything that may be wrong, as a new leader must.
+    pub fn reconsider_all(&mut self, now: Instant) {
+        if !self.is_synced() {
+            return;
+        }
+        for node in self.nodes.names() {
+            self.queue.add(Subject::Node(node), now);
+        }
+        let pods =
+            HashSet::<Key>::from_iter(self.pods.keys().chain(self.pod_views.keys()).cloned());
+        for key in pods {
+            self.assess_pod(&key, now);
+        }
+        self.reconsider_jobs(now);
+    }
+
+    fn reconsider_jobs(&mut self, now: Instant) {
+        self.domains.next_round = None;
+        for key in self.pods_by_job.keys().chain(self.job_views.keys()) {
+            self.queue.add(Subject::Job(key.clone()), now);
+        }
+    }
+
+    /// When [`next_write`](Self::next_write) may next have something.
+    pub fn next_due(&self) -> Option<Instant> {
+        let times = self
+            .queue
+            .next_due()
+            .into_iter()
+            .chain(self.domains.next_round);
+        times.min().filter(|_| self.is_synced())
+    }
+
+    /// Looks at the next object that is due, and returns its write if it needs one. The object
+    /// gets no other until the write is reported as done, failed or dropped.
+    pub fn next_write(&mut self, now: Instant) -> Option<Write> {
+        self.next_due()?;
+        if self.domains.next_round.is_some_and(|round| round <= now) {
+            self.reconsider_jobs(now);
+        }
+        let subject = self.queue.take(now)?;
+        let plan = match &subject {
+            Subject::Node(key) => self.nodes.plan(key, now),
+            Subject::Pod(key) => self.plan_pod(key, now),
+            Subject::Job(key) => self.plan_job(key, now),
+        };
+        match plan {
+            Plan::Do(action) => return Some(Write { subject, action }),
+            Plan::Nothing => self.queue.settle(&subject),
+            Plan::LookAgain(time) => {
+                self.queue.settle(&subject);
+                self.queue.add(subject, time);
+            }
+        }
+        None
+    }
+
+    /// `version` is the one that the write gave its object.
+    pub fn done(&mut self, Write { subject, action }: Write, version: Option<u64>, now: Instant) {
+        let rest = match (&subject, action) {
+            (Subject::Node(_), _) => NODE_REST,
+            (Subject::Pod(key), action) => {
+                self.pod_written(key, action, version);
+                Duration::ZERO
+            }
+            (Subject::Job(key), action) => {
+                self.job_written(key, action, version);
+                JOB_REST
+            }
+        };
+        self.queue.rest(subject, now + rest);
+    }
+
+    pub fn failed(&mut self, write: Write, now: Instant) {
+        self.queue.retry(write.subject, now);
+    }
+
+    /// For a replica that does not lead.
+    pub fn dropped(&mut self, write: &Write) {
+        self.queue.settle(&write.subject);
+    }
+
+    pub fn census(&self) -> Census {
+        let pods = self.pod_views.iter().filter(|(key, _)| self.is_live(key));
+        let jobs = self
+            .job_views
+            .iter()
+            .filter_map(|(key, stored)| Some((key.clone(), stored.verdict?)));
+        Census {
+            pods: pods.filter_map(|(_, stored)| stored.alignment()).collect(),
+            jobs: jobs
+                .filter(|(_, (phase, _))| *phase != JobPhase::Finished)
+                .map(|(key, (_, alignment))| (key, alignment))
+                .collect(),
+            stale_nodes: self.nodes.stale(),
+            queued: self.queue.len(),
+        }
+    }
+}
+
+/// The stored views of pods and jobs that have not ended.
+pub struct Census {
+    pub pods: Vec<Alignment>,
+    pub jobs: Vec<(Key, Alignment)>,
+    pub stale_nodes: usize,
+    pub queued: usize,
+}
+
+/// The engine changes the model and the HTTP server reads it, both on one thread.
+#[derive(Clone)]
+pub struct SharedModel(Arc<Mutex<Model>>);
+
+impl SharedModel {
+    pub fn new(model: Model) -> Self {
+        Self(Arc::new(Mutex::new(model)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Model> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,105 @@
+//! The nodes' reports, and whether their agents are there to keep them true.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::index::Index;
+use super::write::Plan;
+use super::{Action, Model, Subject};
+use crate::records::{Agent, Change, Key, Report};
+
+/// An agent that restarts is back within this, and each mark rewrites the views of its node's pods.
+const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Nodes {
+    reports: HashMap<Arc<str>, Box<Report>>,
+    /// The node of each agent that is ready. A node has two while they roll.
+    ready_agents: HashMap<Key, Arc<str>>,
+    ready_by_node: Index<Arc<str>>,
+    unattended_since: HashMap<Arc<str>, Instant>,
+}
+
+impl Nodes {
+    pub fn report(&self, node: &str) -> Option<&Report> {
+        self.reports.get(node).map(|report| &**report)
+    }
+
+    pub fn names(&self) -> Vec<Key> {
+        self.reports.keys().map(|name| Key::new("", name)).collect()
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = &Key> {
+        self.ready_agents.keys()
+    }
+
+    pub fn stale(&self) -> usize {
+        self.reports
+            .values()
+            .filter(|report| report.is_marked_stale)
+            .count()
+    }
+
+    pub fn plan(&mut self, Key { name, .. }: &Key, now: Instant) -> Plan {
+        let is_marked = self.reports.get(name).map(|report| report.is_marked_stale);
+        let is_attended = self.ready_by_node.get(name).next().is_some();
+        if is_attended || is_marked.is_none() {
+            self.unattended_since.remove(name);
+        }
+        match (is_marked, is_attended) {
+            (Some(true), true) => Plan::Do(Action::MarkStale(false)),
+            (Some(false), false) => {
+                match *self.unattended_since.entry(name.clone()).or_insert(now) + GRACE {
+                    end if now < end => Plan::LookAgain(end),
+                    _ => Plan::Do(Action::MarkStale(true)),
+                }
+            }
+            _ => Plan::Nothing,
+        }
+    }
+}
+
+impl Model {
+    pub(super) fn agent_changed(&mut self, key: &Key, agent: Option<Agent>, now: Instant) {
+        let nodes = &mut self.nodes;
+        let before = nodes.ready_agents.remove(key);
+        let after = agent.filter(|agent| agent.is_ready).map(|agent| agent.node);
+        if let Some(node) = &before {
+            nodes.ready_by_node.remove(node, key);
+        }
+        if let Some(node) = &after {
+            nodes.ready_by_node.add(node.clone(), key);
+            nodes.ready_agents.insert(key.clone(), node.clone());
+        }
+        for node in before.into_iter().chain(after) {
+            self.queue.add(Subject::Node(Key::new("", &node)), now);
+        }
+    }
+
+    pub(super) fn report_changed(&mut self, change: Change<Box<Report>>, now: Instant) {
+        let reports = &mut self.nodes.reports;
+        let changed = match change {
+            Change::Put(key, _, report) if reports.get(&key.name) == Some(&report) => Vec::new(),
+            Change::Put(key, _, report) => {
+                reports.insert(key.name.clone(), report);
+                vec![key]
+            }
+            Change::Gone(key, _) => Vec::from_iter(reports.remove(&key.name).map(|_| key)),
+            Change::Malformed(key) => {
+                let last = reports.get_mut(&key.name);
+                Vec::from_iter(last.map(|report| report.is_current = false).map(|()| key))
+            }
+            Change::Listed(listed) => {
+                let gone = reports.extract_if(|name, _| !listed.contains(&Key::new("", name)));
+                gone.map(|(name, _)| Key::new("", &name)).collect()
+            }
+        };
+        for node in changed {
+            for pod in Vec::from_iter(self.pods_by_node.get(&node.name).cloned()) {
+                self.assess_pod(&pod, now);
+            }
+            self.queue.add(Subject::Node(node), now);
+        }
+    }
+}

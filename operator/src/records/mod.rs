@@ -1,0 +1,104 @@
+//! The little that is kept of each watched object, and the fields that it is read from.
+
+mod node;
+mod pod;
+mod view;
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use serde::Deserialize;
+
+pub use node::{Place, Report};
+pub use pod::{Agent, Pod,  PodRecord};
+pub use view::{Fingerprint, StoredJob, StoredPod};
+
+use crate::workload::{Link, LinkKind};
+
+/// An object's namespace, which is empty for a node's, and its name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+
+    /// Another object of the same namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self {
+            namespace: self.namespace.clone(),
+            name: name.into(),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.namespace {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+/// Where a change stands in its kind's history. None in a list, which overrules all before it.
+pub type Version = Option<u64>;
+
+/// What a watch has seen.
+#[derive(Debug)]
+pub enum Change<T> {
+    Put(Key, Version, T),
+    /// The object is deleted, or of no interest.
+    Gone(Key, Version),
+    Malformed(Key),
+    /// A full list has ended, and had only these.
+    Listed(HashSet<Key>),
+}
+
+/// A change from any of the watches.
+#[derive(Debug)]
+pub enum Update {
+    Pod(Change<PodRecord>),
+    Report(Change<Box<Report>>),
+    Place(Change<Place>),
+    Link(LinkKind, Change<Link>),
+    PodView(Change<StoredPod>),
+    JobView(Change<StoredJob>),
+}
+
+/// The fields of an object that its record is made from. All others are skipped as it is parsed.
+pub trait Fields: serde::de::DeserializeOwned + Clone + Send + 'static {
+    /// Whether the API server need send no more than the metadata.
+    const METADATA_ONLY: bool = false;
+}
+
+#[derive(Clone, Deserialize)]
+pub struct MetadataFields {
+    pub metadata: Metadata,
+}
+
+impl Fields for MetadataFields {
+    const METADATA_ONLY: bool = true;
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Metadata {
+    pub namespace: String,
+    pub uid: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub owner_references: Vec<OwnerReference>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+}

@@ -1,0 +1,71 @@
+//! What is kept of a NodeTopology and of a Node.
+
+use serde::Deserialize;
+use topo_crds::{ConditionStatus, MODEL_LABEL, NodeTopologyStatus, STALE, VENDOR_LABEL};
+use topo_topology::{Allocation, Topology};
+
+use super::{Fields, Metadata};
+
+#[derive(Clone, Deserialize)]
+pub struct ReportFields {
+    status: Option<NodeTopologyStatus>,
+}
+
+impl Fields for ReportFields {}
+
+/// What a node's agent last said.
+#[derive(Debug, PartialEq)]
+pub struct Report {
+    pub topology: Topology,
+    pub allocations: Vec<Allocation>,
+    /// The object has the operator's condition.
+    pub is_marked_stale: bool,
+    /// It has not, the agent says that it is well, and the latest version could be read.
+    pub is_current: bool,
+}
+
+impl Report {
+    pub fn new(fields: ReportFields) -> Option<Box<Self>> {
+        let status = fields.status?;
+        let has = |kind: &str, holds| {
+            let mut conditions = status.conditions.iter();
+            conditions.any(|condition| condition.kind == kind && condition.status == holds)
+        };
+        let is_marked_stale = has(STALE, ConditionStatus::True);
+        Some(Box::new(Self {
+            is_current: !is_marked_stale && !has("Ready", ConditionStatus::False),
+            is_marked_stale,
+            topology: status.topology.outline(),
+            allocations: status.allocations,
+        }))
+    }
+}
+
+/// Where a node stands in the fabric.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Nodes of one kind can take each other's pods.
+    pub kind: String,
+    /// The labels that it has, by their position in the settings, with their values.
+    pub domains: Vec<(usize, String)>,
+}
+
+impl Place {
+    /// None for a node that has none of the labels.
+    pub fn new(metadata: &Metadata, domain_labels: &[String]) -> Option<Self> {
+        let label = |key: &str| {
+            metadata
+                .labels
+                .get(key)
+                .filter(|value| !value.is_empty())
+                .cloned()
+        };
+        let values = domain_labels.iter().enumerate();
+        let domains = Vec::from_iter(values.filter_map(|(level, key)| Some((level, label(key)?))));
+        let kind = [VENDOR_LABEL, MODEL_LABEL].map(|key| label(key).unwrap_or_default());
+        (!domains.is_empty()).then(|| Self {
+            kind: kind.join("/"),
+            domains,
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! What is kept of the operator's own objects: enough to tell whether one is right, and to carry
+//! on from it after a restart.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use topo_crds::{JOB_TOPOLOGY_LABEL, JobPhase, JobTopologyStatus, MemberPhase, PodTopologyStatus};
+use topo_topology::alignment::{Alignment, Share};
+
+use super::{Fields, Metadata};
+
+/// A status that cannot be read is kept as wrong, so that it is written anew.
+#[derive(Clone, Deserialize)]
+pub struct ViewFields {
+    metadata: Metadata,
+    status: Option<Box<RawValue>>,
+}
+
+impl Fields for ViewFields {}
+
+impl ViewFields {
+    fn status<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.status.as_ref()?.get()).ok()
+    }
+}
+
+/// Stands for all that the operator writes of an object.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fingerprint {
+    /// None if it has no owner.
+    pub owners: Option<u64>,
+    content: u64,
+}
+
+impl Fingerprint {
+    fn new(owners: &[OwnerReference], content: &impl Serialize) -> Self {
+        let uids = owners.iter().map(|owner| digest(&owner.uid));
+        Self {
+            owners: uids.reduce(u64::wrapping_add),
+            content: digest(&serde_json::to_vec(content).unwrap_or_default()),
+        }
+    }
+}
+
+fn digest(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoredPod {
+    pub fingerprint: Fingerprint,
+    /// A pod's name can outlive it.
+    pub pod_uid: Option<String>,
+    /// It shows what the pod's node has reported.
+    pub is_reported: bool,
+    pub share: Option<Share>,
+}
+
+impl StoredPod {
+    pub fn read(fields: &ViewFields) -> Self {
+        let Metadata {
+            owner_references,
+            labels,
+            ..
+        } = &fields.metadata;
+        Self::new(
+            owner_references,
+            labels.get(JOB_TOPOLOGY_LABEL),
+            fields.status().as_ref(),
+        )
+    }
+
+    pub fn new(
+        owners: &[OwnerReference],
+        job: Option<&String>,
+        status: Option<&PodTopologyStatus>,
+    ) -> Self {
+        Self {
+            fingerprint: Fingerprint::new(owners, &(job, status)),
+            pod_uid: owners.first().map(|owner| owner.uid.clone()),
+            is_reported: status.is_some_and(|status| !status.view.containers.is_empty()),
+            share: status.map(|status| Share::of(&status.view)),
+        }
+    }
+
+    pub fn alignment(&self) -> Option<Alignment> {
+        self.share.as_ref().map(|share| share.alignment)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StoredJob {
+    pub fingerprint: Fingerprint,
+    /// None if its status cannot be read.
+    pub verdict: Option<(JobPhase, Alignment)>,
+    pub members: u32,
+    /// One member that had not ended.
+    pub witness: Option<String>,
+}
+
+impl StoredJob {
+    pub fn read(fields: &ViewFields) -> Self {
+        Self::new(&fields.metadata.owner_references, fields.status().as_ref())
+    }
+
+    pub fn new(owners: &[OwnerReference], status: Option<&JobTopologyStatus>) -> Self {
+        let mut members = status.iter().flat_map(|status| &status.members);
+        let witness = members
+            .find(|member| matches!(member.phase, MemberPhase::Pending | MemberPhase::Running));
+        Self {
+            fingerprint: Fingerprint::new(owners, &status),
+            verdict: status.map(|status| (status.phase, status.alignment)),
+            members: status.map_or(0, |status| status.summary.members),
+            witness: witness.map(|member| member.pod.clone()),
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.verdict, Some((JobPhase::Finished, _)))
+    }
+}

@@ -1,0 +1,43 @@
+//! What the chart tells the operator about the cluster.
+
+use std::collections::BTreeMap;
+
+use topo_formats::{DEFAULT_RESOURCE, is_vendor_resource};
+use topo_topology::alignment::CrossRail;
+
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Settings {
+    /// Topo's own namespace.
+    #[arg(long, env = "POD_NAMESPACE")]
+    pub namespace: String,
+    /// The labels of the agents' pods there.
+    #[arg(long, value_name = "KEY=VALUE,…", value_delimiter = ',', value_parser = label, required = true)]
+    pub agent_labels: Vec<(String, String)>,
+    /// Whether NICs on different rails reach each other: routed or isolated.
+    #[arg(long, default_value = "routed")]
+    pub cross_rail: CrossRail,
+    /// Node labels that name a rack, a block or the like.
+    #[arg(long, value_name = "KEY,…", value_delimiter = ',')]
+    pub domain_labels: Vec<String>,
+    /// Further names under which pods ask for GPUs.
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    pub resource_names: Vec<String>,
+}
+
+impl Settings {
+    pub fn is_gpu_resource(&self, name: &str) -> bool {
+        name == DEFAULT_RESOURCE
+            || is_vendor_resource(name)
+            || self.resource_names.iter().any(|own| own == name)
+    }
+
+    pub fn is_agent(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+        let mut wanted = self.agent_labels.iter();
+        namespace == self.namespace && wanted.all(|(key, value)| labels.get(key) == Some(value))
+    }
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("not KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

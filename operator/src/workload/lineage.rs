@@ -1,0 +1,226 @@
+//! From a pod's owners and labels to its top-level workload.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use topo_crds::{INDEPENDENT_ANNOTATION, JOB_LABEL, Workload};
+
+use super::kinds::{self, Kind};
+use super::{Coupling, LinkKind, Position, name};
+use crate::records::Metadata;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    api_version: String,
+    kind: String,
+    name: String,
+    uid: String,
+}
+
+impl Owner {
+    pub fn pod(name: &str, uid: &str) -> Self {
+        Self {
+            api_version: "v1".into(),
+            kind: "Pod".into(),
+            name: name.into(),
+            uid: uid.into(),
+        }
+    }
+
+    fn controller_of(metadata: &Metadata) -> Option<Self> {
+        let mut owners = metadata.owner_references.iter();
+        let owner = owners.find(|owner| owner.controller == Some(true))?.clone();
+        Some(Self {
+            api_version: owner.api_version,
+            kind: owner.kind,
+            name: owner.name,
+            uid: owner.uid,
+        })
+    }
+
+    fn kind(&self) -> Kind<'_> {
+        let group = self
+            .api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group);
+        (group, &self.kind)
+    }
+
+    pub fn reference(&self) -> OwnerReference {
+        let Self {
+            api_version,
+            kind,
+            name,
+            uid,
+        } = self.clone();
+        OwnerReference {
+            api_version,
+            kind,
+            name,
+            uid,
+            ..OwnerReference::default()
+        }
+    }
+}
+
+/// An object that is part of a larger workload.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Link {
+    uid: String,
+    owner: Owner,
+}
+
+impl Link {
+    /// None for one that is a workload itself.
+    pub fn new(kind: LinkKind, metadata: &Metadata) -> Option<Self> {
+        let owner = Owner::controller_of(metadata).filter(|owner| kind.leads_to(owner.kind()))?;
+        Some(Self {
+            uid: metadata.uid.clone(),
+            owner,
+        })
+    }
+}
+
+/// What a pod's own metadata says about its job.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Lineage {
+    controller: Option<Owner>,
+    /// From `topo.io/job`.
+    chosen: Option<Named>,
+    /// From a framework's labels.
+    framework: Option<Named>,
+    /// From a scheduler's.
+    pod_group: Option<Named>,
+    coupling: Option<Coupling>,
+    position: Position,
+}
+
+type Named = (Kind<'static>, Box<str>);
+
+/// A pod's place in a job.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Membership {
+    /// The JobTopology's name.
+    pub job: String,
+    pub workload: Workload,
+    /// The pod's top-level owner, or the pod itself.
+    pub owner: Owner,
+    pub coupling: Coupling,
+    pub position: Position,
+}
+
+impl Lineage {
+    pub fn new(metadata: &Metadata) -> Self {
+        let label = |key: &str| metadata.labels.get(key).filter(|value| !value.is_empty());
+        // An annotation is as long as a user likes, and an object's name is not.
+        let annotation = |key: &str| {
+            metadata
+                .annotations
+                .get(key)
+                .filter(|value| (1..=253).contains(&value.len()))
+        };
+        let named = |kind, name: Option<&String>| Some((kind, name?.as_str().into()));
+        let kueue = "kueue.x-k8s.io/pod-group-name";
+        let kubeflow_kind = label("training.kubeflow.org/operator-name").and_then(|operator| {
+            let operator = operator.replace("mpi-operator", "mpijob-controller");
+            let is_its =
+                |kind: &&str| operator == format!("{}-controller", kind.to_ascii_lowercase());
+            kinds::KUBEFLOW_JOBS.into_iter().find(is_its)
+        });
+        let kubeflow = |kind| {
+            named(
+                (kinds::KUBEFLOW, kind),
+                label("training.kubeflow.org/job-name"),
+            )
+        };
+        let is_independent = annotation(INDEPENDENT_ANNOTATION)
+            .and_then(|value| value.trim().to_lowercase().parse().ok());
+        Self {
+            // A static pod's owner is its Node.
+            controller: Owner::controller_of(metadata).filter(|owner| owner.kind() != kinds::NODE),
+            chosen: named(kinds::LABEL, label(JOB_LABEL)),
+            framework: named(kinds::JOB_SET, label("jobset.sigs.k8s.io/jobset-name"))
+                .or_else(|| {
+                    named(
+                        kinds::LEADER_WORKER_SET,
+                        label("leaderworkerset.sigs.k8s.io/name"),
+                    )
+                })
+                .or_else(|| kubeflow_kind.and_then(kubeflow))
+                .or_else(|| named(kinds::RAY_CLUSTER, label("ray.io/cluster")))
+                .or_else(|| named(kinds::VOLCANO_JOB, label("volcano.sh/job-name"))),
+            pod_group: named(kinds::KUEUE_GROUP, annotation(kueue).or(label(kueue))).or_else(
+                || {
+                    named(
+                        kinds::VOLCANO_GROUP,
+                        annotation("scheduling.k8s.io/group-name"),
+                    )
+                },
+            ),
+            coupling: is_independent.map(|is_independent| match is_independent {
+                true => Coupling::Independent,
+                false => Coupling::InStep,
+            }),
+            position: Position::new(metadata),
+        }
+    }
+
+    /// None for a pod that stands alone. `find` looks an object up in the pod's namespace.
+    pub fn membership<'a>(
+        &'a self,
+        pod: Owner,
+        find: impl FnMut(LinkKind, &str) -> Option<&'a Link>,
+    ) -> Option<Membership> {
+        let top = self.top(find);
+        let labelled =
+            |named: &'a Option<Named>| named.as_ref().map(|(kind, name)| (*kind, &**name));
+        let owned = top.map(|owner| (owner.kind(), owner.name.as_str()));
+        // Volcano puts every pod in a group, so its word counts last.
+        let kueue_group = labelled(&self.pod_group).filter(|(kind, _)| *kind == kinds::KUEUE_GROUP);
+        let own = (owned.filter(|(kind, _)| kinds::is_framework(*kind)))
+            .or(labelled(&self.framework))
+            .or(owned.filter(|(kind, _)| kinds::is_well_known(*kind) && *kind != kinds::POD))
+            .or(kueue_group)
+            .or(owned)
+            .or(labelled(&self.pod_group));
+        let (kind, name) = labelled(&self.chosen).or(own)?;
+        let workload = Workload {
+            group: kind.0.into(),
+            kind: kind.1.into(),
+            name: name.into(),
+        };
+        let position = match own {
+            Some((_, part)) if self.chosen.is_some() => self.position.within(part),
+            _ => self.position.clone(),
+        };
+        Some(Membership {
+            job: name::of(&workload),
+            owner: top.cloned().unwrap_or(pod),
+            coupling: self
+                .coupling
+                .unwrap_or(kinds::coupling(kind, position.is_indexed())),
+            workload,
+            position,
+        })
+    }
+
+    fn top<'a>(
+        &'a self,
+        mut find: impl FnMut(LinkKind, &str) -> Option<&'a Link>,
+    ) -> Option<&'a Owner> {
+        let mut top = self.controller.as_ref()?;
+        // A worker's StatefulSet belongs to its leader pod. The leaders' has the set's own name.
+        if let Some((kinds::LEADER_WORKER_SET, name)) = &self.framework
+            && let Some(leaders) = find(LinkKind::StatefulSet, name)
+        {
+            return Some(&leaders.owner);
+        }
+        // Owners can be made to form a ring.
+        for _ in LinkKind::ALL {
+            let link = LinkKind::of(top.kind()).and_then(|kind| find(kind, &top.name));
+            match link.filter(|link| link.uid == top.uid) {
+                Some(link) => top = &link.owner,
+                None => break,
+            }
+        }
+        Some(top)
+    }
+}

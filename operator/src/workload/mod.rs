@@ -1,0 +1,10 @@
+//! Which job a pod belongs to, and where it stands in it. No workload's own object is needed.
+
+mod kinds;
+mod lineage;
+mod name;
+mod position;
+
+pub use kinds::{Coupling, LinkKind};
+pub use lineage::{Lineage, Link, Membership, Owner};
+pub use position::{Position, ranks};
