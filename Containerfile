@@ -4,14 +4,15 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release --package topo-node-agent --package topo-device-plugin
+RUN cargo build --locked --release \
+    --package topo-node-agent --package topo-device-plugin --package topo-operator
 # This one runs in users' images, whatever libraries they have.
 RUN cargo rustc --locked --release --package topo-exec --bin topo-exec -- -Ctarget-feature=+crt-static
 
 # The libraries that the programs link, and those that NVML needs when it is loaded at run time.
 RUN set -eu; \
     install -D --strip --target-directory /image/usr/bin \
-        target/release/topo-node-agent target/release/topo-device-plugin; \
+        target/release/topo-node-agent target/release/topo-device-plugin target/release/topo-operator; \
     linked=$(ldd /image/usr/bin/* | grep '^[[:space:]]' | grep -o '/[^ ]*' | sort -u); \
     system=$(dirname "$(echo "$linked" | grep '/libc\.so\.6$')"); \
     for library in $linked; do install -D "$library" "/image$library"; done; \

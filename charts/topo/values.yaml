@@ -63,6 +63,26 @@ health:
 #     pairing: {topologyFile: /opt/microsoft/ndv5-topo.xml}
 profiles: []
 
+# The network between the nodes, for the findings on jobs.
+fabric:
+  # Between NICs on different rails, traffic is `routed` through a spine, or the rails are
+  # `isolated`. A job whose nodes use different rails gets a warning, or an error.
+  crossRail: routed
+  # Node labels that name a rack, a block or an NVLink domain, with a value that no other has. A job
+  # in more of them than it needs gets a warning. Labels that its nodes lack do not count.
+  domainLabels:
+    - topo.io/rack
+    - topo.io/block
+    - topology.kubernetes.io/rack
+    - nvidia.com/gpu.clique
+    - network.topology.nvidia.com/leaf
+    - fabric.topograph.run/tier-0
+    - cloud.google.com/gce-topology-block
+    - cloud.google.com/gce-topology-subblock
+    - topology.k8s.aws/network-node-layer-3
+    - oci.oraclecloud.com/rdma.local_block_id
+    - ib.coreweave.cloud/leafgroup
+
 image:
   repository: localhost/topo
   # Empty: the chart's appVersion.
@@ -70,7 +90,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Where Topo's pod runs. It is idle on a node without GPUs.
+# Where Topo's pod for each node runs. It is idle on a node without GPUs.
 nodeSelector:
   kubernetes.io/os: linux
 affinity: {}
@@ -93,6 +113,23 @@ devicePlugin:
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}
+
+operator:
+  # One leads. Another reads the whole cluster too, and takes over within 16 s if the leader dies.
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  # For clusters in which every node has GPUs.
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+    - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
+  priorityClassName: ""
+  podAnnotations: {}
+  podLabels: {}
 
 # error, warn, info, debug or trace.
 logLevel: info

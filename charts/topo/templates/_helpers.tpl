@@ -3,16 +3,21 @@
 {{ printf "%s-node" (.Release.Name | trunc 53 | trimSuffix "-") }}
 {{- end }}
 
+{{- define "topo.operatorName" -}}
+{{ printf "%s-operator" (.Release.Name | trunc 43 | trimSuffix "-") }}
+{{- end }}
+
+{{/* These two take the root and a component. */}}
 {{- define "topo.selectorLabels" -}}
 app.kubernetes.io/name: topo
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
-app.kubernetes.io/component: node
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
 {{- define "topo.labels" -}}
 {{ include "topo.selectorLabels" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
 {{- define "topo.image" -}}
@@ -31,7 +36,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- end }}
 
-{{/* Both programs answer /healthz at once, however long the first scan takes. */}}
+{{/* Each program answers /healthz at once, however long its start takes. */}}
 {{- define "topo.probes" -}}
 livenessProbe:
   httpGet: {path: /healthz, port: {{ . }}}

@@ -4,17 +4,17 @@ kind: DaemonSet
 metadata:
   name: {{ include "topo.nodeName" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "topo.labels" . | nindent 4 }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "topo.selectorLabels" . | nindent 6 }}
+    matchLabels: {{- include "topo.selectorLabels" (list . "node") | nindent 6 }}
   # The kubelet refuses pods while no plugin answers, so the new pod starts before the old one ends.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     metadata:
-      labels: {{- merge (include "topo.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "topo.labels" (list . "node") | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         # In the pod and not in a ConfigMap, which a kubelet may serve to a new pod from a stale cache.
         topo.io/settings: {{ include "topo.settings" . | toJson }}

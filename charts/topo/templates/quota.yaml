@@ -4,7 +4,7 @@ kind: ResourceQuota
 metadata:
   name: {{ include "topo.nodeName" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "topo.labels" . | nindent 4 }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
 spec:
   hard: {pods: 1M}
   scopeSelector:

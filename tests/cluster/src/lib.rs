@@ -109,14 +109,9 @@ pub fn install(cluster: &Cluster, helm_arguments: &[&str]) -> Result<()> {
     helm.args(helm_arguments).run()?;
 
     let timeout = format!("--timeout={}s", PATIENCE.as_secs());
-    cluster.kubectl([
-        "-n",
-        NAMESPACE,
-        "rollout",
-        "status",
-        "daemonset/topo-node",
-        &timeout,
-    ])?;
+    for workload in ["daemonset/topo-node", "deployment/topo-operator"] {
+        cluster.kubectl(["-n", NAMESPACE, "rollout", "status", workload, &timeout])?;
+    }
     wait_for("every node to report", PATIENCE, || {
         let reasons = r#"jsonpath={.items[*].status.conditions[?(@.type=="PairsOffered")].reason}"#;
         let reasons = cluster.kubectl(["get", "nodetopologies", "-o", reasons])?;

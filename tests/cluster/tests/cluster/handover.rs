@@ -150,6 +150,7 @@ impl OtherPlugin {
             topology_file: None,
             cdi_devices: Default::default(),
             enforcement: None,
+            virtual_functions: Vec::new(),
             topology: Topology::of(machine, &Policy::default()),
         };
         let store = Store::open(&node.path(STATE))?;

@@ -80,7 +80,7 @@ fn a_fault_takes_out_one_pair_and_moves_no_other(bed: &Bed, healthy: Node) -> Re
         "-n",
         NAMESPACE,
         "logs",
-        "-lapp.kubernetes.io/name=topo",
+        "-lapp.kubernetes.io/component=node",
         "--tail=50",
     ];
     assert!(bed.kubectl(log)?.contains("GpuMissing 0000:05:00.0"));

@@ -13,7 +13,7 @@ use crate::Run;
 pub const TOPO_IMAGE: &str = concat!("localhost/topo:", env!("CARGO_PKG_VERSION"));
 
 /// Each of these packages has one binary of the same name.
-const PACKAGES: [&str; 2] = ["topo-node-agent", "topo-device-plugin"];
+const PACKAGES: [&str; 3] = ["topo-node-agent", "topo-device-plugin", "topo-operator"];
 /// This one runs in users' images, whatever libraries they have.
 const STATIC_PACKAGE: &str = "topo-exec";
 

@@ -3,14 +3,14 @@ kind: ServiceAccount
 metadata:
   name: {{ include "topo.nodeName" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "topo.labels" . | nindent 4 }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ include "topo.nodeName" . }}
-  labels: {{- include "topo.labels" . | nindent 4 }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
 rules:
   # The agent watches its Node for labels and other GPU plugins, and sets four labels on it.
   - apiGroups: [""]
@@ -31,7 +31,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ include "topo.nodeName" . }}
-  labels: {{- include "topo.labels" . | nindent 4 }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

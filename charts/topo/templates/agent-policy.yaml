@@ -1,0 +1,67 @@
+{{- /* RBAC cannot say "its own node". A token names its pod's node from Kubernetes 1.30. */ -}}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "topo.nodeName" . }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [topo.io]
+        apiVersions: ["*"]
+        resources: [nodetopologies, nodetopologies/status]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, events]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "topo.nodeName" . }}"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    - name: resource
+      expression: request.resource.resource
+    - name: ownLabels
+      expression: '["topo.io/gpu-vendor", "topo.io/gpu-model", "topo.io/link-layer", "topo.io/worst-path"]'
+    - name: labels
+      expression: dyn(object).metadata.?labels.orValue({})
+    - name: oldLabels
+      expression: dyn(oldObject).metadata.?labels.orValue({})
+  validations:
+    - expression: variables.node != ""
+      message: a Topo agent's token must be that of a pod on a node
+      reason: Forbidden
+    - expression: variables.resource == "events" || object.metadata.name == variables.node
+      messageExpression: '"the Topo agent of node " + variables.node + " may write only that node''s objects"'
+      reason: Forbidden
+    - expression: >-
+        variables.resource != "nodes" ||
+        [variables.labels, variables.oldLabels].all(labels, labels.all(key,
+          key in variables.ownLabels || variables.labels[?key] == variables.oldLabels[?key])) &&
+        dyn(object).?spec == dyn(oldObject).?spec &&
+        dyn(object).metadata.?annotations == dyn(oldObject).metadata.?annotations &&
+        dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers &&
+        dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences
+      message: of its Node, a Topo agent may change only its own four labels
+      reason: Forbidden
+    - expression: >-
+        variables.resource != "events" ||
+        dyn(object).?source.?host.orValue("") == variables.node &&
+        (dyn(object).involvedObject.kind == "Pod" ||
+          dyn(object).involvedObject.kind == "Node" && dyn(object).involvedObject.name == variables.node)
+      message: a Topo agent's Event must name its node as the source, and be about that Node or a pod
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "topo.nodeName" . }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+spec:
+  policyName: {{ include "topo.nodeName" . }}
+  validationActions: [Deny]
+{{- end }}

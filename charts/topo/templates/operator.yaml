@@ -1,0 +1,82 @@
+{{- /* `helm upgrade --reuse-values` from a release without the operator brings none of its values. */ -}}
+{{- $operator := .Values.operator | default dict }}
+{{- $fabric := .Values.fabric | default dict }}
+{{- $agentLabels := list }}
+{{- range $key, $value := include "topo.selectorLabels" (list . "node") | fromYaml }}
+{{- $agentLabels = append $agentLabels (print $key "=" $value) }}
+{{- end }}
+{{- $resourceNames := list .Values.resourceName }}
+{{- range .Values.profiles }}
+{{- $resourceNames = append $resourceNames .resourceName }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "topo.operatorName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "topo.labels" (list . "operator") | nindent 4 }}
+spec:
+  replicas: {{ dig "replicas" 1 $operator }}
+  selector:
+    matchLabels: {{- include "topo.selectorLabels" (list . "operator") | nindent 6 }}
+  # A new pod is ready once it has read the cluster, and then takes over within a second.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels: {{- merge (include "topo.labels" (list . "operator") | fromYaml) ($operator.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with $operator.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "topo.operatorName" . }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 15
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- range $key := list "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $operator $key }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "topo.selectorLabels" (list . "operator") | nindent 14 }}
+      containers:
+        - name: operator
+          {{- include "topo.image" . | nindent 10 }}
+          command: [topo-operator]
+          args:
+            - --lease={{ include "topo.operatorName" . }}
+            - --agent-labels={{ join "," $agentLabels }}
+            - --resource-names={{ compact $resourceNames | uniq | join "," }}
+            {{- with $fabric.crossRail }}
+            - --cross-rail={{ . }}
+            {{- end }}
+            {{- with $fabric.domainLabels }}
+            - --domain-labels={{ join "," . }}
+            {{- end }}
+            - --log-level={{ .Values.logLevel }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          # The probes, and /metrics.
+          ports: [{name: metrics, containerPort: 8081}]
+          {{- include "topo.probes" "metrics" | nindent 10 }}
+          resources: {{- toYaml ($operator.resources | default dict) | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
