@@ -1,14 +1,14 @@
 //! `/healthz` and `/readyz`. They run on the thread that serves the kubelet, so an answer shows
 //! that it is not stuck.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 use tokio::net::TcpListener;
+use topo_formats::listen;
 
 use crate::state::{Shared, State};
 
@@ -19,16 +19,7 @@ pub async fn serve(shared: Arc<Shared>, port: u16) -> Result<()> {
             "/readyz",
             get(async move || readiness(&shared.state.borrow())),
         );
-    let addresses: [SocketAddr; 2] = [
-        (Ipv6Addr::UNSPECIFIED, port).into(),
-        (Ipv4Addr::UNSPECIFIED, port).into(),
-    ];
-    let listener = TcpListener::bind(&addresses[..]).await;
-    Ok(axum::serve(
-        listener.with_context(|| format!("cannot listen on port {port}"))?,
-        routes,
-    )
-    .await?)
+    Ok(axum::serve(TcpListener::from_std(listen(port)?)?, routes).await?)
 }
 
 fn readiness(state: &State) -> (StatusCode, &'static str) {

@@ -1,15 +1,14 @@
 //! `/healthz`, `/readyz` and `/metrics`. They run on the thread of the agent's loop, so an answer
 //! shows that it is not stuck. Neither probe depends on the API server or on a GPU's health.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use topo_crds::NodeTopologyStatus;
+use topo_formats::{OPEN_METRICS, listen};
 
 use crate::metrics;
 use crate::scanner::Scans;
@@ -26,7 +25,7 @@ pub async fn serve(
             reports.borrow().as_ref(),
             scan.as_ref().map(|scan| &scan.signs),
         );
-        text.map(|text| ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
+        text.map(|text| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     let readiness = async move || match &*scans.borrow() {
@@ -41,14 +40,5 @@ pub async fn serve(
         .route("/healthz", get(async || "alive\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics));
-    let addresses: [SocketAddr; 2] = [
-        (Ipv6Addr::UNSPECIFIED, port).into(),
-        (Ipv4Addr::UNSPECIFIED, port).into(),
-    ];
-    let listener = TcpListener::bind(&addresses[..]).await;
-    Ok(axum::serve(
-        listener.with_context(|| format!("cannot listen on port {port}"))?,
-        routes,
-    )
-    .await?)
+    Ok(axum::serve(TcpListener::from_std(listen(port)?)?, routes).await?)
 }

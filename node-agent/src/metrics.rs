@@ -8,8 +8,6 @@ use prometheus_client::registry::Registry;
 use topo_crds::{ConditionStatus, NodeTopologyStatus};
 use topo_topology::health::Signs;
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
 type Labels = Vec<(&'static str, String)>;
 
 macro_rules! labels {

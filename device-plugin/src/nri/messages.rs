@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use topo_formats::NETWORK_ANNOTATIONS;
 use topo_proto::nri::{
     self, ContainerAdjustment, ContainerState, ContainerUpdate, Cpu, DeviceRule, LinuxAdjustment,
     LinuxUpdate, Number, Resources, Rlimit, UpdatesResponse, Variable,
@@ -24,12 +25,6 @@ const LONGEST_VALUE: usize = 1024;
 const SHARES_PER_CPU: u64 = 1024;
 /// The weight that it gives without a request.
 const NO_REQUEST: u64 = 2;
-/// A pod with one of these gets further interfaces from the site's own CNI.
-const NETWORK_ANNOTATIONS: [&str; 3] = [
-    "k8s.v1.cni.cncf.io/networks",
-    "v1.multus-cni.io/default-network",
-    "networking.gke.io/interfaces",
-];
 
 /// Some runtimes copy a pod's annotations to its containers. But nobody who writes a pod knows
 /// their IDs.

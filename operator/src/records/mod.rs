@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use serde::Deserialize;
 
 pub use node::{Place, Report};
-pub use pod::{Agent, Pod,  PodRecord};
+pub use pod::{Agent, Pod, PodRecord};
 pub use view::{Fingerprint, StoredJob, StoredPod};
 
 use crate::workload::{Link, LinkKind};
