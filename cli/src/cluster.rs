@@ -1,44 +1,43 @@
 //! Gets objects from the cluster that kubectl would talk to.
 
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, ResourceExt};
-use topo_crds::NodeTopology;
-use topo_topology::join;
+use kube::{Api, Client, Config, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const NODES_SUGGESTED: u32 = 5;
 
 #[derive(clap::Args)]
 pub struct Cluster {
     /// The kubeconfig file to use.
-    #[arg(long, value_name = "FILE", conflicts_with = "from")]
+    #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use.
-    #[arg(long, value_name = "NAME", conflicts_with = "from")]
+    #[arg(long, value_name = "NAME")]
     context: Option<String>,
 }
 
 impl Cluster {
-    pub fn node_topology(&self, node: &str) -> Result<NodeTopology> {
-        let is_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
-        ensure!(
-            node.starts_with(|c: char| c.is_ascii_alphanumeric()) && node.chars().all(is_name),
-            "{node:?} is not a node's name; a file or folder goes after --from"
-        );
+    /// Runs `question` within the time limit. `unconfigured` is the error if there is no cluster.
+    pub fn ask<T>(
+        &self,
+        unconfigured: &'static str,
+        question: impl AsyncFnOnce(Client) -> Result<T>,
+    ) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         runtime.block_on(async {
-            let config = self.config().await.map_err(without_repeats);
-            let config = config.context("no cluster to ask (--from reads a file or this host)")?;
+            // The library's errors each repeat their cause.
+            let config = self.config().await.map_err(|error| anyhow!("{error}"));
+            let config = config.context(unconfigured)?;
             let server = config.cluster_url.to_string();
-            let api = Api::all(Client::try_from(config)?);
-            let answer = tokio::time::timeout(TIMEOUT, get(&api, node)).await;
+            let answer = tokio::time::timeout(TIMEOUT, question(Client::try_from(config)?)).await;
             answer.with_context(|| format!("{server} does not answer"))?
         })
     }
@@ -58,46 +57,68 @@ impl Cluster {
     }
 }
 
-async fn get(api: &Api<NodeTopology>, node: &str) -> Result<NodeTopology> {
-    match api.get(node).await {
-        Ok(mut object) => {
-            ensure!(
-                object.status.is_some(),
-                "the agent on {node} has not reported yet"
-            );
-            object.metadata.managed_fields = None;
-            Ok(object)
-        }
-        Err(kube::Error::Api(status)) if status.code == 404 => {
-            let Ok(others) = api
-                .list_metadata(&ListParams::default().limit(NODES_SUGGESTED))
-                .await
-            else {
-                bail!("the cluster has no NodeTopology {node}; is Topo installed?");
-            };
-            let has_more = others
-                .metadata
-                .continue_
-                .as_ref()
-                .is_some_and(|token| !token.is_empty());
-            let names = others
-                .iter()
-                .map(ResourceExt::name_any)
-                .chain(has_more.then(|| "…".into()));
-            match join(names, ", ").as_str() {
-                "" => bail!("no node has a NodeTopology; check that Topo's pods are running"),
-                names => bail!("there is no NodeTopology {node}; the cluster has {names}"),
-            }
-        }
-        Err(kube::Error::Api(status)) => bail!("{}", status.message),
-        Err(error) => Err(without_repeats(error.into()).context("cannot reach the cluster")),
+#[derive(clap::Args)]
+pub struct Namespace {
+    /// The namespace, if not the kubeconfig context's.
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+impl Namespace {
+    /// Runs `question` with a client and the namespace's name.
+    pub fn ask<T>(&self, question: impl AsyncFnOnce(Client, &str) -> Result<T>) -> Result<T> {
+        self.cluster.ask("no cluster to ask", async |client| {
+            let given = self.namespace.as_deref().filter(|name| !name.is_empty());
+            let name = given.unwrap_or(client.default_namespace()).to_owned();
+            ensure!(is_name(&name), "{name:?} is not a namespace's name");
+            question(client, &name).await
+        })
     }
 }
 
-/// The client's errors each repeat their cause, and the last says it best.
-fn without_repeats(error: anyhow::Error) -> anyhow::Error {
-    match error.downcast_ref::<kube::Error>() {
-        Some(_) => anyhow!("{}", error.root_cause()),
-        None => anyhow!("{error}"),
+/// Whether the text may be an object's name, and so can go into a URL as it is.
+pub fn is_name(text: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
+    text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(is_allowed)
+}
+
+/// The object as `kubectl get` prints it, if there is one.
+pub async fn get<K>(api: &Api<K>, name: &str) -> Result<Option<K>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let mut object = found(api.get(name).await)?;
+    if let Some(object) = &mut object {
+        object.meta_mut().managed_fields = None;
+    }
+    Ok(object)
+}
+
+/// The first names. None if the cluster does not know the kind.
+pub async fn names<K>(api: &Api<K>, limit: usize) -> Result<Option<Vec<String>>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let first = ListParams::default().limit(limit.try_into()?);
+    let list = found(api.list_metadata(&first).await)?;
+    Ok(list.map(|list| list.iter().map(ResourceExt::name_any).collect()))
+}
+
+/// None for "not found", and any other failure in one line.
+pub fn found<T>(answer: kube::Result<T>) -> Result<Option<T>> {
+    match answer {
+        Ok(value) => Ok(Some(value)),
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        Err(kube::Error::Api(status)) => Err(anyhow!("{}", status.message.trim())),
+        Err(kube::Error::SerdeError(error)) => Err(anyhow!(
+            "cannot read the cluster's answer, which may be from another version of Topo: {error}"
+        )),
+        Err(error) => {
+            // The client's errors each repeat their cause, and the last says it best.
+            let error = anyhow::Error::from(error);
+            Err(anyhow!("cannot reach the cluster: {}", error.root_cause()))
+        }
     }
 }

@@ -8,6 +8,7 @@ use topo_topology::read::{self, Overlay, Source};
 use topo_topology::{Machine, Policy, Topology};
 
 use crate::cluster::Cluster;
+use crate::find;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("machine").args(["node", "from"]).required(true))]
@@ -16,7 +17,7 @@ pub struct Input {
     node: Option<String>,
     /// A folder that holds sys/ (/ for this host), a .tar.gz of one, hwloc XML, NCCL topology XML
     /// or a saved NodeTopology.
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["kubeconfig", "context"])]
     from: Option<PathBuf>,
     /// An NCCL topology file that gives the PCIe tree of a VM. The machine is then paired anew,
     /// with the default settings.
@@ -30,9 +31,7 @@ impl Input {
     pub fn load(&self) -> Result<NodeTopology> {
         let mut object = match &self.from {
             Some(path) => from_path(path).with_context(|| path.display().to_string())?,
-            None => self
-                .cluster
-                .node_topology(self.node.as_deref().unwrap_or_default())?,
+            None => find::node(&self.cluster, self.node.as_deref().unwrap_or_default())?,
         };
         if let Some(path) = &self.overlay
             && let Some(status) = object.status.take()

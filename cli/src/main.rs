@@ -1,10 +1,14 @@
 //! `kubectl topo`.
 
 mod cluster;
+mod find;
 mod input;
+mod job;
 mod output;
 mod plan;
+mod pod;
 mod show;
+mod workload;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -13,13 +17,14 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use topo_topology::printable;
 
+use crate::cluster::Namespace;
 use crate::input::Input;
 use crate::output::Format;
 
 /// The exit status for input that cannot be used.
 const UNUSABLE: u8 = 2;
 
-/// Shows which GPU, RDMA NIC and CPUs belong together, on a cluster's node or in a file.
+/// Shows which GPU, RDMA NIC and CPUs belong together: on a node, in a pod or job, or in a file.
 #[derive(Parser)]
 #[command(name = "kubectl-topo", bin_name = "kubectl topo", version)]
 struct Options {
@@ -48,6 +53,23 @@ enum Command {
         #[arg(long, value_name = "ID,…", value_delimiter = ',')]
         busy: Vec<String>,
     },
+    /// Show which GPUs, NICs and CPUs a pod has got, and whether they belong together.
+    Pod {
+        /// The pod, as NAME or pod/NAME.
+        name: String,
+        #[command(flatten)]
+        namespace: Namespace,
+    },
+    /// Show a job's members and their rails, and whether they fit each other.
+    Job {
+        /// The workload, as NAME or KIND/NAME, or its JobTopology's name.
+        name: String,
+        /// List each member and finding, and fold none.
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        namespace: Namespace,
+    },
 }
 
 fn main() -> ExitCode {
@@ -66,6 +88,14 @@ fn run(options: Options) -> Result<()> {
         Command::Plan { input, pairs, busy } => {
             plan::run(&input.load()?, pairs, &busy, options.output)?
         }
+        Command::Pod { name, namespace } => {
+            pod::run(&find::pod(&namespace, &name)?, options.output)?
+        }
+        Command::Job {
+            name,
+            all,
+            namespace,
+        } => job::run(&find::job(&namespace, &name)?, all, options.output)?,
     };
     match std::io::stdout().write_all(text.as_bytes()) {
         // A reader such as `head` has all that it wants.

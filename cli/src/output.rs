@@ -1,11 +1,13 @@
 //! Text for people and for programs.
 
+use std::fmt::Display;
 use std::io::Write;
 
 use anyhow::Result;
 use serde::Serialize;
 use tabwriter::TabWriter;
-use topo_topology::{Pair, Topology, join, printable};
+use topo_topology::alignment::Alignment;
+use topo_topology::{Finding, Pair, Topology, join, printable};
 
 const WIDTH: usize = 100;
 
@@ -25,10 +27,10 @@ impl Format {
 }
 
 /// A row's cells under their headings. An empty cell is shown as a dash.
-pub type Row = Vec<(&'static str, String)>;
+pub type Row<Heading = &'static str> = Vec<(Heading, String)>;
 
 /// Aligns the rows, and leaves out a column in which every cell is empty.
-pub fn table(rows: &[Row]) -> Result<String> {
+pub fn table(rows: &[Row<impl Display>]) -> Result<String> {
     let Some(first) = rows.first() else {
         return Ok(String::new());
     };
@@ -38,7 +40,7 @@ pub fn table(rows: &[Row]) -> Result<String> {
     writeln!(
         writer,
         "{}",
-        join(columns.iter().map(|&column| first[column].0), "\t")
+        join(columns.iter().map(|&column| &first[column].0), "\t")
     )?;
     for row in rows {
         let cell = |&column: &usize| match row[column].1.as_str() {
@@ -57,6 +59,40 @@ pub fn paragraph(lead: &str, text: &str) -> String {
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
     let options = options.initial_indent(lead).subsequent_indent(&indent);
     textwrap::fill(&printable(text), options) + "\n"
+}
+
+pub fn titled(title: &str, body: String) -> String {
+    if body.is_empty() {
+        body
+    } else {
+        format!("{title}\n{body}")
+    }
+}
+
+/// Puts a blank line between those that are not empty.
+pub fn sections(sections: impl IntoIterator<Item = String>) -> String {
+    join(sections.into_iter().filter(|text| !text.is_empty()), "\n")
+}
+
+/// `Aligned`, or `Misaligned (NicFar)`.
+pub fn verdict(alignment: Alignment, reason: Option<&str>) -> String {
+    match reason {
+        Some(reason) => format!("{alignment} ({reason})"),
+        None => alignment.to_string(),
+    }
+}
+
+pub fn finding(finding: &Finding) -> String {
+    let Finding {
+        severity,
+        code,
+        subject,
+        message,
+        fix,
+    } = finding;
+    let heading = paragraph("", &format!("{severity} {code} ({subject})"));
+    let fix = fix.as_ref().map(|fix| paragraph("    Fix: ", fix));
+    heading + &paragraph("    ", message) + &fix.unwrap_or_default()
 }
 
 pub fn optional(value: Option<impl ToString>) -> String {

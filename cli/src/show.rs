@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
-use topo_crds::{ConditionStatus, NodeTopology, NodeTopologyStatus};
+use topo_crds::{ConditionStatus, NodeTopology, NodeTopologyStatus, STALE};
 use topo_topology::{
-    Allocation, Finding, Gpu, Nic, NotOffered, Pair, Topology, counted, join, printable,
+    Allocation, Finding, Gpu, Nic, NotOffered, Pair, Topology, counted, printable,
 };
 
-use crate::output::{Format, Row, optional, pair_row, paragraph, table};
+use crate::output::{Format, Row, finding, optional, pair_row, paragraph, sections, table, titled};
 
 pub fn run(object: &NodeTopology, format: Option<Format>) -> Result<String> {
     if let Some(format) = format {
@@ -45,7 +45,7 @@ pub fn run(object: &NodeTopology, format: Option<Format>) -> Result<String> {
         .map(unpaired_nic)
         .collect();
 
-    let sections = [
+    Ok(sections([
         headline(&object.name_any(), status),
         table(&pairs)?,
         titled("GPUs in no pair:", table(&gpus)?),
@@ -55,11 +55,7 @@ pub fn run(object: &NodeTopology, format: Option<Format>) -> Result<String> {
             table(&Vec::from_iter(status.allocations.iter().map(container)))?,
         ),
         titled("Findings:", findings(status).iter().map(finding).collect()),
-    ];
-    Ok(join(
-        sections.iter().filter(|section| !section.is_empty()),
-        "\n",
-    ))
+    ]))
 }
 
 fn headline(name: &str, status: &NodeTopologyStatus) -> String {
@@ -76,6 +72,13 @@ fn headline(name: &str, status: &NodeTopologyStatus) -> String {
             .map(|mode| format!("{} free, {mode}", summary.free)),
     );
     let mut text = printable(&format!("{name}: {}", facts.join(", "))) + "\n";
+    for condition in &status.conditions {
+        if condition.kind == STALE && condition.status == ConditionStatus::True {
+            let since = condition.last_transition_time.as_ref();
+            let since = optional(since.map(|time| format!(" since {time}")));
+            text += &paragraph("", &format!("{STALE}{since}: {}", condition.message));
+        }
+    }
     let matters = |kind: &str| match kind {
         "CpuSetEnforced" => !topology.pairs.is_empty(),
         _ => matches!(kind, "Ready" | "PairsOffered"),
@@ -186,25 +189,4 @@ fn findings(status: &NodeTopologyStatus) -> Vec<Finding> {
     }
     findings.sort();
     findings
-}
-
-fn finding(finding: &Finding) -> String {
-    let Finding {
-        severity,
-        code,
-        subject,
-        message,
-        fix,
-    } = finding;
-    let heading = paragraph("", &format!("{severity} {code} ({subject})"));
-    let fix = fix.as_ref().map(|fix| paragraph("    Fix: ", fix));
-    heading + &paragraph("    ", message) + &fix.unwrap_or_default()
-}
-
-fn titled(title: &str, body: String) -> String {
-    if body.is_empty() {
-        body
-    } else {
-        format!("{title}\n{body}")
-    }
 }

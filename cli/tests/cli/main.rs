@@ -3,6 +3,11 @@
 
 mod bad_input;
 mod commands;
+mod jobs;
+mod nodes;
+mod objects;
+mod pods;
+mod server;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -23,7 +28,10 @@ fn run(arguments: &[&str], from: &Path) -> Output {
 
 /// What a successful command prints.
 fn stdout(arguments: &[&str], from: &Path) -> String {
-    let output = run(arguments, from);
+    printed(run(arguments, from))
+}
+
+fn printed(output: Output) -> String {
     assert!(
         output.status.success(),
         "{}",
@@ -34,7 +42,10 @@ fn stdout(arguments: &[&str], from: &Path) -> String {
 
 /// The one line that a refused command prints.
 fn refusal(arguments: &[&str], from: &Path) -> String {
-    let output = run(arguments, from);
+    refused(run(arguments, from))
+}
+
+fn refused(output: Output) -> String {
     let message = String::from_utf8(output.stderr).unwrap();
     assert_eq!(
         (output.status.code(), output.stdout.len()),

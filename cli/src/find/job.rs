@@ -1,0 +1,120 @@
+//! A workload's JobTopology.
+
+use anyhow::{Context, Result, bail};
+use kube::api::ListParams;
+use kube::core::{ListMeta, ObjectMeta, Request};
+use kube::{Api, Client};
+use serde::Deserialize;
+use topo_crds::{JobTopology, Workload};
+use topo_topology::join;
+
+use super::{namespace_has, undefined};
+use crate::cluster::{Namespace, found, get};
+use crate::workload::{is_of_kind, reference};
+
+const PAGE_SIZE: u32 = 200;
+/// What people and `kubectl get -o name` put before the object's own name.
+const OWN_KINDS: [&str; 2] = ["jobtopology", "jobtopology.topo.io"];
+
+pub fn job(namespace: &Namespace, given: &str) -> Result<JobTopology> {
+    namespace.ask(async |client, namespace| {
+        let api = Api::<JobTopology>::namespaced(client.clone(), namespace);
+        // A name may end in a digest of the workload's API group, which only the object gives.
+        let jobs = list(&client, api.resource_url()).await?;
+        let name = &choose(&jobs, given, namespace)?.name;
+        let object = get(&api, name).await?;
+        object.with_context(|| format!("the JobTopology {name} has just been deleted"))
+    })
+}
+
+/// A JobTopology's name, and what it is about.
+struct Job {
+    name: String,
+    workload: Workload,
+}
+
+impl Job {
+    fn fits(&self, given: &str) -> bool {
+        let is_own_name = |name: &str| self.name.eq_ignore_ascii_case(name);
+        let is_workload = |name: &str| self.workload.name.eq_ignore_ascii_case(name);
+        match given.split_once('/') {
+            None => is_own_name(given) || is_workload(given),
+            Some((kind, name)) => match kind.to_ascii_lowercase().as_str() {
+                kind if OWN_KINDS.contains(&kind) => is_own_name(name),
+                kind => is_of_kind(&self.workload, kind) && is_workload(name),
+            },
+        }
+    }
+
+    /// A name that fits it and no other of `jobs`.
+    fn unique_name(&self, jobs: &[Self]) -> String {
+        let short = reference(&self.workload);
+        match jobs.iter().filter(|job| job.fits(&short)).count() {
+            1 => short,
+            _ => format!("jobtopology/{} ({})", self.name, self.workload.group),
+        }
+    }
+}
+
+fn choose<'a>(jobs: &'a [Job], given: &str, namespace: &str) -> Result<&'a Job> {
+    let fitting = |given: &str| Vec::from_iter(jobs.iter().filter(|job| job.fits(given)));
+    match &fitting(given)[..] {
+        [only] => Ok(only),
+        [] => {
+            // The name may be right and the kind wrong.
+            let name = given
+                .rsplit('/')
+                .next()
+                .unwrap_or(given)
+                .to_ascii_lowercase();
+            let mut others = Vec::from_iter(jobs.iter().map(|job| reference(&job.workload)));
+            others.sort_by_key(|other| !other.contains(&name));
+            bail!(
+                "there is no JobTopology for {given} in namespace {namespace}: the workload may \
+                 have no pod that asks for GPUs, or be part of a larger one; {}",
+                namespace_has(&others)
+            )
+        }
+        several => bail!(
+            "{given} fits {} workloads in namespace {namespace}; name one: {}",
+            several.len(),
+            join(several.iter().map(|job| job.unique_name(jobs)), " or ")
+        ),
+    }
+}
+
+/// Only what a choice needs is read, so that no other job's members can be in the way.
+#[derive(Deserialize)]
+struct Page {
+    metadata: ListMeta,
+    items: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    metadata: ObjectMeta,
+    status: Option<Status>,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    workload: Workload,
+}
+
+async fn list(client: &Client, url: &str) -> Result<Vec<Job>> {
+    let (mut jobs, mut next) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+    loop {
+        let page = found(client.request::<Page>(Request::new(url).list(&next)?).await)?;
+        let page = page.ok_or_else(|| undefined("JobTopology"))?;
+        jobs.extend(page.items.into_iter().filter_map(|item| {
+            Some(Job {
+                name: item.metadata.name?,
+                workload: item.status?.workload,
+            })
+        }));
+        next.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if next.continue_token.is_none() {
+            return Ok(jobs);
+        }
+    }
+}
