@@ -14,6 +14,9 @@ use topo_testbed::{NAMESPACE, Node, PATIENCE, Programs};
 const CLUSTER: &str = "test";
 pub const PAIR: &str = "topo.io/gpu-nic-pair";
 
+/// Selects the pods of the DaemonSet.
+pub const AGENTS: &str = "-lapp.kubernetes.io/component=node";
+
 pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| Programs::build().unwrap());
 
 pub struct Bed {
@@ -83,6 +86,20 @@ impl Bed {
         node.start(Daemon::Kubelet)
     }
 
+    /// The name of Topo's pod on a node.
+    pub fn agent(&self, node: &str) -> Result<String> {
+        let on_node = format!("--field-selector=spec.nodeName={node}");
+        self.kubectl([
+            "-n",
+            NAMESPACE,
+            "get",
+            "pods",
+            AGENTS,
+            &on_node,
+            "-o=jsonpath={.items[0].metadata.name}",
+        ])
+    }
+
     /// Runs `kubectl topo`.
     pub fn topo(&self, arguments: &[&str]) -> Result<String> {
         self.hub().command(PROGRAMS.cli()).args(arguments).run()
@@ -100,7 +117,7 @@ impl Deref for Bed {
 impl Drop for Bed {
     /// The harness shows this only for a test that fails.
     fn drop(&mut self) {
-        let overview = self.kubectl(["get", "pods,nodetopologies", "-A", "-o=wide"]);
+        let overview = self.kubectl(["get", "pods,topo", "-A", "-o=wide"]);
         let logs = [
             "-n",
             NAMESPACE,

@@ -27,6 +27,9 @@ fn the_schema_refuses_mistakes() {
         ("health.nicDownGrace=30", "nicDownGrace"),
         ("health.ignoredXids={13,all}", "ignoredXids"),
         ("resourceName=gpu", "resourceName"),
+        ("fabric.crossRail=open", "crossRail"),
+        ("fabric.domainLabels={a b}", "domainLabels"),
+        ("operator.replica=2", "replica"),
         ("hostRoot=relative", "hostRoot"),
         ("agent.resources.limit.memory=1Gi", "limit"),
         ("profiles[0].nics.inject=false", "nodeSelector"),
@@ -102,5 +105,22 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
         },
     };
     assert_eq!(settings, expected);
+    Ok(())
+}
+
+#[test]
+#[ignore = "fetches Helm"]
+fn values_kept_from_a_release_without_the_operator_give_one() -> Result<()> {
+    let profiles = r#"--set-json=profiles=[{"nodeSelector": {"a": "b"}}, {"nodeSelector": {"a": "c"}, "resourceName": "x.io/y"}]"#;
+    let deployment = template(&[
+        "-s",
+        "templates/operator.yaml",
+        "--set=operator=null,fabric=null",
+        profiles,
+    ])?;
+    let deployment: serde_json::Value = serde_yaml::from_str(&deployment)?;
+    assert_eq!(deployment["spec"]["replicas"], 1);
+    let arguments = &deployment["spec"]["template"]["spec"]["containers"][0]["args"];
+    assert_eq!(arguments[2], "--resource-names=topo.io/gpu-nic-pair,x.io/y");
     Ok(())
 }

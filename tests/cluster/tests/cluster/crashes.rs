@@ -14,7 +14,7 @@ use topo_rig::{Daemon, Host};
 use topo_testbed::{NAMESPACE, Node};
 
 use crate::allocation::check_grant;
-use crate::bed::{Bed, PAIR, cpu_reason, eventually, offer_reason};
+use crate::bed::{AGENTS, Bed, PAIR, cpu_reason, eventually, offer_reason};
 use crate::pod::{Pod, container, init_container};
 use crate::runtime::{kill_container, spec};
 
@@ -122,6 +122,7 @@ fn kill(bed: &Bed, victim: Victim) -> Result<()> {
             NAMESPACE,
             "get",
             "pods",
+            AGENTS,
             &format!("-o=jsonpath={{{path}}}"),
         ])
     };

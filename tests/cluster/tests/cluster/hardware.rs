@@ -7,7 +7,7 @@ use topo_crds::NodeTopologyStatus;
 use topo_sim::Description;
 use topo_testbed::{NAMESPACE, Node};
 
-use crate::bed::{Bed, PAIR, finding_codes, offer_reason};
+use crate::bed::{AGENTS, Bed, PAIR, finding_codes, offer_reason};
 use crate::pod::Pod;
 
 #[test]
@@ -76,13 +76,7 @@ fn a_fault_takes_out_one_pair_and_moves_no_other(bed: &Bed, healthy: Node) -> Re
         [2, 3]
     );
 
-    let log = [
-        "-n",
-        NAMESPACE,
-        "logs",
-        "-lapp.kubernetes.io/component=node",
-        "--tail=50",
-    ];
+    let log = ["-n", NAMESPACE, "logs", AGENTS, "--tail=50"];
     assert!(bed.kubectl(log)?.contains("GpuMissing 0000:05:00.0"));
 
     healthy.plug_in(bed)?;

@@ -82,7 +82,13 @@ fn a_fatal_xid_is_told_once_and_outlives_the_agent(
         .iter()
         .try_for_each(|object| eventually(|| told(object), 1))?;
 
-    bed.kubectl(["-n", NAMESPACE, "delete", "pod", &nvidia.agent()?])?;
+    bed.kubectl([
+        "-n",
+        NAMESPACE,
+        "delete",
+        "pod",
+        &nvidia.bed.agent(&nvidia.node.name)?,
+    ])?;
     nvidia.expect_metric(r#"reason="GpuXid"} 0"#)?;
     nvidia.trouble(0, |gpu| gpu.recovery_action = 0)?;
     nvidia.expect_out("the reset", &[])?;
@@ -282,23 +288,11 @@ impl Patient<'_> {
         self.bed.expect(&self.node.name, has_it, true)
     }
 
-    fn agent(&self) -> Result<String> {
-        let on_node = format!("--field-selector=spec.nodeName={}", self.node.name);
-        self.bed.kubectl([
-            "-n",
-            NAMESPACE,
-            "get",
-            "pods",
-            &on_node,
-            "-o=jsonpath={.items[0].metadata.name}",
-        ])
-    }
-
     fn expect_metric(&self, sample: &str) -> Result<()> {
         let look = || {
             let path = format!(
                 "/api/v1/namespaces/{NAMESPACE}/pods/{}:8080/proxy/metrics",
-                self.agent()?
+                self.bed.agent(&self.node.name)?
             );
             let metrics = self.bed.kubectl(["get", "--raw", &path])?;
             Ok(if metrics.contains(sample) {

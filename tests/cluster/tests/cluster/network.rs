@@ -9,7 +9,7 @@ use serde_json::json;
 use topo_rig::{Daemon, Host, Run};
 use topo_testbed::{NAMESPACE, Node};
 
-use crate::bed::{Bed, PAIR, eventually, finding_codes};
+use crate::bed::{AGENTS, Bed, PAIR, eventually, finding_codes};
 use crate::pod::{Pod, container};
 use crate::runtime::spec;
 
@@ -138,7 +138,7 @@ fn it_comes_back_although_topo_was_away(bed: &Bed, before: &str) -> Result<()> {
     };
     select("windows")?;
     eventually(
-        || bed.kubectl(["-n", NAMESPACE, "get", "pods", "-o=name"]),
+        || bed.kubectl(["-n", NAMESPACE, "get", "pods", AGENTS, "-o=name"]),
         "",
     )?;
     pod.delete()?;

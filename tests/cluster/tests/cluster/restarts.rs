@@ -7,7 +7,7 @@ use anyhow::Result;
 use topo_rig::{Daemon, Host};
 use topo_testbed::{NAMESPACE, Node};
 
-use crate::bed::{Bed, PAIR, eventually, offer_reason};
+use crate::bed::{AGENTS, Bed, PAIR, eventually, offer_reason};
 use crate::pod::Pod;
 use crate::runtime::{kill_container, spec};
 
@@ -32,16 +32,7 @@ fn nothing_is_lost_in_a_restart() -> Result<()> {
 }
 
 fn a_quiet_node_writes_nothing(bed: &Bed) -> Result<()> {
-    let writes = || -> Result<Vec<String>> {
-        let metrics = bed.kubectl(["get", "--raw", "/metrics"])?;
-        let counters = metrics
-            .lines()
-            .filter(|line| line.starts_with("apiserver_request_total{"));
-        let is_write =
-            |line: &&str| line.contains("\"nodetopologies\"") && line.contains("\"APPLY\"");
-        Ok(counters.filter(is_write).map(str::to_owned).collect())
-    };
-    let before = writes()?;
+    let before = bed.writes()?;
     assert!(
         !before.is_empty(),
         "the API server counts the agent's writes"
@@ -50,11 +41,11 @@ fn a_quiet_node_writes_nothing(bed: &Bed) -> Result<()> {
     let restarts =
         "-o=jsonpath={..containerStatuses[0].restartCount} {..containerStatuses[0].ready}";
     eventually(
-        || bed.kubectl(["-n", NAMESPACE, "get", "pods", restarts]),
+        || bed.kubectl(["-n", NAMESPACE, "get", "pods", AGENTS, restarts]),
         "1 true",
     )?;
     sleep(Duration::from_secs(6));
-    assert_eq!(writes()?, before);
+    assert_eq!(bed.writes()?, before);
     Ok(())
 }
 

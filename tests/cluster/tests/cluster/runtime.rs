@@ -21,7 +21,12 @@ pub fn kill_container(node: &Host, name: &str) -> Result<()> {
         .lines()
         .find(|id| tasks.contains(id))
         .context("it is not running")?;
-    ctr(node, &["tasks", "kill", "--signal=SIGKILL", running]).map(drop)
+    signal_container(node, running, "SIGKILL")
+}
+
+pub fn signal_container(node: &Host, id: &str, signal: &str) -> Result<()> {
+    let id = id.trim_start_matches("containerd://");
+    ctr(node, &["tasks", "kill", "--signal", signal, id]).map(drop)
 }
 
 /// The OCI spec of a pod's first container.

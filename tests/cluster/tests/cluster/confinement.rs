@@ -1,0 +1,148 @@
+//! Who may write and read what. It needs the nodes `a` and `b`, and the job `train`.
+
+use anyhow::Result;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
+use kube::core::Request;
+use kube::{Client, Config};
+use serde_json::{Value, json};
+use topo_testbed::NAMESPACE;
+
+use crate::bed::{Bed, eventually};
+
+const NODES: &str = "/api/v1/nodes";
+const TOPOLOGIES: &str = "/apis/topo.io/v1alpha1/nodetopologies";
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+
+pub fn check(bed: &Bed) -> Result<()> {
+    an_agent_writes_only_what_is_its_nodes(bed)?;
+    a_viewer_reads_only_the_views_of_its_namespace(bed)
+}
+
+fn an_agent_writes_only_what_is_its_nodes(bed: &Bed) -> Result<()> {
+    let create = ["-n", NAMESPACE, "create", "token", "topo-node"];
+    let pod = format!("--bound-object-name={}", bed.agent("a")?);
+    let token = bed.kubectl(create.into_iter().chain(["--bound-object-kind=Pod", &pod]))?;
+    let label = |key: &str| json!({"metadata": {"labels": {key: "x"}}});
+    let status = json!({"status": {"mode": "Observing"}});
+    let topology = json!({"apiVersion": "topo.io/v1alpha1", "kind": "NodeTopology", "metadata": {"name": "c"}});
+    let event = |host: &str, node: &str| json!({"metadata": {"name": "e"}, "source": {"host": host}, "involvedObject": {"kind": "Node", "name": node}});
+    let cases = [
+        (TOPOLOGIES, "a/status", status.clone(), "done"),
+        (
+            TOPOLOGIES,
+            "b/status",
+            status.clone(),
+            "only that node's objects",
+        ),
+        (TOPOLOGIES, "b", label("x"), "only that node's objects"),
+        (TOPOLOGIES, "", topology, "only that node's objects"),
+        (NODES, "a", label("topo.io/worst-path"), "done"),
+        (
+            NODES,
+            "b",
+            label("topo.io/worst-path"),
+            "only that node's objects",
+        ),
+        (NODES, "a", label("topo.io/allocate"), "four labels"),
+        (
+            NODES,
+            "a",
+            json!({"metadata": {"labels": {"kubernetes.io/os": null}}}),
+            "four labels",
+        ),
+        (
+            NODES,
+            "a",
+            json!({"metadata": {"annotations": {"topo.io/withhold": "x"}}}),
+            "four labels",
+        ),
+        (
+            NODES,
+            "a",
+            json!({"spec": {"unschedulable": true}}),
+            "four labels",
+        ),
+        (EVENTS, "", event("a", "a"), "done"),
+        (EVENTS, "", event("a", "b"), "that Node or a pod"),
+        (EVENTS, "", event("b", "b"), "that Node or a pod"),
+    ];
+    for (kind, name, body, expected) in cases {
+        let answer = try_write(bed, &token, kind, name, &body)?;
+        assert!(answer.contains(expected), "{kind}/{name} {body}: {answer}");
+    }
+    let answer = try_write(bed, &bed.kubectl(create)?, TOPOLOGIES, "a/status", &status)?;
+    assert!(answer.contains("pod on a node"), "{answer}");
+    Ok(())
+}
+
+/// A dry run of a patch, or without a name of a creation. kubectl would read the object first,
+/// which an agent may not.
+fn try_write(bed: &Bed, token: &str, kind: &str, name: &str, body: &Value) -> Result<String> {
+    let (requests, patch) = (Request::new(kind), Patch::Merge(body));
+    let params = PatchParams::default().dry_run();
+    let request = match name.split_once('/') {
+        _ if name.is_empty() => requests.create(
+            &PostParams {
+                dry_run: true,
+                field_manager: None,
+            },
+            body.to_string().into(),
+        )?,
+        Some((name, part)) => requests.patch_subresource(part, name, &params, &patch)?,
+        None => requests.patch(name, &params, &patch)?,
+    };
+    let send = async {
+        let kubeconfig = Kubeconfig::read_from(bed.kubeconfig())?;
+        let mut config =
+            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        config.auth_info = AuthInfo {
+            token: Some(token.trim().into()),
+            ..AuthInfo::default()
+        };
+        config.proxy_url = None;
+        match Client::try_from(config)?.request_text(request).await {
+            Err(kube::Error::Api(status)) => Ok(status.message),
+            answer => Ok(answer.map(|_| "done".to_owned())?),
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    bed.hub().in_network(|| runtime.block_on(send))
+}
+
+fn a_viewer_reads_only_the_views_of_its_namespace(bed: &Bed) -> Result<()> {
+    bed.kubectl([
+        "create",
+        "rolebinding",
+        "viewer",
+        "--clusterrole=view",
+        "--user=viewer",
+    ])?;
+    bed.kubectl([
+        "create",
+        "rolebinding",
+        "owner",
+        "--clusterrole=admin",
+        "--user=owner",
+    ])?;
+    let run = |command: &str| bed.kubectl(command.split(' '));
+    eventually(
+        || {
+            Ok(run("--as=viewer get podtopologies,jobtopologies -o=name")?
+                .lines()
+                .count())
+        },
+        3,
+    )?;
+    for command in [
+        "--as=viewer get jobtopologies --all-namespaces",
+        "--as=viewer get nodetopologies",
+        "--as=owner delete jobtopology job-train",
+    ] {
+        let refusal = run(command).unwrap_err().to_string();
+        assert!(refusal.contains("Forbidden"), "{refusal}");
+    }
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! Jobs over two nodes, and the operator that judges them.
+
+use anyhow::Result;
+use serde_json::json;
+use topo_crds::{JobPhase, MemberPhase};
+use topo_testbed::Node;
+use topo_topology::Severity;
+
+use crate::bed::{Bed, PAIR, eventually};
+use crate::pod::Pod;
+use crate::view::{indexed_job, template};
+use crate::{confinement, operator};
+
+#[test]
+#[ignore = "needs root"]
+fn jobs_have_views_that_outlast_their_pods_and_the_operator() -> Result<()> {
+    let nodes = [
+        Node::simulated("a", "hgx-h100")?,
+        Node::simulated("b", "hgx-h100")?,
+    ];
+    let bed = &Bed::start(&nodes)?;
+    bed.install(&["--set=operator.replicas=2"])?;
+    for node in &nodes {
+        bed.expect_allocatable(&node.name, PAIR, 8)?;
+    }
+
+    bed.apply(&indexed_job("train", 2, 2).to_string())?;
+    let train = bed.expect_job("job-train", "Aligned")?;
+    let members = train
+        .members
+        .iter()
+        .map(|member| (member.rank, member.rails.clone()));
+    assert_eq!(
+        Vec::from_iter(members),
+        [(Some(0), vec![0, 1]), (Some(1), vec![0, 1])]
+    );
+    assert_eq!((train.summary.nodes, train.summary.gpus), (2, Some(4)));
+
+    a_slow_nic_names_its_member(bed, &nodes)?;
+    confinement::check(bed)?;
+    operator::check(bed, &nodes)?;
+    a_finished_job_keeps_its_view_until_it_is_deleted(bed)?;
+    other_rails_are_a_fault_of_jobs_and_not_of_replicas(bed)?;
+    a_train_job_is_found_through_definitions_that_come_later(bed)
+}
+
+/// Sets the rate of the NIC on rail 1.
+pub fn set_rate(bed: &Bed, node: &Node, gbps: f64) -> Result<()> {
+    let mut node = node.clone();
+    node.machine.nic_mut("2a:00.0")?.ports[0].gbps = gbps;
+    node.plug_in(bed)
+}
+
+pub const SLOW: &str = "Degraded MixedRates NicSlow WorseThanPeers";
+
+fn a_slow_nic_names_its_member(bed: &Bed, nodes: &[Node]) -> Result<()> {
+    let member = bed.job_view("job-train")?.members.remove(1);
+    let node = nodes
+        .iter()
+        .find(|node| Some(&node.name) == member.node.as_ref())
+        .unwrap();
+    set_rate(bed, node, 100.0)?;
+    let train = bed.expect_job("job-train", SLOW)?;
+    assert!(
+        train
+            .findings
+            .iter()
+            .all(|finding| finding.subject == member.pod)
+    );
+    assert!(train.members[0].findings.is_empty());
+    bed.expect_pod(&member.pod, "Degraded NicSlow")?;
+    assert!(bed.topo(&["job", "train"])?.contains("100 Gb/s"));
+    set_rate(bed, node, 400.0)?;
+    bed.expect_job("job-train", "Aligned").map(drop)
+}
+
+fn a_finished_job_keeps_its_view_until_it_is_deleted(bed: &Bed) -> Result<()> {
+    let mut expected = bed.job_view("job-train")?;
+    let pods = Vec::from_iter(expected.members.iter().map(|member| member.pod.clone()));
+    let before = bed.pod_view(&pods[0])?;
+    for pod in &pods {
+        // The command can end with the container before it reports success.
+        let _ = Pod::named(bed, pod).shell("kill -USR1 1");
+    }
+    for node in ["a", "b"] {
+        bed.expect(node, |status| status.allocations.len(), 0)?;
+    }
+    expected.phase = JobPhase::Finished;
+    for member in &mut expected.members {
+        member.phase = MemberPhase::Succeeded;
+    }
+    eventually(|| bed.job_view("job-train"), expected.clone())?;
+    assert_eq!(bed.pod_view(&pods[0])?, before);
+
+    bed.kubectl(["delete", "pods", "-lapp=train"])?;
+    eventually(|| bed.kubectl(["get", "podtopologies", "-o=name"]), "")?;
+    assert_eq!(bed.job_view("job-train")?, expected);
+    delete(bed, "job/train")
+}
+
+fn delete(bed: &Bed, workloads: &str) -> Result<()> {
+    bed.kubectl(["delete"].into_iter().chain(workloads.split(' ')))?;
+    eventually(
+        || bed.kubectl(["get", "podtopologies,jobtopologies", "-o=name"]),
+        "",
+    )
+}
+
+fn other_rails_are_a_fault_of_jobs_and_not_of_replicas(bed: &Bed) -> Result<()> {
+    bed.kubectl([
+        "annotate",
+        "node",
+        "b",
+        "topo.io/withhold=18:00.0,29:00.0,3a:00.0,5c:00.0",
+    ])?;
+    bed.expect_allocatable("b", PAIR, 4)?;
+    let deployment = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "train"},
+        "spec": {"replicas": 3, "selector": {"matchLabels": {"app": "serve"}}, "template": template("serve", 1)},
+    });
+    bed.apply(&indexed_job("train", 2, 2).to_string())?;
+    let train = bed.expect_job("job-train", "Misaligned RailsDiffer")?;
+    let (odd, finding) = (&train.members[1], &train.findings[0]);
+    assert_eq!(
+        (&finding.subject, finding.severity),
+        (&odd.pod, Severity::Warning)
+    );
+    assert_eq!(odd.findings, ["RailsDiffer"]);
+
+    bed.apply(&deployment.to_string())?;
+    let replicas = || {
+        bed.job_view("deployment-train")
+            .map(|view| (view.summary.gpus, view.summary.pending))
+    };
+    eventually(replicas, (Some(2), 1))?;
+    let serve = bed.expect_job("deployment-train", "Aligned")?;
+    let mut rails = Vec::from_iter(serve.members.iter().flat_map(|member| &member.rails));
+    rails.dedup();
+    assert!(serve.independent && rails.len() == 2, "{serve:?}");
+    let refusal = bed.topo(&["job", "train"]).unwrap_err().to_string();
+    assert!(refusal.to_lowercase().contains("deployment"), "{refusal}");
+
+    bed.install(&["--set=fabric.crossRail=isolated"])?;
+    eventually(
+        || Ok(bed.job_view("job-train")?.findings[0].severity),
+        Severity::Error,
+    )?;
+    delete(bed, "job/train deployment/train")
+}
+
+/// No controller of theirs runs here, so the test makes the objects that they would.
+fn a_train_job_is_found_through_definitions_that_come_later(bed: &Bed) -> Result<()> {
+    let mut owners = json!([]);
+    for (group, version, kind) in [
+        ("trainer.kubeflow.org", "v1alpha1", "TrainJob"),
+        ("jobset.x-k8s.io", "v1alpha2", "JobSet"),
+    ] {
+        let plural = kind.to_lowercase() + "s";
+        let name = format!("{plural}.{group}");
+        let served = json!({"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+        let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [served]});
+        bed.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec}).to_string())?;
+        bed.kubectl(["wait", "--for=condition=Established", "crd", &name])?;
+        let api_version = format!("{group}/{version}");
+        bed.apply(&json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "tune", "ownerReferences": owners}}).to_string())?;
+        let uid = bed.field(&format!("{plural}/tune"), ".metadata.uid")?;
+        owners = json!([{"apiVersion": api_version, "kind": kind, "name": "tune", "uid": uid, "controller": true}]);
+    }
+    let mut job = indexed_job("tune-node-0", 2, 1);
+    job["metadata"]["ownerReferences"] = owners;
+    bed.apply(&job.to_string())?;
+    eventually(
+        || bed.kubectl(["get", "jobtopologies", "-o=name"]),
+        "jobtopology.topo.io/trainjob-tune\n",
+    )?;
+    eventually(|| Ok(bed.job_view("trainjob-tune")?.summary.gpus), Some(2))?;
+    delete(bed, "trainjob/tune")
+}
