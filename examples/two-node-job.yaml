@@ -10,6 +10,8 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      # RoCE needs an interface on each NIC.
+      hostNetwork: true
       nodeSelector:
         topo.io/gpu-vendor: amd
       tolerations:
@@ -31,6 +33,9 @@ spec:
               env | grep -E '^(TOPO|NCCL|UCX)_' | sort
               echo rails: $(grep '"rail"' /opt/topo/allocation.json | tr -dc '0-9\n')
               exec sleep 1000000
+          # For nodes where Topo may not raise the memlock limit.
+          securityContext:
+            capabilities: {add: [IPC_LOCK]}
           resources:
             limits:
               topo.io/gpu-nic-pair: 2

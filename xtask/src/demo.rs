@@ -117,6 +117,19 @@ fn run_examples(cluster: &Cluster) -> Result<()> {
             "so far: {holders}"
         );
         Ok(())
+    })?;
+    wait_for("the job's view", PATIENCE, || {
+        let view = cluster.kubectl([
+            "get",
+            "jobtopology",
+            "job-train",
+            "-o=jsonpath={.status.phase} {.status.summary.pending} {.status.alignment}",
+        ])?;
+        ensure!(
+            view.starts_with("Running 0") && !view.ends_with("Unknown"),
+            "so far: {view}"
+        );
+        Ok(())
     })
 }
 
@@ -130,15 +143,13 @@ fn show(cluster: &Cluster, programs: &Programs) -> Result<()> {
         print!("{}", cluster.kubectl(["logs", pod])?);
     }
     let (node, _) = NODES[0];
-    println!("\n$ kubectl topo show {node}");
-    print!(
-        "{}",
-        cluster
-            .hub()
-            .command(programs.cli())
-            .args(["show", node])
-            .run()?
-    );
+    for command in [["show", node], ["job", "train"]] {
+        println!("\n$ kubectl topo {}", command.join(" "));
+        print!(
+            "{}",
+            cluster.hub().command(programs.cli()).args(command).run()?
+        );
+    }
     println!("\nUse the cluster:  cargo xtask exec -- kubectl topo plan {node} --pairs 2");
     println!("Remove it:        cargo xtask down");
     Ok(())

@@ -31,7 +31,7 @@ enum Task {
     Guest,
     /// Run rustfmt, clippy and Helm's linter
     Lint,
-    /// Renew the generated gRPC code and CustomResourceDefinition
+    /// Renew the generated gRPC code and CustomResourceDefinitions
     Codegen,
     /// Measure reading and choosing against their targets
     Bench(bench::Bench),

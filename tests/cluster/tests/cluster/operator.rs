@@ -183,7 +183,7 @@ fn a_node_is_stale_while_its_agent_is_away(bed: &Bed, node: &Node) -> Result<()>
     bed.expect(&node.name, conditions, 4)?;
     let row = bed.kubectl(["get", "nodetopology", &node.name, "--no-headers"])?;
     assert_eq!(row.split_whitespace().last(), Some("True"));
-    assert!(bed.topo(&["show", &node.name])?.contains("out of date"));
+    assert!(bed.topo(&["show", &node.name])?.contains("Stale since"));
     let job = bed.expect_job("job-train", "Unknown")?;
     assert_eq!(job.summary.reason.context("no reason")?, "NodeStale");
     expect_metric(bed, "topo_stale_nodes 1")?;
