@@ -1,5 +1,7 @@
 //! Keeps the views small, whatever the pod's or the job's size.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use topo_topology::Finding;
 use topo_topology::alignment::Alignment;
@@ -12,6 +14,8 @@ const MAX_BYTES: usize = 200 << 10;
 const MAX_MEMBERS: usize = 512;
 const MAX_FINDINGS: usize = 64;
 const MAX_TEXT: usize = 2000;
+/// For a code or a model, which every member may repeat.
+const MAX_WORD: usize = 100;
 
 /// A status whose lists can be cut.
 pub trait Bounded: Serialize + Sized {
@@ -36,6 +40,10 @@ impl Bounded for PodTopologyStatus {
         const MAX_CONTAINERS: usize = 64;
         cut_findings(&mut self.view.findings, share(MAX_FINDINGS));
         self.view.containers.truncate(share(MAX_CONTAINERS));
+        let containers = self.view.containers.iter_mut();
+        let gpus = containers.flat_map(|container| &mut container.gpus);
+        let models = gpus.flat_map(|gpu| &mut gpu.model);
+        cut_texts(models.chain(&mut self.summary.reason), MAX_WORD);
     }
 }
 
@@ -46,13 +54,18 @@ impl Bounded for JobTopologyStatus {
         if self.members.len() <= limit {
             return;
         }
-        // Where all share one finding, it is the one with a second that must not be lost.
-        let interest = |member: &Member| {
-            let alignment = member.alignment.unwrap_or(Alignment::Unknown);
-            (std::cmp::Reverse(member.findings.len()), alignment)
-        };
         let mut members = Vec::from_iter(std::mem::take(&mut self.members).into_iter().enumerate());
-        members.sort_by_key(|(_, member)| interest(member));
+        let mut carriers: HashMap<String, usize> = HashMap::new();
+        for code in members.iter().flat_map(|(_, member)| &member.findings) {
+            *carriers.entry(code.clone()).or_default() += 1;
+        }
+        // The few with a rare finding must not be lost among the many with a common one.
+        let interest = |member: &Member| {
+            let rarest = member.findings.iter().map(|code| carriers[code]).min();
+            let alignment = member.alignment.unwrap_or(Alignment::Unknown);
+            (rarest.unwrap_or(usize::MAX), alignment)
+        };
+        members.sort_by_cached_key(|(_, member)| interest(member));
         members.truncate(limit);
         members.sort_by_key(|(position, _)| *position);
         self.members = members.into_iter().map(|(_, member)| member).collect();
@@ -70,8 +83,13 @@ fn cut_findings(findings: &mut Vec<Finding>, limit: usize) {
         ..
     } in findings
     {
-        for text in [code, subject, message].into_iter().chain(fix) {
-            text.truncate(text.floor_char_boundary(MAX_TEXT));
-        }
+        cut_texts([code], MAX_WORD);
+        cut_texts([subject, message].into_iter().chain(fix), MAX_TEXT);
+    }
+}
+
+fn cut_texts<'a>(texts: impl IntoIterator<Item = &'a mut String>, limit: usize) {
+    for text in texts {
+        text.truncate(text.floor_char_boundary(limit));
     }
 }

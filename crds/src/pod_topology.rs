@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topo_topology::alignment::{Alignment, PodView};
-use topo_topology::{CpuSet, Finding, PathClass, ranges};
+use topo_topology::{Code, CpuSet, Finding, PathClass, ranges};
 
 use crate::object::{cell, count, object};
 
@@ -38,9 +38,10 @@ impl PodTopologyStatus {
         let (gpus, nics) = (view.gpus(), view.used_nics());
         let cpus: CpuSet = view.workers().map(|container| &container.cpus).collect();
         let is_known = !gpus.is_empty();
+        let hides_nics = |finding: &Finding| Code::NicsUnknown.matches(finding);
         let summary = PodSummary {
             gpus: is_known.then(|| count(gpus.len())),
-            nics: (!nics.is_empty() || is_known && view.alignment != Alignment::Unknown)
+            nics: (!nics.is_empty() || is_known && !view.findings.iter().any(hides_nics))
                 .then(|| count(nics.len())),
             rails: cell(ranges(gpus.iter().filter_map(|gpu| gpu.rail))),
             numa_nodes: cell(ranges(gpus.iter().filter_map(|gpu| gpu.numa_node))),

@@ -1,8 +1,10 @@
 //! What is wrong with one container's devices.
 
-use super::devices::{Devices, Wiring};
+use std::collections::BTreeSet;
+
+use super::devices::{Devices, OpenNic, Wiring};
 use super::split;
-use crate::Severity::{Info, Warning};
+use crate::Severity::{Error, Info, Warning};
 use crate::variables::{self, NCCL_IB_HCA};
 use crate::{Code, CpuSet, Finding, Gpu, GpuVendor, NicRole, PathClass, PinnedBy, join, ranges};
 
@@ -38,7 +40,7 @@ pub fn findings(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
         .chain(cpus(devices))
         .chain(split::findings(devices))
         .chain(sick_devices(devices, wiring))
-        .chain(conflicts(devices));
+        .chain(conflicts(devices, wiring));
     let own = Vec::from_iter(own.filter(is_new));
     findings.extend(own);
     findings
@@ -109,6 +111,7 @@ fn no_rdma(devices: &Devices, wiring: &[Wiring]) -> Option<Finding> {
         return None;
     }
     let mut on_node = devices.topology.machine.nics.iter();
+    let names_nics = |list: &str| !list.is_empty() && !list.starts_with('^');
     Some(if !nics.is_empty() {
         let message = "NCCL_IB_HCA names none of the container's NICs, so NCCL falls back to TCP.";
         Warning
@@ -116,7 +119,7 @@ fn no_rdma(devices: &Devices, wiring: &[Wiring]) -> Option<Finding> {
             .fix("Remove the variable from the pod.")
     } else if !on_node.any(|nic| nic.role == NicRole::Compute) {
         Info.finding(Code::NoComputeNic, name, "The node has no RDMA NIC.")
-    } else if devices.variable(NCCL_IB_HCA).is_some() {
+    } else if devices.variable(NCCL_IB_HCA).is_some_and(names_nics) {
         let message = "The container sets NCCL_IB_HCA and has no NIC, so NCCL falls back to TCP.";
         Warning
             .finding(Code::NoRdma, name, message)
@@ -136,7 +139,7 @@ fn no_interface(devices: &Devices, wiring: &[Wiring]) -> Option<Finding> {
         let finding = if devices.topology.machine.exclusive_rdma {
             let message =
                 "The pod cannot see its NICs: the node's RDMA namespace mode is exclusive.";
-            crate::Severity::Error.finding(Code::RdmaDeviceHidden, "pod", message)
+            Error.finding(Code::RdmaDeviceHidden, "pod", message)
         } else {
             let message =
                 "RoCE needs an interface with an address, and the pod has none on its NICs.";
@@ -205,7 +208,8 @@ fn cpus(devices: &Devices) -> Option<Finding> {
 fn sick_devices(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
     let gpus = devices.gpus.iter().map(|gpu| gpu.address.to_string());
     let nics = wiring.iter().flat_map(|wiring| &wiring.nics);
-    let subjects = Vec::from_iter(gpus.chain(nics.map(|open| open.nic.address.to_string())));
+    let subjects =
+        Vec::from_iter(gpus.chain(nics.clone().map(|open| open.nic.address.to_string())));
     let concerns = |finding: &&Finding| {
         finding.severity != Info
             && subjects.contains(&finding.subject)
@@ -220,12 +224,41 @@ fn sick_devices(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
         false => finding.clone(),
     };
     let findings = devices.topology.machine.findings.iter();
-    findings.filter(concerns).map(for_holder).collect()
+    let mut findings = Vec::from_iter(findings.filter(concerns).map(for_holder));
+    // The node minds only its pairs' NICs, and another plugin may hand out any.
+    for OpenNic { nic, .. } in nics.filter(|open| open.nic.is_down()) {
+        let subject = nic.address.to_string();
+        if findings.iter().all(|finding| finding.subject != subject) {
+            let finding = Error.finding(Code::NicDown, subject, format!("{} is down.", nic.name()));
+            findings.push(finding.fix("Check its cable and switch port."));
+        }
+    }
+    findings
 }
 
-fn conflicts(devices: &Devices) -> Vec<Finding> {
+/// Whether the GPUs have as many NICs, and as near, as they could. Which of equally near ones is a
+/// GPU's own is Topo's guess, and the pod may know better.
+fn is_as_good(wiring: &[Wiring], best: &[Wiring]) -> bool {
+    let working_nics = |wiring: &[Wiring]| {
+        let nics = wiring.iter().flat_map(|wiring| &wiring.nics);
+        let working = nics.filter(|open| !open.nic.is_down());
+        BTreeSet::from_iter(working.map(|open| &open.nic.address)).len()
+    };
+    let is_as_near = |(own, best): (&Wiring, &Wiring)| {
+        let paths = own.path.zip(best.path);
+        paths.is_some_and(|(own, best)| !own.exceeds(best.max(PathClass::Pxb)))
+    };
+    working_nics(wiring) >= working_nics(best) && wiring.iter().zip(best).all(is_as_near)
+}
+
+fn conflicts(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
     let best = devices.best_wiring();
-    let nics = best.iter().flat_map(|wiring| &wiring.nics);
+    let meant = if is_as_good(wiring, &best) {
+        wiring
+    } else {
+        &best
+    };
+    let nics = meant.iter().flat_map(|wiring| &wiring.nics);
     let nics = nics
         .filter(|open| !open.nic.is_down())
         .filter_map(|open| open.selectable_name());

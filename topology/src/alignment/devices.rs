@@ -64,7 +64,8 @@ impl<'a> Devices<'a> {
     fn open_nics(&self) -> Option<Vec<OpenNic<'a>>> {
         let nics = self.topology.machine.nics.iter();
         let open = Vec::from_iter(nics.filter_map(|nic| self.opening(nic)));
-        let knows_all = self.held.iter().any(|held| held.given_nics.is_some());
+        let knows_all = self.topology.machine.nics.is_empty()
+            || self.held.iter().any(|held| held.given_nics.is_some());
         (knows_all || !open.is_empty()).then_some(open)
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Alignment, PodView, fewest_bins};
+use super::{Alignment, PodView};
 use crate::Severity::{Info, Warning};
 use crate::text::some_of;
 use crate::{Code, Finding, LinkLayer, ParseError, PathClass, counted};
@@ -30,6 +30,8 @@ pub struct Share {
     pub rate_gbps: Option<f64>,
     /// Its node has NICs and it has none, and nothing in the pod says that it should.
     pub wants_no_nic: bool,
+    /// It has no NIC since its node has none.
+    pub finds_no_nic: bool,
     /// The first of each kind of its findings that keep it from being aligned.
     pub findings: Vec<Finding>,
 }
@@ -42,8 +44,10 @@ impl Share {
         let mut codes = BTreeSet::new();
         let matters = |finding: &&'_ Finding| Alignment::of(finding) != Alignment::Aligned;
         let findings = view.findings.iter().filter(matters);
-        let is_calm_about_nics =
-            |finding: &Finding| finding.severity == Info && Code::NoRdma.matches(finding);
+        let has_no_nic = |why: Code| {
+            let is_why = |finding: &Finding| finding.severity == Info && why.matches(finding);
+            nics.is_empty() && view.findings.iter().any(is_why)
+        };
         Self {
             alignment: view.alignment,
             gpus: count(gpus.len()),
@@ -53,7 +57,8 @@ impl Share {
             path: PathClass::worst(gpus.iter().filter_map(|gpu| gpu.path)),
             link_layers: ascending(nics.iter().filter_map(|nic| nic.link_layer)),
             rate_gbps: nics.iter().filter_map(|nic| nic.rate_gbps).reduce(f64::min),
-            wants_no_nic: nics.is_empty() && view.findings.iter().any(is_calm_about_nics),
+            wants_no_nic: has_no_nic(Code::NoRdma),
+            finds_no_nic: has_no_nic(Code::NoComputeNic),
             findings: findings
                 .filter(|finding| codes.insert(&finding.code))
                 .cloned()
@@ -190,4 +195,16 @@ pub fn spread(
     );
     let fix = "Schedule it by that label, with pod affinity or a topology-aware scheduler.";
     Some(Warning.finding(Code::SpreadWide, label, message).fix(fix))
+}
+
+/// How many of these bins, largest first, it takes to hold `count` things. None if all are too few.
+fn fewest_bins(sizes: impl IntoIterator<Item = usize>, count: usize) -> Option<usize> {
+    let mut sizes = Vec::from_iter(sizes);
+    sizes.sort_unstable_by(|a, b| b.cmp(a));
+    let mut room = 0;
+    let last = sizes.into_iter().position(|size| {
+        room += size;
+        room >= count
+    });
+    last.map(|position| position + 1)
 }

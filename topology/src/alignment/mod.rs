@@ -95,15 +95,3 @@ impl fmt::Display for Alignment {
         fmt::Debug::fmt(self, f)
     }
 }
-
-/// How many of these bins, largest first, it takes to hold `count` things. None if all are too few.
-fn fewest_bins(sizes: impl IntoIterator<Item = usize>, count: usize) -> Option<usize> {
-    let mut sizes = Vec::from_iter(sizes);
-    sizes.sort_unstable_by(|a, b| b.cmp(a));
-    let mut room = 0;
-    let last = sizes.into_iter().position(|size| {
-        room += size;
-        room >= count
-    });
-    last.map(|position| position + 1)
-}

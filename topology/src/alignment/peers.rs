@@ -79,17 +79,12 @@ fn rails<'a>(peers: &[&Peer<'a>], cross_rail: CrossRail) -> Option<Blame<'a>> {
         .iter()
         .map(|peer| peer.node)
         .filter(|node| seen.insert(*node));
-    let in_order = Vec::from_iter(nodes.map(|node| &of_node[node]));
-    // A node with fewer of the job's GPUs can do no better than some of a fuller node's rails.
-    let mut usual = *commonest(&in_order)?;
-    if let Some(fullest) = in_order
-        .iter()
-        .filter(|rails| rails.is_superset(usual))
-        .max_by_key(|rails| rails.len())
-    {
-        usual = fullest;
-    }
-    let is_odd = |peer: &&Peer| peer.share.rails.iter().any(|rail| !usual.contains(rail));
+    let usual = commonest(nodes.map(|node| &of_node[node]))?;
+    // A node with more of the job's GPUs must use more rails, and one with fewer cannot use all.
+    let is_odd = |peer: &&Peer| {
+        !of_node[peer.node].is_superset(usual)
+            && peer.share.rails.iter().any(|rail| !usual.contains(rail))
+    };
     let odd = Vec::from_iter(peers.iter().copied().filter(is_odd));
     if odd.is_empty() {
         return None;
@@ -113,7 +108,8 @@ fn rails<'a>(peers: &[&Peer<'a>], cross_rail: CrossRail) -> Option<Blame<'a>> {
         each_has(&odd, |peer| named(peer.share.rails.clone())),
         named(usual.iter().copied().collect())
     );
-    let fix = "Give the job whole nodes, or nodes on which the same pairs are free.";
+    let fix = "Give the job whole nodes, or nodes on which the same pairs are free. If the \
+        pods do not talk to each other, annotate them topo.io/independent=true.";
     Some(Blame::on(
         &odd,
         severity.finding(Code::RailsDiffer, "", message).fix(fix),
@@ -168,13 +164,16 @@ fn mixed_rates<'a>(peers: &[&Peer<'a>]) -> Option<Blame<'a>> {
 }
 
 fn no_rdma<'a>(peers: &[&Peer<'a>]) -> Option<Blame<'a>> {
-    let without = Vec::from_iter(peers.iter().copied().filter(|peer| peer.share.wants_no_nic));
+    // Where no node has a NIC, TCP is how the cluster is built.
+    let some_have_one = peers.iter().any(|peer| peer.share.nics > 0);
+    let lacks = |peer: &&Peer| peer.share.wants_no_nic || some_have_one && peer.share.finds_no_nic;
+    let without = Vec::from_iter(peers.iter().copied().filter(lacks));
     let message = format!(
         "The job spans nodes, and its traffic falls back to TCP for want of an RDMA NIC in {}.",
         some_of(without.iter())
     );
-    let fix = "Ask for topo.io/gpu-nic-pair, or for your RDMA plugin's resource. If the pods do not \
-        talk to each other, annotate them topo.io/independent=true.";
+    let fix = "Ask for topo.io/gpu-nic-pair, or for your RDMA plugin's resource, on nodes with NICs. \
+        If the pods do not talk to each other, annotate them topo.io/independent=true.";
     let finding = Warning.finding(Code::NoRdma, "", message).fix(fix);
     (!without.is_empty()).then(|| Blame::on(&without, finding))
 }
