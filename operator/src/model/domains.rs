@@ -23,6 +23,11 @@ pub struct Domains {
 }
 
 impl Domains {
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty() && self.sizes.is_empty()
+    }
+
     /// Returns whether anything has changed.
     fn set(&mut self, node: &Arc<str>, place: Option<Place>) -> bool {
         if self.places.get(node) == place.as_ref() {
@@ -40,11 +45,15 @@ impl Domains {
 
     fn count(&mut self, place: &Place, step: isize) {
         for (level, domain) in &place.domains {
-            let sizes = self.sizes.entry((place.kind.clone(), *level)).or_default();
+            let key = (place.kind.clone(), *level);
+            let sizes = self.sizes.entry(key.clone()).or_default();
             let size = sizes.entry(domain.clone()).or_default();
             *size = size.saturating_add_signed(step);
             if *size == 0 {
                 sizes.remove(domain);
+            }
+            if sizes.is_empty() {
+                self.sizes.remove(&key);
             }
         }
     }

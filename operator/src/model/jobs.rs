@@ -18,6 +18,8 @@ const LINGER: Duration = Duration::from_secs(60);
 pub struct Departures {
     pods: HashMap<Key, Tracked>,
     latest: Instant,
+    /// Some went before the operator started, so only the stored view has them.
+    has_unseen: bool,
 }
 
 impl Model {
@@ -40,11 +42,27 @@ impl Model {
         let none = || Departures {
             pods: HashMap::new(),
             latest: now,
+            has_unseen: false,
         };
         let departures = self.departures.entry(job.clone()).or_insert_with(none);
         departures.pods.insert(key.clone(), tracked);
         departures.latest = now;
         self.queue.add(Subject::Job(job), now);
+    }
+
+    /// A job that has fewer pods at the start than its view has members may be halfway to its end.
+    pub(super) fn infer_departures(&mut self, now: Instant) {
+        for (job, stored) in self.job_views.iter() {
+            let present = self.pods_by_job.get(job).count();
+            if !stored.is_finished() && present < stored.members as usize {
+                let departures = Departures {
+                    pods: HashMap::new(),
+                    latest: now,
+                    has_unseen: true,
+                };
+                self.departures.insert(job.clone(), departures);
+            }
+        }
     }
 
     pub(super) fn plan_job(&mut self, key: &Key, now: Instant) -> Plan {
@@ -67,15 +85,13 @@ impl Model {
         let Some(view) = self.job_view(key) else {
             return Plan::Nothing;
         };
-        let wanted = record_of(&view).fingerprint;
-        if self
-            .job_views
-            .get(key)
-            .is_some_and(|stored| stored.fingerprint == wanted)
-        {
+        let (wanted, stored) = (record_of(&view), self.job_views.get(key));
+        let awaits_end = self.departures.get(key).is_some_and(|gone| gone.has_unseen)
+            && stored.is_some_and(|stored| only_shrinks(stored, &wanted));
+        if stored == Some(&wanted) || awaits_end {
             return lingering.map_or(Plan::Nothing, Plan::LookAgain);
         }
-        match self.job_views.barred_until(key, wanted, now) {
+        match self.job_views.barred_until(key, wanted.fingerprint, now) {
             Some(until) => Plan::LookAgain(until),
             None => Plan::Do(Action::PutJob(Box::new(view))),
         }
@@ -136,8 +152,14 @@ impl Model {
             }),
             _ => None,
         };
-        self.job_views.put(key, version, stored);
+        self.job_views.written(key, version, stored);
     }
+}
+
+/// Whether the new view would lose members, and bring no worse news.
+fn only_shrinks(stored: &StoredJob, wanted: &StoredJob) -> bool {
+    let alignment = |job: &StoredJob| job.verdict.map(|(_, alignment)| alignment);
+    wanted.members < stored.members && alignment(wanted) >= alignment(stored)
 }
 
 fn record_of(view: &JobTopology) -> StoredJob {

@@ -9,6 +9,7 @@ mod domains;
 mod index;
 mod job_view;
 mod jobs;
+mod links;
 mod nodes;
 mod pods;
 mod queue;
@@ -17,7 +18,7 @@ mod shelf;
 mod tests;
 mod write;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem::{Discriminant, discriminant};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -52,6 +53,8 @@ pub struct Model {
     nodes: Nodes,
     domains: Domains,
     links: HashMap<(LinkKind, Key), Link>,
+    /// With the end of each one's grace, earliest first.
+    lost_links: VecDeque<(Instant, (LinkKind, Key))>,
     pods: HashMap<Key, Tracked>,
     pods_by_node: Index<Arc<str>>,
     pods_by_link: Index<(LinkKind, Key)>,
@@ -60,6 +63,8 @@ pub struct Model {
     pod_views: Shelf<StoredPod>,
     job_views: Shelf<StoredJob>,
     queue: Queue,
+    /// The writes under way when a list ended. It may be newer than their answers.
+    overtaken: HashSet<Subject>,
 }
 
 impl Model {
@@ -70,6 +75,7 @@ impl Model {
             nodes: Nodes::default(),
             domains: Domains::default(),
             links: HashMap::new(),
+            lost_links: VecDeque::new(),
             pods: HashMap::new(),
             pods_by_node: Index::default(),
             pods_by_link: Index::default(),
@@ -78,6 +84,7 @@ impl Model {
             pod_views: Shelf::default(),
             job_views: Shelf::default(),
             queue: Queue::default(),
+            overtaken: HashSet::new(),
         }
     }
 
@@ -96,6 +103,9 @@ impl Model {
             | Update::JobView(Change::Listed(_)) => Some((watch, None)),
             _ => None,
         };
+        if let Update::PodView(Change::Listed(_)) | Update::JobView(Change::Listed(_)) = update {
+            self.overtaken.extend(self.queue.under_way().cloned());
+        }
         match update {
             Update::Pod(change) => self.pod_changed(change, now),
             Update::Report(change) => self.report_changed(change, now),
@@ -114,6 +124,9 @@ impl Model {
         }
         if listed.is_some_and(|watch| self.listed.insert(watch)) {
             self.reconsider_all(now);
+            if self.is_synced() {
+                self.infer_departures(now);
+            }
         }
     }
 
@@ -146,7 +159,8 @@ impl Model {
             .queue
             .next_due()
             .into_iter()
-            .chain(self.domains.next_round);
+            .chain(self.domains.next_round)
+            .chain(self.lost_links.front().map(|(end, _)| *end));
         times.min().filter(|_| self.is_synced())
     }
 
@@ -157,6 +171,7 @@ impl Model {
         if self.domains.next_round.is_some_and(|round| round <= now) {
             self.reconsider_jobs(now);
         }
+        self.release_orphans(now);
         let subject = self.queue.take(now)?;
         let plan = match &subject {
             Subject::Node(key) => self.nodes.plan(key, now),
@@ -176,10 +191,13 @@ impl Model {
 
     /// `version` is the one that the write gave its object.
     pub fn done(&mut self, Write { subject, action }: Write, version: Option<u64>, now: Instant) {
+        if self.overtaken.remove(&subject) {
+            return self.queue.retry(subject, now);
+        }
         let rest = match (&subject, action) {
             (Subject::Node(_), _) => NODE_REST,
             (Subject::Pod(key), action) => {
-                self.pod_written(key, action, version);
+                self.pod_written(key, action, version, now);
                 Duration::ZERO
             }
             (Subject::Job(key), action) => {
@@ -191,6 +209,7 @@ impl Model {
     }
 
     pub fn failed(&mut self, write: Write, now: Instant) {
+        self.overtaken.remove(&write.subject);
         self.queue.retry(write.subject, now);
     }
 

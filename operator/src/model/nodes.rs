@@ -41,6 +41,12 @@ impl Nodes {
             .count()
     }
 
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        let agents = self.ready_agents.len() + self.ready_by_node.keys().count();
+        self.reports.len() + agents + self.unattended_since.len() == 0
+    }
+
     pub fn plan(&mut self, Key { name, .. }: &Key, now: Instant) -> Plan {
         let is_marked = self.reports.get(name).map(|report| report.is_marked_stale);
         let is_attended = self.ready_by_node.get(name).next().is_some();

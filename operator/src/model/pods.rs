@@ -12,7 +12,7 @@ use topo_topology::alignment::{Alignment, PodView, Share};
 use super::write::Plan;
 use super::{Action, Model, Subject};
 use crate::records::{Change, Key, Pod, PodRecord, StoredPod, Version};
-use crate::workload::{Link, LinkKind, Membership, Owner};
+use crate::workload::{LinkKind, Membership, Owner};
 
 pub struct Tracked {
     pub pod: Box<Pod>,
@@ -91,30 +91,7 @@ impl Model {
         self.depart(key, tracked, now);
     }
 
-    pub(super) fn link_changed(&mut self, kind: LinkKind, change: Change<Link>, now: Instant) {
-        match change {
-            Change::Put(key, _, link) => {
-                let key = (kind, key);
-                if self.links.get(&key) == Some(&link) {
-                    return;
-                }
-                let pods = Vec::from_iter(self.pods_by_link.get(&key).cloned());
-                self.links.insert(key, link);
-                for pod in pods {
-                    self.forget_links(&pod);
-                    self.assess_pod(&pod, now);
-                }
-            }
-            // Its pods are about to go too, and stay in their job until they have.
-            Change::Gone(key, _) => drop(self.links.remove(&(kind, key))),
-            Change::Malformed(_) => {}
-            Change::Listed(listed) => self
-                .links
-                .retain(|(own, key), _| *own != kind || listed.contains(key)),
-        }
-    }
-
-    fn forget_links(&mut self, key: &Key) {
+    pub(super) fn forget_links(&mut self, key: &Key) {
         let consulted = self
             .pods
             .get_mut(key)
@@ -286,15 +263,25 @@ impl Model {
         Plan::Do(Action::PutPod(Box::new(view), news.map(Box::new)))
     }
 
-    pub(super) fn pod_written(&mut self, key: &Key, action: Action, version: Version) {
+    pub(super) fn pod_written(
+        &mut self,
+        key: &Key,
+        action: Action,
+        version: Version,
+        now: Instant,
+    ) {
         let Action::PutPod(view, news) = action else {
-            self.pod_views.put(key, None, None);
+            self.pod_views.written(key, None, None);
             return;
         };
         if let Some((tracked, news)) = self.pods.get_mut(key).zip(news) {
             tracked.was_announced |= news.uid == tracked.pod.uid;
         }
-        self.pod_views.put(key, version, Some(record_of(&view)));
+        self.pod_views.written(key, version, Some(record_of(&view)));
+        // It has ended during the write, and its job is to show what its last view does.
+        if !self.is_live(key) {
+            self.assess_pod(key, now);
+        }
     }
 }
 

@@ -65,6 +65,12 @@ impl Queue {
         self.schedule(subject, now + pause, true, failures.saturating_add(1));
     }
 
+    /// Those that have been taken and not handed back.
+    pub fn under_way(&self) -> impl Iterator<Item = &Subject> {
+        let taken = self.entries.iter().filter(|(_, entry)| entry.due.is_none());
+        taken.map(|(subject, _)| subject)
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

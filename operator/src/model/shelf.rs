@@ -85,8 +85,17 @@ impl<T: Stored> Shelf<T> {
         }
     }
 
+    /// A write that changes nothing keeps the version. The object is then as right as it can be
+    /// made, whatever another writer has added to it.
+    pub fn written(&mut self, key: &Key, version: Version, stored: Option<T>) {
+        match self.0.get_mut(key).filter(|slot| slot.version == version) {
+            Some(slot) => slot.stored = stored,
+            None => drop(self.put(key, version, stored)),
+        }
+    }
+
     /// Returns whether it is news.
-    pub fn put(&mut self, key: &Key, version: Version, stored: Option<T>) -> bool {
+    fn put(&mut self, key: &Key, version: Version, stored: Option<T>) -> bool {
         let empty = || Slot {
             version: None,
             stored: None,

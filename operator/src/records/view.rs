@@ -79,9 +79,10 @@ impl StoredPod {
         job: Option<&String>,
         status: Option<&PodTopologyStatus>,
     ) -> Self {
+        let pod = owners.iter().find(|owner| owner.kind == "Pod");
         Self {
             fingerprint: Fingerprint::new(owners, &(job, status)),
-            pod_uid: owners.first().map(|owner| owner.uid.clone()),
+            pod_uid: pod.map(|owner| owner.uid.clone()),
             is_reported: status.is_some_and(|status| !status.view.containers.is_empty()),
             share: status.map(|status| Share::of(&status.view)),
         }

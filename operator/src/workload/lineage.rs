@@ -7,6 +7,9 @@ use super::kinds::{self, Kind};
 use super::{Coupling, LinkKind, Position, name};
 use crate::records::Metadata;
 
+/// An annotation or an owner's name is as long as a user likes, and an object's name is not.
+const MAX_NAME: usize = 253;
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     api_version: String,
@@ -28,7 +31,9 @@ impl Owner {
     fn controller_of(metadata: &Metadata) -> Option<Self> {
         let mut owners = metadata.owner_references.iter();
         let owner = owners.find(|owner| owner.controller == Some(true))?.clone();
-        Some(Self {
+        let texts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid];
+        let can_exist = texts.iter().all(|text| text.len() <= MAX_NAME);
+        can_exist.then_some(Self {
             api_version: owner.api_version,
             kind: owner.kind,
             name: owner.name,
@@ -110,12 +115,11 @@ pub struct Membership {
 impl Lineage {
     pub fn new(metadata: &Metadata) -> Self {
         let label = |key: &str| metadata.labels.get(key).filter(|value| !value.is_empty());
-        // An annotation is as long as a user likes, and an object's name is not.
         let annotation = |key: &str| {
             metadata
                 .annotations
                 .get(key)
-                .filter(|value| (1..=253).contains(&value.len()))
+                .filter(|value| (1..=MAX_NAME).contains(&value.len()))
         };
         let named = |kind, name: Option<&String>| Some((kind, name?.as_str().into()));
         let kueue = "kueue.x-k8s.io/pod-group-name";

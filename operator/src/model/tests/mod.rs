@@ -1,1 +1,8 @@
-//! Tests.
+//! The model against a small API server.
+
+mod jobs;
+mod objects;
+mod pods;
+mod random;
+mod server;
+mod workloads;

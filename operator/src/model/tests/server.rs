@@ -1,0 +1,246 @@
+//! An API server for one namespace, with the model as its only client. Time passes on request.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use topo_crds::{Announcement, Condition, STALE};
+
+use crate::model::{Action, Model, Subject, Write};
+use crate::records::{
+    Change, Fields, Key, MetadataFields, Place, PodRecord, Report, StoredJob, StoredPod, Update,
+    Version,
+};
+use crate::settings::Settings;
+use crate::workload::{Link, LinkKind};
+
+pub const NAMESPACE: &str = "ml";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Pod,
+    Node,
+    Report,
+    Link(LinkKind),
+    PodView,
+    JobView,
+}
+
+impl Kind {
+    pub fn all() -> Vec<Self> {
+        let views = [Self::Report, Self::PodView, Self::JobView];
+        let links = LinkKind::ALL.map(Self::Link);
+        [&[Self::Pod, Self::Node][..], &views, &links].concat()
+    }
+
+    fn key(self, name: &str) -> Key {
+        let is_global = matches!(self, Self::Node | Self::Report);
+        Key::new(if is_global { "" } else { NAMESPACE }, name)
+    }
+}
+
+pub struct Server {
+    pub model: Model,
+    pub objects: BTreeMap<(Kind, String), Value>,
+    pub events: Vec<Announcement>,
+    pub writes: usize,
+    pub now: Instant,
+    pub start: Instant,
+    pub version: u64,
+    versions: BTreeMap<(Kind, String), u64>,
+    /// What each watch has yet to show.
+    backlog: BTreeMap<Kind, VecDeque<Change<Value>>>,
+    answers: Vec<(Write, Version)>,
+}
+
+impl Server {
+    pub fn new() -> Self {
+        let settings = Settings {
+            namespace: NAMESPACE.into(),
+            agent_labels: vec![("app".into(), "topo".into())],
+            domain_labels: vec!["rack".into()],
+            ..Settings::default()
+        };
+        let start = Instant::now();
+        let mut server = Self {
+            model: Model::new(Arc::new(settings)),
+            objects: BTreeMap::new(),
+            events: Vec::new(),
+            writes: 0,
+            now: start,
+            start,
+            version: 0,
+            versions: BTreeMap::new(),
+            backlog: BTreeMap::new(),
+            answers: Vec::new(),
+        };
+        server.restart();
+        server
+    }
+
+    /// Null if there is none.
+    pub fn get(&self, kind: Kind, name: &str) -> &Value {
+        let object = self.objects.get(&(kind, name.into()));
+        object.unwrap_or(&Value::Null)
+    }
+
+    pub fn names(&self, kind: Kind) -> Vec<String> {
+        let keys = self.objects.keys().filter(|(own, _)| *own == kind);
+        keys.map(|(_, name)| name.clone()).collect()
+    }
+
+    /// Null deletes the object. A write that changes nothing gets no new version, and no echo.
+    pub fn put(&mut self, kind: Kind, name: &str, object: Value) -> Version {
+        let (id, key) = ((kind, name.to_owned()), kind.key(name));
+        if *self.get(kind, name) != object {
+            self.version += 1;
+            self.versions.insert(id.clone(), self.version);
+            let change = if object.is_null() {
+                self.objects.remove(&id);
+                Change::Gone(key, Some(self.version))
+            } else {
+                self.objects.insert(id.clone(), object.clone());
+                Change::Put(key, Some(self.version), object)
+            };
+            self.backlog.entry(kind).or_default().push_back(change);
+        }
+        self.versions.get(&id).copied()
+    }
+
+    pub fn delete(&mut self, kind: Kind, name: &str) {
+        self.put(kind, name, Value::Null);
+    }
+
+    pub fn edit(&mut self, kind: Kind, name: &str, change: impl FnOnce(&mut Value)) -> Version {
+        let mut object = self.objects.get(&(kind, name.into()))?.clone();
+        change(&mut object);
+        self.put(kind, name, object)
+    }
+
+    /// The watch loses what it had yet to show, and lists instead.
+    pub fn relist(&mut self, kind: Kind) {
+        let names = self.names(kind);
+        let put = |name: &String| Change::Put(kind.key(name), None, self.get(kind, name).clone());
+        let end = Change::Listed(names.iter().map(|name| kind.key(name)).collect());
+        let changes = names.iter().map(put).chain([end]).collect();
+        self.backlog.insert(kind, changes);
+    }
+
+    pub fn restart(&mut self) {
+        self.model = Model::new(self.model.settings.clone());
+        self.answers.clear();
+        Kind::all().into_iter().for_each(|kind| self.relist(kind));
+    }
+
+    /// Shows the model one change, if this watch has any.
+    pub fn deliver(&mut self, kind: Kind) -> Option<()> {
+        let change = self.backlog.get_mut(&kind)?.pop_front()?;
+        let settings = &self.model.settings;
+        let place = |node: MetadataFields| Place::new(&node.metadata, &settings.domain_labels);
+        let update = match kind {
+            Kind::Pod => Update::Pod(read(change, |pod| PodRecord::new(pod, settings))),
+            Kind::Node => Update::Place(read(change, place)),
+            Kind::Report => Update::Report(read(change, Report::new)),
+            Kind::Link(kind) => {
+                let link = |link: MetadataFields| Link::new(kind, &link.metadata);
+                Update::Link(kind, read(change, link))
+            }
+            Kind::PodView => Update::PodView(read(change, |view| Some(StoredPod::read(&view)))),
+            Kind::JobView => Update::JobView(read(change, |view| Some(StoredJob::read(&view)))),
+        };
+        self.model.update(update, self.now);
+        Some(())
+    }
+
+    /// Lets the model look at one object, and carries out its write.
+    pub fn work(&mut self) {
+        let Some(write) = self.model.next_write(self.now) else {
+            return;
+        };
+        self.writes += 1;
+        let name = &*write.subject.key().name;
+        let kind = match write.subject {
+            Subject::Node(_) => Kind::Report,
+            Subject::Pod(_) => Kind::PodView,
+            Subject::Job(_) => Kind::JobView,
+        };
+        let version = match &write.action {
+            Action::PutPod(view, news) => {
+                self.events.extend(news.as_deref().cloned());
+                self.apply(kind, name, json!(view))
+            }
+            Action::PutJob(view) => self.apply(kind, name, json!(view)),
+            Action::Finish => self.edit(kind, name, |job| {
+                job["status"]["phase"] = json!("Finished");
+            }),
+            Action::Delete(_) => self.put(kind, name, Value::Null).and(None),
+            Action::MarkStale(is_stale) => self.edit(kind, name, |node| {
+                let mark = is_stale.then(|| Condition::new(STALE, true, "", ""));
+                node["status"]["conditions"] = json!(Vec::from_iter(mark));
+            }),
+        };
+        self.answers.push((write, version));
+    }
+
+    /// As server-side apply does, it leaves the owners that another writer has added.
+    fn apply(&mut self, kind: Kind, name: &str, mut object: Value) -> Version {
+        let before = self.get(kind, name)["metadata"]["ownerReferences"].as_array();
+        let is_foreign = |owner: &&Value| owner["kind"] == "Foreign";
+        let owners = object["metadata"]["ownerReferences"].as_array_mut();
+        owners?.extend(before.into_iter().flatten().filter(is_foreign).cloned());
+        self.put(kind, name, object)
+    }
+
+    pub fn answer(&mut self) {
+        for (write, version) in self.answers.drain(..) {
+            self.model.done(write, version, self.now);
+        }
+    }
+
+    pub fn wait(&mut self, seconds: u64) {
+        let end = self.now + Duration::from_secs(seconds);
+        for _ in 0..50_000 {
+            self.answer();
+            for kind in Kind::all() {
+                while self.deliver(kind).is_some() {}
+            }
+            let Some(due) = self.model.next_due().filter(|&due| due <= end) else {
+                self.now = end;
+                return;
+            };
+            self.now = self.now.max(due);
+            self.work();
+        }
+        panic!("the model does not come to rest");
+    }
+
+    /// Neither time nor a restart brings another write.
+    #[track_caller]
+    pub fn assert_at_rest(&mut self) {
+        let (writes, before) = (self.writes, self.objects.clone());
+        self.wait(900);
+        self.restart();
+        self.wait(900);
+        for ((kind, name), old) in &before {
+            let new = self.get(*kind, name);
+            assert!(old == new, "{old}\n{new}");
+        }
+        assert_eq!((self.writes, self.model.queue.len()), (writes, 0));
+    }
+}
+
+fn read<F: Fields, T>(change: Change<Value>, record: impl Fn(F) -> Option<T>) -> Change<T> {
+    match change {
+        Change::Put(key, version, object) => {
+            match serde_json::from_str(&object.to_string()).map(record) {
+                Ok(Some(record)) => Change::Put(key, version, record),
+                Ok(None) => Change::Gone(key, version),
+                Err(_) => Change::Malformed(key),
+            }
+        }
+        Change::Gone(key, version) => Change::Gone(key, version),
+        Change::Malformed(key) => Change::Malformed(key),
+        Change::Listed(keys) => Change::Listed(keys),
+    }
+}
