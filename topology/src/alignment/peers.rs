@@ -108,8 +108,7 @@ fn rails<'a>(peers: &[&Peer<'a>], cross_rail: CrossRail) -> Option<Blame<'a>> {
         each_has(&odd, |peer| named(peer.share.rails.clone())),
         named(usual.iter().copied().collect())
     );
-    let fix = "Give the job whole nodes, or nodes on which the same pairs are free. If the \
-        pods do not talk to each other, annotate them topo.io/independent=true.";
+    let fix = "Give the job whole nodes, or nodes on which the same pairs are free.";
     Some(Blame::on(
         &odd,
         severity.finding(Code::RailsDiffer, "", message).fix(fix),
