@@ -8,24 +8,36 @@ use topo_rig::cargo;
 
 use crate::run;
 
+const PARTS: [&str; 4] = ["choosing", "reading", "node", "operator"];
+
 #[derive(Args)]
 pub struct Bench {
+    /// The parts to run; node and operator need root
+    #[arg(long, value_name = "PART,…", value_delimiter = ',', value_parser = PARTS, default_values = PARTS)]
+    only: Vec<String>,
+    /// The sizes of the operator's clusters; pods and jobs grow with the nodes
+    #[arg(long, value_name = "COUNT,…", value_delimiter = ',', default_values_t = [500, 5000])]
+    nodes: Vec<usize>,
     /// Captures to read besides the simulated machines: folders that hold sys/, or .tar.gz files
     captures: Vec<PathBuf>,
 }
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        crate::require_root()?;
+        let runs = |part: &str| self.only.iter().any(|chosen| chosen == part);
+        if runs("node") || runs("operator") {
+            crate::require_root()?;
+        }
         let captures: Result<Vec<_>, _> = self.captures.iter().map(std::path::absolute).collect();
-        run(cargo().args([
-            "build",
-            "--release",
-            "--package=kubectl-topo",
-            "--package=topo-bench",
-        ]))?;
+        for (part, program) in [("reading", "kubectl-topo"), ("operator", "topo-operator")] {
+            if runs(part) {
+                run(cargo().args(["build", "--release", "--package", program]))?;
+            }
+        }
         run(cargo()
-            .args(["run", "--quiet", "--release", "--package=topo-bench", "--"])
+            .args(["run", "--release", "--package=topo-bench", "--"])
+            .args(self.only.iter().map(|part| format!("--part={part}")))
+            .args(self.nodes.iter().map(|count| format!("--nodes={count}")))
             .args(captures?))
     }
 }

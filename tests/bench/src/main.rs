@@ -2,18 +2,45 @@
 
 mod choosing;
 mod node;
+mod operator;
+mod process;
 mod reading;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+/// Run it with `cargo xtask bench`, which builds what it measures and explains the options.
+#[derive(Parser)]
+struct Options {
+    #[arg(long = "part", required = true)]
+    parts: Vec<Part>,
+    #[arg(long, required_if_eq("parts", "operator"), value_parser = operator::size)]
+    nodes: Vec<usize>,
+    captures: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Choosing,
+    Reading,
+    Node,
+    Operator,
+}
 
 fn main() -> Result<()> {
-    let captures: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
-    let mut missed = choosing::measure()?;
-    missed.extend(reading::measure(&captures)?);
-    missed.extend(node::measure()?);
+    let options = Options::parse();
+    let mut missed = Vec::new();
+    for part in options.parts {
+        missed.extend(match part {
+            Part::Choosing => choosing::measure()?,
+            Part::Reading => reading::measure(&options.captures)?,
+            Part::Node => node::measure()?,
+            Part::Operator => operator::measure(&options.nodes)?,
+        });
+    }
     ensure!(
         missed.is_empty(),
         "missed the target on {}",
