@@ -66,7 +66,8 @@ profiles: []
 # The network between the nodes, for the findings on jobs.
 fabric:
   # Between NICs on different rails, traffic is `routed` through a spine, or the rails are
-  # `isolated`. A job whose nodes use different rails gets a warning, or an error.
+  # `isolated`. A job whose nodes use different rails gets a warning, or an error. On a
+  # `flat` fabric, such as EFA, rails do not matter.
   crossRail: routed
   # Node labels that name a rack, a block or an NVLink domain, with a value that no other has. A job
   # in more of them than it needs gets a warning. Labels that its nodes lack do not count.
@@ -103,6 +104,10 @@ podLabels: {}
 priorityClassName: system-node-critical
 # Some clusters, GKE among them, admit that class outside kube-system only under a quota.
 priorityClassQuota: false
+
+# Confines each agent's token to its own node, from Kubernetes 1.30. It also refuses the agent's
+# labels if a webhook of yours changes the Node in the same request.
+admissionPolicy: true
 
 agent:
   resources:

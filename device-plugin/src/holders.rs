@@ -59,9 +59,11 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
             readmitting,
             ..
         } = shared.state.borrow().clone();
-        shared
-            .containers()
-            .forget_views(&holdings.allocations, asked_at);
+        if asked.is_ok() {
+            shared
+                .containers()
+                .forget_views(&holdings.allocations, asked_at);
+        }
         let is_admitting = asked.is_ok() && holdings.registered && readmitting;
         admitting_since = is_admitting.then(|| admitting_since.unwrap_or_else(Instant::now));
         if admitting_since.is_some_and(|since| since.elapsed() > ADMISSION_TIME) {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod announcer;
+mod budget;
 mod cluster;
 mod enforcement;
 mod host;

@@ -4,6 +4,7 @@ use topo_crds::{Condition, Mode, NodeTopologyStatus};
 use topo_formats::{Holdings, Inventory};
 use topo_topology::{Allocation, Code, Finding, Severity, counted};
 
+use crate::budget::within_budget;
 use crate::enforcement;
 use crate::mode::Restraint;
 
@@ -36,7 +37,7 @@ pub fn status(
             pairs_offered(inventory, holdings, restraint),
             enforcement::condition(inventory, holdings),
         ],
-        ..NodeTopologyStatus::new(topology, Some(mode), holdings.allocations.clone())
+        ..NodeTopologyStatus::new(topology, Some(mode), within_budget(&holdings.allocations))
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep_until, timeout};
+use tokio::time::{sleep_until, timeout, timeout_at};
 use tracing::{debug, warn};
 
 use crate::cluster::{Failure, Term, Writer};
@@ -46,10 +46,16 @@ impl Engine {
             synced,
             mut term,
         } = self;
+        let own_term = term.clone();
         let perform = async |write: Write| {
             debug!("writing {}", write.subject);
             let start = Instant::now();
-            let outcome = writer.write(&write).await;
+            // The client may be waiting to try again, and must not once another replica leads.
+            let outcome = tokio::select! {
+                biased;
+                () = end_of(own_term.clone()) => Err(Failure::Unavailable("this replica no longer leads".into())),
+                outcome = writer.write(&write) => outcome,
+            };
             metrics.wrote(write.subject.kind(), &outcome, start.elapsed());
             (write, outcome)
         };
@@ -65,6 +71,9 @@ impl Engine {
                 let mut model = model.lock();
                 if leads && !has_led {
                     model.reconsider_all(now);
+                }
+                if !leads {
+                    brake = Brake::default();
                 }
                 has_led = leads;
                 metrics.set_leader(leads);
@@ -109,6 +118,17 @@ impl Engine {
         }
         let _ = timeout(LAST_WRITES, writes.count()).await;
         Ok(())
+    }
+}
+
+async fn end_of(mut term: watch::Receiver<Term>) {
+    loop {
+        let Some(end) = *term.borrow_and_update() else {
+            return;
+        };
+        if !matches!(timeout_at(end.into(), term.changed()).await, Ok(Ok(()))) {
+            return;
+        }
     }
 }
 

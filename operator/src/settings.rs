@@ -13,7 +13,7 @@ pub struct Settings {
     /// The labels of the agents' pods there.
     #[arg(long, value_name = "KEY=VALUE,…", value_delimiter = ',', value_parser = label, required = true)]
     pub agent_labels: Vec<(String, String)>,
-    /// Whether NICs on different rails reach each other: routed or isolated.
+    /// Whether NICs on different rails reach each other: routed, isolated or flat.
     #[arg(long, default_value = "routed")]
     pub cross_rail: CrossRail,
     /// Node labels that name a rack, a block or the like.

@@ -4,7 +4,7 @@ use crate::{Code, Finding, Manifest, Severity, join, printable};
 
 pub(crate) const NCCL_IB_HCA: &str = "NCCL_IB_HCA";
 pub(crate) const NVIDIA_VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
-const UCX_NET_DEVICES: &str = "UCX_NET_DEVICES";
+pub(crate) const UCX_NET_DEVICES: &str = "UCX_NET_DEVICES";
 /// The variables that choose a container's devices.
 pub const DEVICE_VARIABLES: [&str; 3] = [NCCL_IB_HCA, NVIDIA_VISIBLE_DEVICES, UCX_NET_DEVICES];
 
@@ -68,7 +68,7 @@ pub(crate) fn nccl_selects(value: &str, nic: &str) -> bool {
     is_listed != excludes
 }
 
-fn ucx_selects(value: &str, nic: &str) -> bool {
+pub(crate) fn ucx_selects(value: &str, nic: &str) -> bool {
     let (excludes, list) = without_mark(value, '^');
     device_names(list).any(|name| name == nic || name == "all") != excludes
 }

@@ -1,5 +1,5 @@
 {{- /* RBAC cannot say "its own node". A token names its pod's node from Kubernetes 1.30. */ -}}
-{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- if and (ne .Values.admissionPolicy false) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -1,7 +1,6 @@
 //! Sends Events, each once, and at a pace that the API server can bear from every node.
 
 use std::collections::HashSet;
-
 use std::time::Duration;
 
 use anyhow::{Result, bail};

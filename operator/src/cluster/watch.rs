@@ -1,19 +1,20 @@
 //! Follows every kind that the model needs, and passes on only its records.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use futures::StreamExt;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ApiResource;
-use kube::runtime::WatchStreamExt;
+
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use topo_crds::{JobTopology, NodeTopology, PodTopology};
 use topo_topology::printable;
 use tracing::warn;
@@ -28,6 +29,12 @@ use crate::workload::{Link, LinkKind};
 
 /// A page is in memory whole, several times over, and a node's report can be 100 KiB.
 const PAGE_SIZE: u32 = 200;
+/// Past the API server's own limit of a minute.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(90);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How many failures in a row are no longer a passing trouble.
+const PATIENCE: u32 = 5;
 /// How often a kind that the cluster lacks is looked for.
 const ABSENCE: Duration = Duration::from_secs(15);
 
@@ -43,6 +50,7 @@ pub async fn watch_all(
         updates: &updates,
         resource,
         is_optional: false,
+        has_listed: Cell::new(false),
     };
     let links = LinkKind::ALL.map(|kind| {
         let watch = Watch {
@@ -73,6 +81,14 @@ struct Watch<'a> {
     updates: &'a mpsc::Sender<Update>,
     resource: ApiResource,
     is_optional: bool,
+    has_listed: Cell<bool>,
+}
+
+/// Why a watch was given up.
+enum End {
+    /// The cluster has no such kind.
+    Absent,
+    Failed(String),
 }
 
 impl Watch<'_> {
@@ -81,54 +97,85 @@ impl Watch<'_> {
         record: impl Fn(F) -> Option<T>,
         wrap: impl Fn(Change<T>) -> Update,
     ) -> Result<()> {
-        let send = async |change| self.updates.send(wrap(change)).await;
-        let kind = &self.resource.kind;
+        let send = async |change| Ok(self.updates.send(wrap(change)).await?);
+        let mut failures = 0;
         loop {
-            let api = Api::<Lenient<F>>::all_with(self.client.clone(), &self.resource);
-            let config = watcher::Config::default().page_size(PAGE_SIZE);
-            let mut events = pin!(watcher(api, config).default_backoff());
-            let mut listed = HashSet::new();
-            loop {
-                let Some(event) = events.next().await else {
-                    bail!("the watch on {kind} has ended");
-                };
-                match event {
-                    Ok(Event::Init) => listed.clear(),
-                    Ok(Event::InitApply(object)) => {
-                        let change = self.change(object, None, &record);
-                        if let Change::Put(key, ..) | Change::Malformed(key) = &change {
-                            listed.insert(key.clone());
-                            send(change).await?;
-                        }
+            match self.follow(&record, &send, &mut failures).await? {
+                End::Absent => {
+                    send(Change::Listed(HashSet::new())).await?;
+                    sleep(ABSENCE).await;
+                }
+                End::Failed(cause) => {
+                    // An add-on that is broken must not keep the operator from starting.
+                    if self.is_optional && failures == PATIENCE && !self.has_listed.get() {
+                        send(Change::Listed(HashSet::new())).await?;
                     }
-                    Ok(Event::InitDone) => {
-                        send(Change::Listed(std::mem::take(&mut listed))).await?
-                    }
-                    Ok(Event::Apply(object)) => {
-                        let version = version(&object);
-                        send(self.change(object, version, &record)).await?;
-                    }
-                    Ok(Event::Delete(object)) => {
-                        send(Change::Gone(key(&object), version(&object))).await?
-                    }
-                    Err(error) => {
-                        if !(self.is_optional && is_absence(&error)) {
-                            warn!("cannot watch {kind}: {error}");
-                            self.metrics.watch_failed(kind);
-                        }
-                        // An add-on that is missing or broken must not hold up all else.
-                        if self.is_optional
-                            && (is_absence(&error)
-                                || matches!(error, watcher::Error::InitialListFailed(_)))
-                        {
-                            break;
-                        }
-                    }
+                    self.back_off(&cause, &mut failures).await;
                 }
             }
-            send(Change::Listed(HashSet::new())).await?;
-            sleep(ABSENCE).await;
         }
+    }
+
+    /// Lists the kind and watches it. The library's own backoff would not do: it starts afresh with
+    /// each try at a list.
+    async fn follow<F: Fields, T>(
+        &self,
+        record: impl Fn(F) -> Option<T>,
+        send: impl AsyncFn(Change<T>) -> Result<()>,
+        failures: &mut u32,
+    ) -> Result<End> {
+        let api = Api::<Lenient<F>>::all_with(self.client.clone(), &self.resource);
+        let mut events = pin!(watcher(
+            api,
+            watcher::Config::default().page_size(PAGE_SIZE)
+        ));
+        let mut listing: Option<HashSet<Key>> = None;
+        loop {
+            // The library puts a time limit only on watches.
+            let limit = if listing.is_some() {
+                PAGE_TIMEOUT
+            } else {
+                Duration::MAX
+            };
+            let Ok(Some(event)) = timeout(limit, events.next()).await else {
+                return Ok(End::Failed("no answer".into()));
+            };
+            match event {
+                Ok(Event::Init) => listing = Some(HashSet::new()),
+                Ok(Event::InitApply(object)) => {
+                    let change = self.change(object, None, &record);
+                    if let Change::Put(key, ..) | Change::Malformed(key) = &change {
+                        listing.get_or_insert_default().insert(key.clone());
+                        send(change).await?;
+                    }
+                }
+                Ok(Event::InitDone) => {
+                    self.has_listed.set(true);
+                    *failures = 0;
+                    send(Change::Listed(listing.take().unwrap_or_default())).await?;
+                }
+                Ok(Event::Apply(object)) => {
+                    *failures = 0;
+                    let version = version(&object);
+                    send(self.change(object, version, &record)).await?;
+                }
+                Ok(Event::Delete(object)) => {
+                    send(Change::Gone(key(&object), version(&object))).await?
+                }
+                Err(error) if self.is_optional && is_absence(&error) => return Ok(End::Absent),
+                Err(error) if listing.is_some() => return Ok(End::Failed(error.to_string())),
+                // The library goes on from where it was, or lists again if it must.
+                Err(error) => self.back_off(&error.to_string(), failures).await,
+            }
+        }
+    }
+
+    async fn back_off(&self, cause: &str, failures: &mut u32) {
+        warn!("cannot watch {}: {cause}", self.resource.kind);
+        self.metrics.watch_failed(&self.resource.kind);
+        let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << (*failures).min(PATIENCE)));
+        *failures = failures.saturating_add(1);
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
     }
 
     fn change<F: Fields, T>(

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
 };
+use kube::core::Status;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
@@ -30,12 +31,22 @@ pub enum Failure {
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
         match error {
-            // A 500 is also what one object's broken admission webhook gives.
-            kube::Error::Api(status) if status.code <= 500 && !matches!(status.code, 401 | 429) => {
+            kube::Error::Api(status) if concerns_only_the_write(&status) => {
                 Self::Refused(status.message)
             }
             error => Self::Unavailable(error.to_string()),
         }
+    }
+}
+
+/// A 500 comes from etcd's troubles, but also from one namespace's broken admission webhook.
+fn concerns_only_the_write(status: &Status) -> bool {
+    match status.code {
+        401 | 429 => false,
+        500 => !["etcd", "rpc error", "deadline exceeded"]
+            .iter()
+            .any(|sign| status.message.contains(sign)),
+        code => code < 500,
     }
 }
 
@@ -94,8 +105,7 @@ impl Writer {
             }
             Action::MarkStale(is_stale) => {
                 // Applying no condition takes this writer's away, and leaves the agent's.
-                let mut object =
-                    serde_json::to_value(NodeTopology::new(name, None)).unwrap_or_default();
+                let mut object = json!(NodeTopology::new(name, None));
                 object["status"] =
                     json!({"conditions": Vec::from_iter(is_stale.then(stale_condition))});
                 api.patch_status(name, &apply, &Patch::Apply(object))

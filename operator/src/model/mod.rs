@@ -195,7 +195,11 @@ impl Model {
             return self.queue.retry(subject, now);
         }
         let rest = match (&subject, action) {
-            (Subject::Node(_), _) => NODE_REST,
+            (Subject::Node(key), action) => {
+                self.nodes
+                    .marked(key, matches!(action, Action::MarkStale(true)));
+                NODE_REST
+            }
             (Subject::Pod(key), action) => {
                 self.pod_written(key, action, version, now);
                 Duration::ZERO

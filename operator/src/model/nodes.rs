@@ -47,6 +47,13 @@ impl Nodes {
         self.reports.len() + agents + self.unattended_since.len() == 0
     }
 
+    /// The watch would not show it of an object that has become malformed.
+    pub fn marked(&mut self, node: &Key, is_stale: bool) {
+        if let Some(report) = self.reports.get_mut(&node.name) {
+            report.is_marked_stale = is_stale;
+        }
+    }
+
     pub fn plan(&mut self, Key { name, .. }: &Key, now: Instant) -> Plan {
         let is_marked = self.reports.get(name).map(|report| report.is_marked_stale);
         let is_attended = self.ready_by_node.get(name).next().is_some();

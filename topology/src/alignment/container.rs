@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::devices::{Devices, OpenNic, Wiring};
 use super::split;
 use crate::Severity::{Error, Info, Warning};
-use crate::variables::{self, NCCL_IB_HCA};
+use crate::variables::{self, NCCL_IB_HCA, UCX_NET_DEVICES};
 use crate::{Code, CpuSet, Finding, Gpu, GpuVendor, NicRole, PathClass, PinnedBy, join, ranges};
 
 const ASK_FOR_PAIRS: &str =
@@ -273,7 +273,22 @@ fn conflicts(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
         };
         name == "all" && holds_all || devices.gpus.iter().any(is_named)
     };
-    let found = variables::conflicts(nics.collect(), is_own, |name| devices.variable(name));
+    // MPI is often kept to an Ethernet interface on purpose, beside NCCL on the NICs.
+    let mut open = devices
+        .nics
+        .iter()
+        .flatten()
+        .filter_map(OpenNic::selectable_name);
+    let ucx = devices.variable(UCX_NET_DEVICES);
+    let ucx = ucx.filter(|list| open.any(|nic| variables::ucx_selects(list, nic)));
+    let value_of = |name: &str| {
+        if name == UCX_NET_DEVICES {
+            ucx
+        } else {
+            devices.variable(name)
+        }
+    };
+    let found = variables::conflicts(nics.collect(), is_own, value_of);
     let fix = "Remove the variable from the pod.";
     found.into_iter().map(|finding| finding.fix(fix)).collect()
 }

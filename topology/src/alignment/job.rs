@@ -121,6 +121,8 @@ pub enum CrossRail {
     Routed,
     /// Not at all.
     Isolated,
+    /// As well as any others, since the fabric is not built in rails.
+    Flat,
 }
 
 impl FromStr for CrossRail {
@@ -130,7 +132,8 @@ impl FromStr for CrossRail {
         match text {
             "routed" => Ok(Self::Routed),
             "isolated" => Ok(Self::Isolated),
-            _ => Err(ParseError::new(text, "routed or isolated")),
+            "flat" => Ok(Self::Flat),
+            _ => Err(ParseError::new(text, "routed, isolated or flat")),
         }
     }
 }

@@ -46,6 +46,14 @@ const UNCERTAIN: [Code; 6] = [
     Code::MembersPending,
 ];
 
+/// The faults that mostly follow from another, which makes the better reason.
+const EFFECTS: [Code; 4] = [
+    Code::NicFar,
+    Code::NoRdma,
+    Code::MixedRates,
+    Code::WorseThanPeers,
+];
+
 /// The verdict on a pod or a job. Verdicts sort worst first.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -85,7 +93,10 @@ impl Alignment {
     pub fn conclude(findings: &mut Vec<Finding>) -> Self {
         findings.sort();
         findings.dedup();
-        findings.sort_by_cached_key(Self::of);
+        let is_effect = |finding: &Finding| EFFECTS.iter().any(|code| code.matches(finding));
+        findings.sort_by_cached_key(|finding| {
+            (Self::of(finding), finding.severity, is_effect(finding))
+        });
         findings.first().map_or(Self::Aligned, Self::of)
     }
 }

@@ -90,6 +90,7 @@ fn rails<'a>(peers: &[&Peer<'a>], cross_rail: CrossRail) -> Option<Blame<'a>> {
         return None;
     }
     let (severity, cost) = match cross_rail {
+        CrossRail::Flat => return None,
         CrossRail::Isolated => (
             Error,
             "The fabric's rails are isolated, so they cannot connect",
@@ -108,7 +109,8 @@ fn rails<'a>(peers: &[&Peer<'a>], cross_rail: CrossRail) -> Option<Blame<'a>> {
         each_has(&odd, |peer| named(peer.share.rails.clone())),
         named(usual.iter().copied().collect())
     );
-    let fix = "Give the job whole nodes, or nodes on which the same pairs are free.";
+    let fix = "Give the job whole nodes, or nodes on which the same pairs are free. If its pods do \
+        not talk to each other, annotate them topo.io/independent=true.";
     Some(Blame::on(
         &odd,
         severity.finding(Code::RailsDiffer, "", message).fix(fix),

@@ -53,6 +53,7 @@ fn nodes_should_use_the_same_rails() {
         ("ab", &[both, &on(&[1, 2])], "Misaligned RailsDiffer p1"),
         ("abcd", &[zero, zero, one, all], "Misaligned RailsDiffer p2"),
     ]);
+    assert_eq!(compare(&peers("ab", &[zero, one]), CrossRail::Flat), []);
     for (fabric, severity) in [("routed", Severity::Warning), ("isolated", Severity::Error)] {
         let found = compare(&peers("ab", &[zero, one]), fabric.parse().unwrap());
         assert_eq!(found[0].finding.severity, severity);

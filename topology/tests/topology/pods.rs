@@ -180,8 +180,8 @@ fn a_variable_is_a_fault_when_it_contradicts_the_devices() {
     let one = |name, value| vendor(h100, &[1], &ALL).sets(name, value);
     let without = |value| vendor(h100, &[1], &[]).sets(HCA, value);
     let conflict = "Misaligned VariableConflict";
-    let far = "Misaligned NicFar VariableConflict";
-    let none = "Misaligned NoRdma VariableConflict";
+    let far = "Misaligned VariableConflict NicFar";
+    let none = "Misaligned VariableConflict NoRdma";
     check([
         (one(HCA, "mlx5"), "Aligned"),
         (one(HCA, "=mlx5_1:1"), "Aligned"),
@@ -191,6 +191,8 @@ fn a_variable_is_a_fault_when_it_contradicts_the_devices() {
         (pairs(h100, &[1]).sets(HCA, "mlx5_0"), none),
         (without("mlx5"), "Misaligned NoRdma"),
         (without("^mlx5"), "Aligned NoRdma"),
+        (one("UCX_NET_DEVICES", "eth0"), "Aligned"),
+        (one("UCX_NET_DEVICES", "mlx5_0:1"), conflict),
         (one(VISIBLE, uuid), "Aligned"),
         (one(VISIBLE, "1"), "Aligned"),
         (one(VISIBLE, "0,1"), conflict),

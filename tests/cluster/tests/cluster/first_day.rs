@@ -105,7 +105,7 @@ fn the_runtime_shows_what_the_spec_does_not(bed: &Bed) -> Result<()> {
     run(bed, "configured", json!({GPU: 1, SHARED: 1}), |pod| {
         pod["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": "nccl"}}]);
     })?;
-    let configured = bed.expect_pod("configured", "Misaligned NicFar VariableConflict")?;
+    let configured = bed.expect_pod("configured", "Misaligned VariableConflict NicFar")?;
     assert!(configured.summary.cpus.is_some());
 
     run(bed, "privileged", json!({GPU: 1}), |pod| {

@@ -51,7 +51,7 @@ pub fn set_rate(bed: &Bed, node: &Node, gbps: f64) -> Result<()> {
     node.plug_in(bed)
 }
 
-pub const SLOW: &str = "Degraded MixedRates NicSlow WorseThanPeers";
+pub const SLOW: &str = "Degraded NicSlow MixedRates WorseThanPeers";
 
 fn a_slow_nic_names_its_member(bed: &Bed, nodes: &[Node]) -> Result<()> {
     let member = bed.job_view("job-train")?.members.remove(1);
