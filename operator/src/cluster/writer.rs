@@ -66,7 +66,12 @@ impl Writer {
         Ok(version.and_then(|version| version.parse().ok()))
     }
 
-    async fn send(&self, Write { subject, action }: &Write) -> Result<Option<String>, Failure> {
+    async fn send(
+        &self,
+        Write {
+            subject, action, ..
+        }: &Write,
+    ) -> Result<Option<String>, Failure> {
         let (api, name) = (self.api(subject), &*subject.key().name);
         let apply = PatchParams::apply(MANAGER).force();
         match action {

@@ -41,7 +41,7 @@ use crate::workload::{Link, LinkKind};
 
 /// Those of [`Update`], with one for each kind of link.
 const WATCHES: usize = 5 + LinkKind::ALL.len();
-/// The least time between two writes of a job, in which its members' changes gather.
+/// The least time from one write of a job to the next, in which its members' changes gather.
 const JOB_REST: Duration = Duration::from_millis(250);
 /// Leaves the watch time to show a node's new mark.
 const NODE_REST: Duration = Duration::from_secs(2);
@@ -179,7 +179,13 @@ impl Model {
             Subject::Job(key) => self.plan_job(key, now),
         };
         match plan {
-            Plan::Do(action) => return Some(Write { subject, action }),
+            Plan::Do(action) => {
+                return Some(Write {
+                    subject,
+                    action,
+                    planned: now,
+                });
+            }
             Plan::Nothing => self.queue.settle(&subject),
             Plan::LookAgain(time) => {
                 self.queue.settle(&subject);
@@ -190,7 +196,16 @@ impl Model {
     }
 
     /// `version` is the one that the write gave its object.
-    pub fn done(&mut self, Write { subject, action }: Write, version: Option<u64>, now: Instant) {
+    pub fn done(
+        &mut self,
+        Write {
+            subject,
+            action,
+            planned,
+        }: Write,
+        version: Option<u64>,
+        now: Instant,
+    ) {
         if self.overtaken.remove(&subject) {
             return self.queue.retry(subject, now);
         }
@@ -209,7 +224,7 @@ impl Model {
                 JOB_REST
             }
         };
-        self.queue.rest(subject, now + rest);
+        self.queue.rest(subject, now.max(planned + rest));
     }
 
     pub fn failed(&mut self, write: Write, now: Instant) {

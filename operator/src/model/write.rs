@@ -40,6 +40,7 @@ impl fmt::Display for Subject {
 pub struct Write {
     pub subject: Subject,
     pub action: Action,
+    pub planned: Instant,
 }
 
 #[derive(Debug)]

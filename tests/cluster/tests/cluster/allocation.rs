@@ -65,7 +65,8 @@ fn an_init_containers_pairs_count_as_held(bed: &Bed) -> Result<()> {
 
 fn kubectl_lists_and_explains_the_nodes(bed: &Bed) -> Result<()> {
     let table = bed.kubectl(["get", "nodetopologies"])?;
-    let without_age = |line: &str| join(line.rsplit_once(' ').unwrap().0.split_whitespace(), " ");
+    let age = table.find("AGE").unwrap();
+    let without_age = |line: &str| join(line[..age].split_whitespace(), " ");
     assert_eq!(
         table.lines().map(without_age).collect::<Vec<_>>(),
         [

@@ -32,6 +32,7 @@ fn containers_run_on_their_pairs_cpus() -> Result<()> {
         "--set=rdma.memlock=60Ki",
         // The static policy will have one CPU to give, and a pod needs all of it.
         "--set-string=agent.resources.requests.cpu=0,devicePlugin.resources.requests.cpu=0",
+        "--set-string=operator.resources.requests.cpu=0",
         &format!("--set-json=profiles={profiles}"),
     ])?;
     bed.expect(SMALL, cpu_reason, "Pinned")?;
