@@ -67,7 +67,7 @@ profiles: []
 fabric:
   # Between NICs on different rails, traffic is `routed` through a spine, or the rails are
   # `isolated`. A job whose nodes use different rails gets a warning, or an error. On a
-  # `flat` fabric, such as EFA, rails do not matter.
+  # `flat` fabric, and on EFA, rails do not matter.
   crossRail: routed
   # Node labels that name a rack, a block or an NVLink domain, with a value that no other has. A job
   # in more of them than it needs gets a warning. Labels that its nodes lack do not count.

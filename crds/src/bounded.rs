@@ -11,7 +11,7 @@ use crate::{JobTopologyStatus, Member, PodTopologyStatus};
 /// Leaves an object of 256 KiB room for its metadata.
 const MAX_BYTES: usize = 200 << 10;
 /// Each change of a member rewrites the whole list, in etcd and for every watcher.
-const MAX_MEMBERS: usize = 512;
+const MAX_MEMBERS: usize = 256;
 const MAX_FINDINGS: usize = 64;
 const MAX_TEXT: usize = 2000;
 /// For a code or a model, which every member may repeat.

@@ -182,7 +182,7 @@ pub struct JobSummary {
     pub pending: u32,
     /// How many nodes they are on.
     pub nodes: u32,
-    /// How many GPUs they are known to have.
+    /// How many GPUs they are known to have. One that members share counts for each.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpus: Option<u32>,
     /// The rails that any of them uses, such as `0-7`.

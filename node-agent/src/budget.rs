@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use topo_topology::Allocation;
+use topo_topology::{Allocation, Code, Severity};
 
 /// With the largest machine's hardware, the object then stays under 256 KiB.
 const MAX_BYTES: usize = 128 << 10;
+const CUT: &str = "The node's report has no room for more about this pod.";
 
 /// Past the limit, only the pods that take more than an even share lose anything. Each still shows
 /// every pair and GPU that it holds. The allocations are sorted, and so together by pod.
@@ -44,7 +45,7 @@ fn essentials(pod: &[Allocation]) -> Vec<Allocation> {
     let bare = |held: &Allocation| Allocation {
         given_nics: None,
         variables: BTreeMap::new(),
-        findings: Vec::new(),
+        findings: vec![Severity::Info.finding(Code::NotReported, &held.container, CUT)],
         ..held.clone()
     };
     largest_first.into_iter().map(bare).collect()

@@ -158,7 +158,7 @@ spec:
                 description: The figures that `kubectl get` shows. They count all, also what is cut from the lists.
                 properties:
                   gpus:
-                    description: How many GPUs they are known to have.
+                    description: How many GPUs they are known to have. One that members share counts for each.
                     format: int64
                     minimum: 0
                     type: integer

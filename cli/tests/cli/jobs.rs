@@ -106,9 +106,10 @@ fn the_member_on_other_rails_stands_out() {
 
         Findings:
         warning RailsDiffer (train-1)
-            train-1 (rank 1, on gpu-1) has rails 4-7, while the job's other nodes have rails 0-3. Traffic
-            between rails crosses the spine, which costs bandwidth.
-            Fix: Give the job whole nodes, or nodes on which the same pairs are free.
+            train-1 (rank 1, on gpu-1) has rails 4-7, while the others have rails 0-3. Traffic between rails
+            crosses the spine, which costs bandwidth.
+            Fix: Give the job whole nodes, or nodes on which the same pairs are free. If its pods do not
+                 talk to each other, annotate them topo.io/independent=true.
         info MembersPending (train-3)
             1 member without GPUs so far: train-3.
             Fix: `kubectl describe pod` says what a pod waits for.
@@ -131,11 +132,11 @@ fn a_large_job_is_folded_around_its_odd_members() {
         RANK     POD         NODE         PHASE    GPUS  MODEL           PATH  FINDINGS
         0-136    (137 pods)  (137 nodes)  Running  4     H100 80GB HBM3  PIX   -
         137      train-137   gpu-137      Running  4     H100 80GB HBM3  PIX   RailsDiffer
-        138-510  (373 pods)  (373 nodes)  Running  4     H100 80GB HBM3  PIX   -
+        138-254  (117 pods)  (117 nodes)  Running  4     H100 80GB HBM3  PIX   -
         1900     train-1900  gpu-1900     Running  4     B200            PIX   MixedGpuModels
         Members that are alike share a row; --all lists each.
 
-        The JobTopology lists 512 members, those with findings first, and leaves out 1536. This lists all
+        The JobTopology lists 256 members, those with findings first, and leaves out 1792. This lists all
         that hold GPUs:
             kubectl get podtopologies -n ml -l topo.io/jobtopology=job-train
 
@@ -143,7 +144,7 @@ fn a_large_job_is_folded_around_its_odd_members() {
         RANK     POD         0   1   2   3   4   5   6   7
         0-136    (137 pods)  o   o   o   o   .   .   .   .
         137      train-137   .   .   .   .   X   X   X   X  <- rails 4-7
-        138-510  (373 pods)  o   o   o   o   .   .   .   .
+        138-254  (117 pods)  o   o   o   o   .   .   .   .
         1900     train-1900  o   o   o   o   .   .   .   .
 
         Findings:
@@ -152,16 +153,17 @@ fn a_large_job_is_folded_around_its_odd_members() {
             keeps the pace of the slowest.
             Fix: Select nodes by the label topo.io/gpu-model.
         warning RailsDiffer (train-137)
-            train-137 (rank 137, on gpu-137) has rails 4-7, while the job's other nodes have rails 0-3.
-            Traffic between rails crosses the spine, which costs bandwidth.
-            Fix: Give the job whole nodes, or nodes on which the same pairs are free.
+            train-137 (rank 137, on gpu-137) has rails 4-7, while the others have rails 0-3. Traffic between
+            rails crosses the spine, which costs bandwidth.
+            Fix: Give the job whole nodes, or nodes on which the same pairs are free. If its pods do not
+                 talk to each other, annotate them topo.io/independent=true.
     "#]].assert_eq(&server.stdout("job train"));
     let each = server.stdout("job train --all");
     assert_eq!(
         each.lines()
             .filter(|line| line.starts_with(char::is_numeric) && line.contains("  train-"))
             .count(),
-        2 * 512
+        2 * 256
     );
 }
 
@@ -197,13 +199,17 @@ fn roles_that_take_turns_are_folded_too() {
         300 members, 300 nodes, 2400 MI300X GPUs; the members work in step
 
         GROUP  RANK  POD         ROLE    NODE         PHASE    GPUS  PATH
-        0-149  0     (150 pods)  leader  (150 nodes)  Running  8     PXB
-        0-149  1     (150 pods)  worker  (150 nodes)  Running  8     PXB
+        0-127  0     (128 pods)  leader  (128 nodes)  Running  8     PXB
+        0-127  1     (128 pods)  worker  (128 nodes)  Running  8     PXB
         Members that are alike share a row; --all lists each.
+
+        The JobTopology lists 256 members, those with findings first, and leaves out 44. This lists all that
+        hold GPUs:
+            kubectl get podtopologies -n ml -l topo.io/jobtopology=job-train
 
         Rails:
         GROUP  RANK  POD         0   1   2   3   4   5   6   7
-        0-149  0-1   (300 pods)  o   o   o   o   o   o   o   o
+        0-127  0-1   (256 pods)  o   o   o   o   o   o   o   o
     "#]]
     .assert_eq(&serving(status).stdout("job train"));
 }

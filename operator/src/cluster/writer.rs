@@ -43,6 +43,7 @@ impl From<kube::Error> for Failure {
 fn concerns_only_the_write(status: &Status) -> bool {
     match status.code {
         401 | 429 => false,
+        500 if status.message.contains("failed calling webhook") => true,
         500 => !["etcd", "rpc error", "deadline exceeded"]
             .iter()
             .any(|sign| status.message.contains(sign)),
@@ -174,5 +175,28 @@ fn stale_condition() -> Condition {
     Condition {
         last_transition_time: Some(format!("{:.0}", Timestamp::now())),
         ..Condition::new(STALE, true, "AgentNotReady", message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_servers_own_troubles_hold_up_other_writes() {
+        for (code, message, is_own) in [
+            (403, "the namespace is being terminated", true),
+            (
+                500,
+                r#"failed calling webhook "a": context deadline exceeded"#,
+                true,
+            ),
+            (500, "etcdserver: request timed out", false),
+            (429, "too many requests", false),
+            (503, "", false),
+        ] {
+            let status = Status::failure(message, "").with_code(code);
+            assert_eq!(concerns_only_the_write(&status), is_own, "{message}");
+        }
     }
 }

@@ -45,13 +45,20 @@ pub fn of(
     let ranked = Vec::from_iter(pods.iter().copied().zip(ranks));
     let mut blames = alignment::roll_up(&peers(&ranked));
     if !is_independent {
-        let groups = ranked
+        let works_alone =
+            |(pod, _): &(Candidate, _)| pod.membership.coupling == Coupling::Independent;
+        let coupled = Vec::from_iter(ranked.iter().copied().filter(|pod| !works_alone(pod)));
+        let groups = coupled
             .chunk_by(|(a, _), (b, _)| a.membership.position.group == b.membership.position.group);
         blames.extend(groups.flat_map(|group| compare(&peers(group), domains, settings)));
     }
     // Replicas that work alone do not wait for each other.
     if !is_independent || pods.iter().all(|pod| pod.share.is_none()) {
-        let waiting = pods.iter().filter(|pod| pod.share.is_none());
+        // A job of which nothing is known is not aligned, even if it is over.
+        let is_unseen = pods.iter().all(|pod| pod.share.is_none());
+        let waiting = pods
+            .iter()
+            .filter(|pod| pod.share.is_none() && (pod.is_live() || is_unseen));
         blames.extend(alignment::pending(waiting.map(|pod| pod.name).collect()));
     }
 
@@ -97,7 +104,7 @@ fn current_attempt(mut pods: Vec<Candidate>) -> Vec<Candidate> {
 
 fn is_independent(pods: &[Candidate]) -> bool {
     let mut shares = pods.iter().filter_map(|pod| pod.share).peekable();
-    match pods.iter().map(|pod| pod.membership.coupling).min() {
+    match pods.iter().map(|pod| pod.membership.coupling).max() {
         Some(Coupling::InStep) => false,
         Some(Coupling::IfNetworked) => {
             shares.peek().is_some() && shares.all(|share| share.nics == 0)

@@ -43,6 +43,8 @@ use crate::workload::{Link, LinkKind};
 const WATCHES: usize = 5 + LinkKind::ALL.len();
 /// The least time from one write of a job to the next, in which its members' changes gather.
 const JOB_REST: Duration = Duration::from_millis(250);
+/// Making a job's view takes time in proportion to its size, even if nothing is then written.
+const JOB_ROUND: Duration = Duration::from_millis(50);
 /// Leaves the watch time to show a node's new mark.
 const NODE_REST: Duration = Duration::from_secs(2);
 
@@ -65,6 +67,8 @@ pub struct Model {
     queue: Queue,
     /// The writes under way when a list ended. It may be newer than their answers.
     overtaken: HashSet<Subject>,
+    /// When this round ends, and the jobs that have been looked at in it.
+    round: Option<(Instant, HashSet<Key>)>,
 }
 
 impl Model {
@@ -85,6 +89,7 @@ impl Model {
             job_views: Shelf::default(),
             queue: Queue::default(),
             overtaken: HashSet::new(),
+            round: None,
         }
     }
 
@@ -176,7 +181,16 @@ impl Model {
         let plan = match &subject {
             Subject::Node(key) => self.nodes.plan(key, now),
             Subject::Pod(key) => self.plan_pod(key, now),
-            Subject::Job(key) => self.plan_job(key, now),
+            Subject::Job(key) => {
+                self.round.take_if(|(end, _)| *end <= now);
+                let (end, seen) = self
+                    .round
+                    .get_or_insert_with(|| (now + JOB_ROUND, HashSet::new()));
+                match seen.insert(key.clone()) {
+                    true => self.plan_job(key, now),
+                    false => Plan::LookAgain(*end),
+                }
+            }
         };
         match plan {
             Plan::Do(action) => {

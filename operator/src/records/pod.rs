@@ -16,8 +16,10 @@ use super::{Fields, Metadata};
 use crate::settings::Settings;
 use crate::workload::Lineage;
 
-/// No list of a node's devices is longer.
-const MAX_VALUE: usize = 4096;
+/// No list of a node's devices is longer. It is for all of a pod's variables together.
+const MAX_VARIABLES: usize = 4096;
+/// As many as a view lists.
+const MAX_CONTAINERS: usize = 64;
 
 #[derive(Debug)]
 pub enum PodRecord {
@@ -84,6 +86,12 @@ impl PodRecord {
         let mut devices = holders
             .iter()
             .flat_map(|(container, _)| container.devices());
+        let mut room = MAX_VARIABLES;
+        // Init containers come first, and matter least.
+        let kept = holders.iter().rev().take(MAX_CONTAINERS);
+        let mut containers =
+            Vec::from_iter(kept.map(|&(container, init)| container.spec(init, spec, &mut room)));
+        containers.reverse();
         let has_network = |key: &&str| metadata.annotations.contains_key(*key);
         Some(Self::Workload(Box::new(Pod {
             uid: metadata.uid.clone(),
@@ -97,10 +105,7 @@ impl PodRecord {
                 reaches_host_nics: spec.host_network
                     || NETWORK_ANNOTATIONS.iter().any(has_network)
                     || !spec.resource_claims.is_empty(),
-                containers: holders
-                    .iter()
-                    .map(|&(container, init)| container.spec(init, spec))
-                    .collect(),
+                containers,
             },
             lineage: Lineage::new(metadata),
         })))
@@ -191,7 +196,8 @@ impl Container {
         extended.map(|(name, _)| name.as_str())
     }
 
-    fn spec(&self, init: bool, pod: &Spec) -> ContainerSpec {
+    /// `room` is how many bytes of variables may still be kept.
+    fn spec(&self, init: bool, pod: &Spec, room: &mut usize) -> ContainerSpec {
         let (own, shared) = (&self.security_context, &pod.security_context);
         let is_root = own.run_as_user.or(shared.run_as_user).unwrap_or(0) == 0
             && own.run_as_non_root.or(shared.run_as_non_root) != Some(true);
@@ -204,7 +210,10 @@ impl Container {
                 .value
                 .clone()?;
             // The kubelet fills in `$(…)`.
-            (value.len() <= MAX_VALUE && !value.contains("$(")).then(|| (name.to_owned(), value))
+            *room = room
+                .checked_sub(value.len())
+                .filter(|_| !value.contains("$("))?;
+            Some((name.to_owned(), value))
         });
         ContainerSpec {
             name: self.name.clone(),

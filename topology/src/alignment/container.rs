@@ -108,7 +108,17 @@ fn no_rdma(devices: &Devices, wiring: &[Wiring]) -> Option<Finding> {
         return Some(Info.finding(Code::NicsUnknown, name, message));
     };
     if wiring.iter().any(|wiring| !wiring.nics.is_empty()) {
-        return None;
+        // A list that takes in the physical NIC goes by prefix, and so takes in its functions too.
+        let list = devices.variable(NCCL_IB_HCA)?;
+        let is_in_doubt = |open: &OpenNic| {
+            open.virtual_function.is_some() && !variables::nccl_selects(list, &open.nic.name())
+        };
+        let message =
+            "The node cannot tell whether NCCL_IB_HCA names the container's virtual functions.";
+        return nics
+            .iter()
+            .any(is_in_doubt)
+            .then(|| Info.finding(Code::NicsUnknown, name, message));
     }
     let mut on_node = devices.topology.machine.nics.iter();
     let names_nics = |list: &str| !list.is_empty() && !list.starts_with('^');
@@ -184,6 +194,9 @@ fn cpus(devices: &Devices) -> Option<Finding> {
             let message =
                 format!("The container also runs on CPUs outside its GPUs' NUMA node {homes}.");
             return (!far.is_empty()).then(|| Info.finding(Code::CpusUnpinned, name, message));
+        }
+        PinnedBy::Kubelet if far.is_empty() => {
+            "Ask for more CPUs, or set the kubelet's CPU manager option distribute-cpus-across-numa."
         }
         PinnedBy::Kubelet => {
             "Set the kubelet's topologyManagerPolicy to restricted or single-numa-node."

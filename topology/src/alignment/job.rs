@@ -189,7 +189,9 @@ pub fn spread(
     if used.len() < 2 {
         return None;
     }
-    let needed = fewest_bins(sizes, domains.len()).filter(|&needed| needed < used.len())?;
+    // Jobs are often laid out evenly, as on 16 of each rack's 18 nodes.
+    let needed =
+        fewest_bins(sizes, domains.len()).filter(|&needed| needed + needed / 4 < used.len())?;
     let message = format!(
         "The job's {} are in {} domains of {label} ({}) where {needed} would hold them, so more of its traffic leaves one.",
         counted(domains.len(), "node"),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Alignment, Blame, CrossRail, Peer, Share};
 use crate::Severity::{Error, Warning};
 use crate::text::some_of;
-use crate::{Code, PathClass, counted, join, ranges};
+use crate::{Code, LinkLayer, PathClass, counted, join, ranges};
 
 /// Compares members that work in step. They come in the order of their ranks.
 pub fn compare<'a>(peers: &[Peer<'a>], cross_rail: CrossRail) -> Vec<Blame<'a>> {
@@ -16,10 +16,10 @@ pub fn compare<'a>(peers: &[Peer<'a>], cross_rail: CrossRail) -> Vec<Blame<'a>> 
             .into_iter()
             .chain(worse_than_peers(&peers)),
     );
-    // Within one node, nothing goes over the network.
+    found.extend(rails(&peers, cross_rail));
+    // The rest matters only between nodes.
     if peers.iter().any(|peer| peer.node != peers[0].node) {
         let across = [
-            rails(&peers, cross_rail),
             mixed_link_layers(&peers),
             mixed_rates(&peers),
             no_rdma(&peers),
@@ -59,30 +59,38 @@ fn each_has<'a>(peers: &[&Peer<'a>], what: impl Fn(&Peer<'a>) -> String) -> Stri
     )
 }
 
-/// Members on one node reach each other's NICs, so it is nodes that are compared.
+/// Where rails are routed it is nodes that are compared, since members on one node cannot have the
+/// same NICs. Where they are isolated that is no excuse: such members cannot connect either.
 fn rails<'a>(peers: &[&Peer<'a>], cross_rail: CrossRail) -> Option<Blame<'a>> {
-    let peers = Vec::from_iter(
-        peers
-            .iter()
-            .copied()
-            .filter(|peer| !peer.share.rails.is_empty()),
-    );
-    let mut of_node: BTreeMap<&str, BTreeSet<u32>> = BTreeMap::new();
+    let has_rails =
+        |peer: &&Peer| !peer.share.rails.is_empty() && peer.share.link_layers != [LinkLayer::Efa];
+    let peers = Vec::from_iter(peers.iter().copied().filter(has_rails));
+    let unit = |peer: &Peer<'a>| {
+        if cross_rail == CrossRail::Isolated {
+            peer.pod
+        } else {
+            peer.node
+        }
+    };
+    let mut of_unit: BTreeMap<&str, BTreeSet<u32>> = BTreeMap::new();
     for peer in &peers {
-        of_node
-            .entry(peer.node)
+        of_unit
+            .entry(unit(peer))
             .or_default()
             .extend(&peer.share.rails);
     }
     let mut seen = BTreeSet::new();
-    let nodes = peers
+    let units = peers
         .iter()
-        .map(|peer| peer.node)
-        .filter(|node| seen.insert(*node));
-    let usual = commonest(nodes.map(|node| &of_node[node]))?;
-    // A node with more of the job's GPUs must use more rails, and one with fewer cannot use all.
-    let is_odd = |peer: &&Peer| {
-        !of_node[peer.node].is_superset(usual)
+        .map(|peer| unit(peer))
+        .filter(|unit| seen.insert(*unit));
+    let mut sets = Vec::from_iter(units.map(|unit| &of_unit[unit]));
+    // In a tie, a large set would excuse small ones that have nothing in common.
+    sets.sort_by_key(|rails| rails.len());
+    let usual = commonest(sets)?;
+    // One with more of the job's GPUs must use more rails, and one with fewer cannot use all.
+    let is_odd = |peer: &&Peer<'a>| {
+        !of_unit[unit(peer)].is_superset(usual)
             && peer.share.rails.iter().any(|rail| !usual.contains(rail))
     };
     let odd = Vec::from_iter(peers.iter().copied().filter(is_odd));
@@ -105,7 +113,7 @@ fn rails<'a>(peers: &[&Peer<'a>], cross_rail: CrossRail) -> Option<Blame<'a>> {
         _ => format!("rails {}", ranges(rails)),
     };
     let message = format!(
-        "{}, while the job's other nodes have {}. {cost}.",
+        "{}, while the others have {}. {cost}.",
         each_has(&odd, |peer| named(peer.share.rails.clone())),
         named(usual.iter().copied().collect())
     );
@@ -195,7 +203,8 @@ fn worse_than_peers<'a>(peers: &[&Peer<'a>]) -> Option<Blame<'a>> {
     let distance = |share: &Share| {
         Some(share.path?.max(PathClass::Pxb)).filter(|&path| path != PathClass::Unknown)
     };
-    let gpus_per_nic = |share: &Share| (share.nics > 0).then(|| share.gpus.div_ceil(share.nics));
+    // In fixed point, since a GPU may have several NICs.
+    let gpus_per_nic = |share: &Share| (u64::from(share.gpus) << 16).checked_div(share.nics.into());
     let usual_distance = median(peers.iter().filter_map(|peer| distance(peer.share)));
     let usual_load = median(peers.iter().filter_map(|peer| gpus_per_nic(peer.share)));
 

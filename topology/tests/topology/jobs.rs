@@ -41,6 +41,10 @@ fn check(cases: &[(&str, &[&Share], &str)]) {
 fn nodes_should_use_the_same_rails() {
     let h100 = &*H100;
     let on = |rails: &[usize]| Share::of(&pairs(h100, rails).view());
+    let on_efa = |share: &Share| Share {
+        link_layers: vec![LinkLayer::Efa],
+        ..share.clone()
+    };
     let (zero, one, both, all) = (&on(&[0]), &on(&[1]), &on(&[0, 1]), &on(&ALL));
     check(&[
         ("ab", &[zero, zero], ""),
@@ -48,16 +52,20 @@ fn nodes_should_use_the_same_rails() {
         ("aabb", &[zero, one, one, zero], ""),
         ("ab", &[one, all], ""),
         ("abc", &[all, all, both], ""),
+        ("abc", &[all, zero, one], "Misaligned RailsDiffer p2"),
+        ("ab", &[&on_efa(zero), &on_efa(one)], ""),
         ("ab", &[zero, one], "Misaligned RailsDiffer p1"),
         ("abc", &[one, zero, zero], "Misaligned RailsDiffer p0"),
         ("ab", &[both, &on(&[1, 2])], "Misaligned RailsDiffer p1"),
         ("abcd", &[zero, zero, one, all], "Misaligned RailsDiffer p2"),
     ]);
     assert_eq!(compare(&peers("ab", &[zero, one]), CrossRail::Flat), []);
+    let cut_off = compare(&peers("aa", &[zero, one]), CrossRail::Isolated);
+    assert_eq!(verdict(&cut_off), "Misaligned RailsDiffer p1");
     for (fabric, severity) in [("routed", Severity::Warning), ("isolated", Severity::Error)] {
         let found = compare(&peers("ab", &[zero, one]), fabric.parse().unwrap());
         assert_eq!(found[0].finding.severity, severity);
-        let named = "p1 (rank 1, on b) has rail 1, while the job's other nodes have rail 0.";
+        let named = "p1 (rank 1, on b) has rail 1, while the others have rail 0.";
         assert!(found[0].finding.message.starts_with(named));
     }
 }

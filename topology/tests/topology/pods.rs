@@ -142,7 +142,12 @@ fn a_view_shows_each_gpus_way_to_the_network() {
     ] {
         assert_eq!(container.pointer(field).unwrap().to_string(), value);
     }
-    assert_eq!(view.findings, []);
+    let codes = Vec::from_iter(view.findings.iter().map(|finding| &finding.code));
+    assert_eq!(
+        codes,
+        ["NicsUnknown"],
+        "a virtual function's name is not known"
+    );
 }
 
 #[test]
