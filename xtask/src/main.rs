@@ -33,7 +33,7 @@ enum Task {
     Lint,
     /// Renew the generated gRPC code and CustomResourceDefinitions
     Codegen,
-    /// Measure reading and choosing against their targets
+    /// Measure speed and memory against their targets
     Bench(bench::Bench),
 }
 
