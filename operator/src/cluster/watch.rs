@@ -213,3 +213,54 @@ fn is_absence(error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchStartFailed};
     matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status)) if status.code == 404)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use axum::Router;
+    use axum::http::StatusCode;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    /// The seconds between the tries at listing Nodes in five minutes, if no list gets more than `answer`.
+    async fn pauses(answer: Option<StatusCode>) -> Vec<u64> {
+        let tries = Arc::new(Mutex::new(Vec::new()));
+        let log = tries.clone();
+        let list = async move || {
+            log.lock().unwrap().push(Instant::now());
+            match answer {
+                Some(status) => status,
+                None => std::future::pending().await,
+            }
+        };
+        let server = Router::new().route("/api/v1/nodes", axum::routing::get(list));
+        let (sender, _updates) = mpsc::channel(1000);
+        let (settings, metrics) = (Settings::default(), Metrics::default());
+        let watches = watch_all(Client::new(server, "topo"), &settings, &metrics, sender);
+        assert!(timeout(Duration::from_secs(300), watches).await.is_err());
+        let tries = tries.lock().unwrap();
+        Vec::from_iter(tries.windows(2).map(|pair| (pair[1] - pair[0]).as_secs()))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_fails_is_tried_ever_more_seldom() {
+        let pauses = pauses(Some(StatusCode::INTERNAL_SERVER_ERROR)).await;
+        assert!(pauses[0] <= 1 && pauses.len() > 8, "{pauses:?}");
+        assert!(
+            pauses[5..].iter().all(|pause| (15..=30).contains(pause)),
+            "{pauses:?}"
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_list_that_hangs_is_given_up() {
+        let pauses = pauses(None).await;
+        assert_eq!(pauses.len(), 3);
+        assert!(
+            pauses.iter().all(|pause| (90..=94).contains(pause)),
+            "{pauses:?}"
+        );
+    }
+}

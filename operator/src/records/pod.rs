@@ -287,3 +287,35 @@ struct ContainerState {
 struct Terminated {
     finished_at: Option<Time>,
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_huge_pod_is_kept_small_at_the_cost_of_its_init_containers() {
+        let container = |name: String| {
+            json!({
+                "name": name,
+                "env": [{"name": "NCCL_IB_HCA", "value": "x".repeat(1000)}],
+                "resources": {"limits": {"amd.com/gpu": "1"}},
+            })
+        };
+        let init = Vec::from_iter((0..500).map(|at| container(format!("init-{at}"))));
+        let spec = json!({"initContainers": init, "containers": [container("main".into())]});
+        let fields = json!({"metadata": {"namespace": "ml"}, "spec": spec}).to_string();
+        let record = PodRecord::new(serde_json::from_str(&fields).unwrap(), &Settings::default());
+        let Some(PodRecord::Workload(pod)) = record else {
+            panic!("{record:?}");
+        };
+        let containers = &pod.spec.containers;
+        let with_variables = containers.iter().filter(|it| !it.variables.is_empty());
+        assert_eq!((containers.len(), with_variables.count()), (64, 4));
+        assert_eq!(
+            (&*containers[63].name, containers[63].variables.len()),
+            ("main", 1)
+        );
+    }
+}

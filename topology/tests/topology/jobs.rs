@@ -89,6 +89,8 @@ fn the_member_that_differs_is_named_and_an_unknown_is_no_difference() {
     let pxb = &but(|share| share.path = Some(PathClass::Pxb));
     let node = &but(|share| share.path = Some(PathClass::Node));
     let crowded = &but(|share| share.nics = 1);
+    let wide = &but(|share| share.nics = 8);
+    let narrowed = &but(|share| share.nics = 6);
     let hidden = &but(|share| (share.path, share.model) = (Some(PathClass::Unknown), None));
     let far = &Share::of(&vendor(h100, &[0, 1], &[0]).view());
     let tcp = &Share::of(&vendor(h100, &[0, 1], &[]).view());
@@ -101,6 +103,8 @@ fn the_member_that_differs_is_named_and_an_unknown_is_no_difference() {
         ("abc", &[good, far, good], "Degraded WorseThanPeers p1"),
         ("abc", &[good, node, good], "Degraded WorseThanPeers p1"),
         ("ab", &[crowded, good], "Degraded WorseThanPeers p0"),
+        ("abc", &[wide, narrowed, wide], "Degraded WorseThanPeers p1"),
+        ("abc", &[good, wide, good], ""),
         ("abc", &[far, far, far], ""),
         ("abc", &[good, pxb, good], ""),
         ("abcd", &[good, hidden, blind, good], ""),
@@ -126,5 +130,18 @@ fn a_job_is_spread_only_if_fewer_racks_would_hold_it() {
     ] {
         let found = spread("rack", racks, sizes.iter().copied());
         assert_eq!(found.is_some(), is_spread, "{racks:?} of {sizes:?}");
+    }
+}
+
+#[test]
+fn a_job_may_take_a_quarter_more_racks_than_it_needs() {
+    let names = Vec::from_iter((0..11).map(|rack| rack.to_string()));
+    for (racks, is_spread) in [(8, false), (9, false), (10, false), (11, true)] {
+        let domains = Vec::from_iter((0..8 * 18).map(|node| names[node % racks].as_str()));
+        assert_eq!(
+            spread("rack", &domains, [18; 11]).is_some(),
+            is_spread,
+            "{racks}"
+        );
     }
 }

@@ -240,3 +240,18 @@ fn texts_of_any_length_leave_the_views_small() {
     assert_eq!(server.members(JOB, "rails"), "[0] [1] [0]");
     server.assert_at_rest();
 }
+
+#[test]
+fn a_member_that_works_alone_is_left_out_of_the_comparison() {
+    for (alone, wanted) in [
+        ("train-1", "Aligned"),
+        ("train-2", "Misaligned RailsDiffer"),
+    ] {
+        let mut server = running();
+        server.edit(Pod, alone, |pod| {
+            pod["metadata"]["annotations"]["topo.io/independent"] = json!("true");
+        });
+        server.wait(1);
+        assert_eq!(server.verdict(JobView, JOB), format!("Running {wanted}"));
+    }
+}

@@ -115,6 +115,16 @@ fn a_node_is_stale_while_it_has_had_no_ready_agent_for_a_while() {
     server.edit(Report, "n0", |node| node["status"]["gpus"] = json!(7));
     server.wait(1);
     assert_eq!(server.verdict(PodView, "train-0"), "Unknown NodeStale");
+
+    // The watch cannot show the mark on a malformed object, and it is still written only once.
+    let writes = server.writes;
+    server.agent("successor", "n0", false);
+    server.wait(900);
+    let mark = &server.get(Report, "n0")["status"]["conditions"][0];
+    assert_eq!(
+        (&mark["type"], server.writes),
+        (&json!("Stale"), writes + 1)
+    );
 }
 
 #[test]
