@@ -12,6 +12,9 @@ use crate::{JobTopologyStatus, Member, PodTopologyStatus};
 const MAX_BYTES: usize = 200 << 10;
 /// Each change of a member rewrites the whole list, in etcd and for every watcher.
 const MAX_MEMBERS: usize = 256;
+/// A list that is cut anyway is there to name those at fault, and is filled up with others only to
+/// this length. The API server's time for a write grows with it.
+const MIN_MEMBERS: usize = 64;
 const MAX_FINDINGS: usize = 64;
 const MAX_TEXT: usize = 2000;
 /// For a code or a model, which every member may repeat.
@@ -66,7 +69,8 @@ impl Bounded for JobTopologyStatus {
             (rarest.unwrap_or(usize::MAX), alignment)
         };
         members.sort_by_cached_key(|(_, member)| interest(member));
-        members.truncate(limit);
+        let at_fault = members.partition_point(|(_, member)| !member.findings.is_empty());
+        members.truncate(at_fault.max(MIN_MEMBERS).min(limit));
         members.sort_by_key(|(position, _)| *position);
         self.members = members.into_iter().map(|(_, member)| member).collect();
     }

@@ -129,23 +129,21 @@ fn a_large_job_is_folded_around_its_odd_members() {
         job/train: Running, Misaligned (MixedGpuModels)
         2048 members, 2048 nodes, 8192 GPUs; the members work in step
 
-        RANK     POD         NODE         PHASE    GPUS  MODEL           PATH  FINDINGS
-        0-136    (137 pods)  (137 nodes)  Running  4     H100 80GB HBM3  PIX   -
-        137      train-137   gpu-137      Running  4     H100 80GB HBM3  PIX   RailsDiffer
-        138-254  (117 pods)  (117 nodes)  Running  4     H100 80GB HBM3  PIX   -
-        1900     train-1900  gpu-1900     Running  4     B200            PIX   MixedGpuModels
+        RANK  POD         NODE        PHASE    GPUS  MODEL           PATH  FINDINGS
+        0-61  (62 pods)   (62 nodes)  Running  4     H100 80GB HBM3  PIX   -
+        137   train-137   gpu-137     Running  4     H100 80GB HBM3  PIX   RailsDiffer
+        1900  train-1900  gpu-1900    Running  4     B200            PIX   MixedGpuModels
         Members that are alike share a row; --all lists each.
 
-        The JobTopology lists 256 members, those with findings first, and leaves out 1792. This lists all
+        The JobTopology lists 64 members, those with findings first, and leaves out 1984. This lists all
         that hold GPUs:
             kubectl get podtopologies -n ml -l topo.io/jobtopology=job-train
 
         Rails:
-        RANK     POD         0   1   2   3   4   5   6   7
-        0-136    (137 pods)  o   o   o   o   .   .   .   .
-        137      train-137   .   .   .   .   X   X   X   X  <- rails 4-7
-        138-254  (117 pods)  o   o   o   o   .   .   .   .
-        1900     train-1900  o   o   o   o   .   .   .   .
+        RANK  POD         0   1   2   3   4   5   6   7
+        0-61  (62 pods)   o   o   o   o   .   .   .   .
+        137   train-137   .   .   .   .   X   X   X   X  <- rails 4-7
+        1900  train-1900  o   o   o   o   .   .   .   .
 
         Findings:
         warning MixedGpuModels (train-1900)
@@ -163,7 +161,7 @@ fn a_large_job_is_folded_around_its_odd_members() {
         each.lines()
             .filter(|line| line.starts_with(char::is_numeric) && line.contains("  train-"))
             .count(),
-        2 * 256
+        2 * 64
     );
 }
 
@@ -198,18 +196,18 @@ fn roles_that_take_turns_are_folded_too() {
         job/train: Running, Aligned
         300 members, 300 nodes, 2400 MI300X GPUs; the members work in step
 
-        GROUP  RANK  POD         ROLE    NODE         PHASE    GPUS  PATH
-        0-127  0     (128 pods)  leader  (128 nodes)  Running  8     PXB
-        0-127  1     (128 pods)  worker  (128 nodes)  Running  8     PXB
+        GROUP  RANK  POD        ROLE    NODE        PHASE    GPUS  PATH
+        0-31   0     (32 pods)  leader  (32 nodes)  Running  8     PXB
+        0-31   1     (32 pods)  worker  (32 nodes)  Running  8     PXB
         Members that are alike share a row; --all lists each.
 
-        The JobTopology lists 256 members, those with findings first, and leaves out 44. This lists all that
+        The JobTopology lists 64 members, those with findings first, and leaves out 236. This lists all that
         hold GPUs:
             kubectl get podtopologies -n ml -l topo.io/jobtopology=job-train
 
         Rails:
-        GROUP  RANK  POD         0   1   2   3   4   5   6   7
-        0-127  0-1   (256 pods)  o   o   o   o   o   o   o   o
+        GROUP  RANK  POD        0   1   2   3   4   5   6   7
+        0-31   0-1   (64 pods)  o   o   o   o   o   o   o   o
     "#]]
     .assert_eq(&serving(status).stdout("job train"));
 }
