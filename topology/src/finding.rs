@@ -216,6 +216,12 @@ pub enum Code {
     WorseThanPeers,
     /// A job is in more racks or blocks than its nodes would fill.
     SpreadWide,
+    /// A pod holds GPUs that do nothing.
+    GpuIdle,
+    /// A GPU does far less than the others of its job.
+    GpuLagging,
+    /// A GPU has lowered its clocks for heat, or on a signal from its board.
+    GpuThrottled,
 }
 
 impl Code {

@@ -3,7 +3,7 @@
 //! [`read`] gives a [`Machine`]; [`Layout::plan`] binds its GPUs to NICs and CPUs, and
 //! [`Layout::topology`] lists the pairs; [`choose`] picks some; a [`Grant`] is what a container
 //! gets for them, and [`placement`] says on which CPUs it runs. [`alignment`] judges what pods and
-//! jobs have got.
+//! jobs have got, and [`samples`] how they use it.
 
 pub mod alignment;
 mod allocation;
@@ -21,6 +21,7 @@ mod pci;
 pub mod placement;
 mod policy;
 pub mod read;
+pub mod samples;
 mod text;
 mod topology;
 mod variables;
@@ -37,6 +38,6 @@ pub use nic::{LinkLayer, Nic, NicAddress, NicRole, Port};
 pub use path::{PathClass, Route};
 pub use pci::{Bridge, Location, PciAddress, PciId, PcieLink};
 pub use policy::Policy;
-pub use text::{ParseError, counted, join, printable, ranges};
+pub use text::{ParseError, counted, is_false, join, printable, ranges};
 pub use topology::{Pair, Topology};
 pub use variables::{DEVICE_VARIABLES, variable_conflicts};

@@ -61,7 +61,8 @@ pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) ->
     items.join(separator)
 }
 
-pub(crate) fn is_false(flag: &bool) -> bool {
+/// For `skip_serializing_if`.
+pub fn is_false(flag: &bool) -> bool {
     !flag
 }
 

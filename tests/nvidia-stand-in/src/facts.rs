@@ -61,6 +61,26 @@ pub struct GpuFacts {
     pub trouble: Trouble,
 }
 
+/// How a GPU is used. It has a file of its own beside the facts, since it changes all the time.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Usage {
+    /// How busy it is.
+    pub percent: u8,
+    /// It is throttled for heat.
+    pub is_hot: bool,
+    /// What it sends over PCIe; it receives twice that.
+    pub pcie_kib_per_second: u32,
+    /// What each of its NVLinks has carried each way.
+    pub link_kib: u64,
+}
+
+impl Usage {
+    /// The name of the file for the GPU at this address.
+    pub fn file(address: &str) -> String {
+        format!("nvidia-stand-in-{address}.json")
+    }
+}
+
 /// What is wrong with a GPU, as NVML shows it.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

@@ -7,7 +7,7 @@
 mod facts;
 mod nvml;
 
-pub use facts::{Event, FACTS_FILE, Facts, GpuFacts, LinkEnd, Trouble, library_directory};
+pub use facts::{Event, FACTS_FILE, Facts, GpuFacts, LinkEnd, Trouble, Usage, library_directory};
 
 /// The file, from the machine's root, that says where that root lies on its node.
 pub const HOST_PATH_FILE: &str = "etc/nvidia-stand-in/host-path";

@@ -15,6 +15,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod activity;
 mod corpus;
 mod description;
 mod from_machine;
@@ -22,6 +23,7 @@ mod random;
 mod render;
 mod stand_ins;
 
+pub use activity::{Activity, Work};
 pub use corpus::corpus;
 pub use description::*;
 pub use random::random_machine;

@@ -20,7 +20,10 @@ use std::path::Path;
 pub use device_files::{NVIDIA_DRIVER_ROOTS, find_device_files};
 pub use error::ReadError;
 pub use overlay::Overlay;
-pub use sysfs::{Known, NvidiaInformation, NvmlGpu, VirtualFunction, virtual_functions, vitals};
+pub use sysfs::{
+    Known, NvidiaInformation, NvmlGpu, VirtualFunction, amd_readings, port_reading,
+    virtual_functions, vitals,
+};
 pub use tree::{Folder, Tree};
 
 use crate::Machine;

@@ -14,3 +14,5 @@ mod pairing;
 mod parsers;
 mod placement;
 mod pods;
+mod samples;
+mod usage;

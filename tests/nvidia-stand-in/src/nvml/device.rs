@@ -6,6 +6,7 @@ use nvml_wrapper_sys::bindings::{nvmlMemory_v2_t, nvmlPciInfo_t, nvmlReturn_t};
 
 use super::reply::{self, Error, Out};
 use super::session::{GLANCE, attach, with_facts};
+use super::usage::usage_of;
 use crate::GpuFacts;
 
 /// NVML's opaque pointer to a GPU. It holds the minor, which outlasts the loss of other GPUs,
@@ -119,14 +120,17 @@ extern "C" fn nvmlDeviceGetMinorNumber(gpu: Handle, out: Out<c_uint>) -> nvmlRet
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetMemoryInfo_v2(gpu: Handle, out: Out<nvmlMemory_v2_t>) -> nvmlReturn_t {
-    let idle = |total| nvmlMemory_v2_t {
-        version: size_of::<nvmlMemory_v2_t>() as c_uint | 2 << 24,
-        total,
-        reserved: 0,
-        free: total,
-        used: 0,
+    let memory = |gpu: &GpuFacts| {
+        let used = gpu.memory_bytes / 120 * u64::from(usage_of(gpu).percent);
+        Ok(nvmlMemory_v2_t {
+            version: size_of::<nvmlMemory_v2_t>() as c_uint | 2 << 24,
+            total: gpu.memory_bytes,
+            reserved: 0,
+            free: gpu.memory_bytes - used,
+            used,
+        })
     };
-    reply::value(out, gpu.ask(|gpu| Ok(idle(gpu.memory_bytes))))
+    reply::value(out, gpu.ask(memory))
 }
 
 #[unsafe(no_mangle)]

@@ -8,6 +8,7 @@ use nvml_wrapper_sys::bindings::{self as sys, field_id, nvmlFieldValue_t, nvmlRe
 use super::device::Handle;
 use super::reply::{self, Error, Out};
 use super::session::{GLANCE, with_facts};
+use super::usage::usage_of;
 use crate::Event;
 
 const XID: c_ulonglong = sys::nvmlEventTypeXidCriticalError as c_ulonglong;
@@ -129,6 +130,16 @@ unsafe extern "C" fn nvmlDeviceGetFieldValues(
     let is_recent = with_facts(|facts| Ok(*facts.driver_version >= *RECOVERY_ACTION_SINCE));
     reply::status(gpu.ask(|gpu| {
         for field in fields {
+            let counts = [
+                field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX,
+                field_id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
+            ];
+            if counts.contains(&field.fieldId) && (field.scopeId as usize) < gpu.nvlinks.len() {
+                field.valueType = sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+                field.value.ullVal = usage_of(gpu).link_kib;
+                field.nvmlReturn = reply::status(Ok(()));
+                continue;
+            }
             let value = match field.fieldId {
                 field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION if is_recent? => {
                     Ok(gpu.trouble.recovery_action)

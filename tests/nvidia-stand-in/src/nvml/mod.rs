@@ -11,3 +11,4 @@ mod health;
 mod nvlink;
 mod reply;
 mod session;
+mod usage;

@@ -56,7 +56,7 @@ impl Session {
 }
 
 /// The path that this copy of the library was loaded from.
-fn own_path() -> Option<PathBuf> {
+pub fn own_path() -> Option<PathBuf> {
     let mut info = MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: dladdr only looks the address up, and `info` has room for its answer.
     if unsafe { libc::dladdr((&raw const SESSION).cast(), info.as_mut_ptr()) } == 0 {

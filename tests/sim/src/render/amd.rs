@@ -92,6 +92,7 @@ pub fn render(tree: &mut Tree, processors: &Processors, gpus: &[(&Function, u32)
             });
         }
     }
+    xgmi_ports(tree, gpus);
     if partitions.is_empty() {
         return;
     }
@@ -144,6 +145,35 @@ pub fn render(tree: &mut Tree, processors: &Processors, gpus: &[(&Function, u32)
             partition.node,
             &NodeValues::of(partition, boot),
             links.collect(),
+        );
+    }
+}
+
+/// Link 0 leads to the host. The others lead to the hive's members in turn, which count from 1.
+fn xgmi_ports(tree: &mut Tree, gpus: &[(&Function, u32)]) {
+    let hive = |function: &Function| function.device.gpu.as_ref()?.hive;
+    for (own, _) in gpus.iter().filter(|(function, _)| hive(function).is_some()) {
+        let members = gpus
+            .iter()
+            .map(|(function, _)| function)
+            .filter(|function| hive(function) == hive(own));
+        let (is_own, peers): (Vec<_>, Vec<_>) = (1..)
+            .zip(members)
+            .partition(|(_, member)| member.address() == own.address());
+        let named = own
+            .device
+            .gpu
+            .as_ref()
+            .and_then(|gpu| gpu.xgmi_peers.as_ref());
+        let peers = peers
+            .iter()
+            .filter(|(_, peer)| named.is_none_or(|named| named.contains_key(&peer.address())));
+        let lines = (1..8).zip(peers).map(|(link, (node, _))| {
+            format!("{:02x}:{link:02x} ->  {node:02x}:{link:02x}\n", is_own[0].0)
+        });
+        tree.bytes(
+            format!("{}/xgmi_port_num", own.directory),
+            String::from_iter(lines),
         );
     }
 }

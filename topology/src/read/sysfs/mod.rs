@@ -1,12 +1,15 @@
 //! Reads sysfs and procfs. What cannot be read becomes a finding, never an error.
 
 mod amd;
+mod amd_use;
 mod cpus;
+mod gpu_metrics;
 mod gpus;
 mod kfd;
 mod netdevs;
 mod nvidia;
 mod pci;
+mod port_counters;
 mod rdma;
 mod virtual_functions;
 mod vitals;
@@ -14,7 +17,9 @@ mod vitals;
 use std::cell::RefCell;
 use std::io::ErrorKind;
 
+pub use amd_use::amd_readings;
 pub use nvidia::{NvidiaInformation, NvmlGpu};
+pub use port_counters::port_reading;
 pub use virtual_functions::{VirtualFunction, virtual_functions};
 pub use vitals::vitals;
 
@@ -23,7 +28,7 @@ use super::{ReadError, identify, limits};
 use crate::{Code, Drive, Finding, Machine, Nic, NicAddress, NumaNode, Severity};
 
 /// What the caller knows about a host besides its files.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Known {
     /// What NVML says about the GPUs.
     pub nvml: Vec<NvmlGpu>,

@@ -32,7 +32,7 @@ pub struct NvmlGpu {
 
 /// Each GPU's `information` file. It does not change under one driver, and to read it wakes the GPU
 /// and calls into the driver, even in the middle of a reset.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct NvidiaInformation {
     banner: String,
     files: BTreeMap<PciAddress, String>,

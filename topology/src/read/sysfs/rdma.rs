@@ -9,7 +9,7 @@ use crate::read::tree::Tree;
 use crate::read::{ReadError, limits};
 use crate::{LinkLayer, Location, Nic, NicAddress, PciAddress, Port};
 
-const DEVICES: &str = "sys/class/infiniband";
+pub const DEVICES: &str = "sys/class/infiniband";
 const VERBS: &str = "sys/class/infiniband_verbs";
 
 pub(super) fn nics(
