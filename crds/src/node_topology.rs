@@ -32,6 +32,9 @@ pub struct NodeTopologyStatus {
     /// The resource that pods ask for on this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource_name: Option<String>,
+    /// The Node's provider ID, or without one its machine's UUID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<String>,
     /// The hardware and its pairs.
     #[serde(flatten)]
     pub topology: Topology,

@@ -182,7 +182,12 @@ impl Agent {
         health.judge(&mut inventory.topology, orders, rules, now);
         self.store.write(&self.memory)?;
         self.store.write(&inventory)?;
-        let status = report::status(&inventory, &self.holdings, plan.restraint.as_ref());
+        let mut status = report::status(&inventory, &self.holdings, plan.restraint.as_ref());
+        status.instance_id = self
+            .memory
+            .node
+            .as_ref()
+            .and_then(|node| node.instance_id.clone());
         self.announcer.announce(status, &self.memory.health);
         Ok(())
     }

@@ -11,11 +11,14 @@ use topo_crds::NodeTopologyStatus;
 use topo_formats::{OPEN_METRICS, listen};
 
 use crate::metrics;
+use crate::sampler::Measurements;
 use crate::scanner::Scans;
 
 pub async fn serve(
     scans: Scans,
     reports: watch::Receiver<Option<NodeTopologyStatus>>,
+    measurements: Measurements,
+    is_connected: watch::Receiver<bool>,
     port: u16,
 ) -> Result<()> {
     let latest = scans.clone();
@@ -24,6 +27,10 @@ pub async fn serve(
         let text = metrics::render(
             reports.borrow().as_ref(),
             scan.as_ref().map(|scan| &scan.signs),
+            measurements
+                .borrow()
+                .as_deref()
+                .zip(Some(*is_connected.borrow())),
         );
         text.map(|text| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)

@@ -5,6 +5,7 @@ mod announcer;
 mod budget;
 mod cluster;
 mod enforcement;
+mod glance;
 mod host;
 mod http;
 mod loans;
@@ -14,10 +15,12 @@ mod notices;
 mod nvidia;
 mod planner;
 mod report;
+mod sampler;
 mod scanner;
 mod sysfs;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -27,8 +30,9 @@ use topo_formats::{Config, Store};
 
 use crate::agent::Agent;
 use crate::announcer::Announcer;
-use crate::cluster::Outbox;
+use crate::cluster::{Destination, Outbox};
 use crate::host::Host;
+use crate::nvidia::Tray;
 use crate::planner::Planner;
 
 /// Reads a node's GPUs, NICs and CPUs, and publishes its NodeTopology.
@@ -56,6 +60,11 @@ struct Options {
     /// Where the host's folder of generated CDI specs is mounted, writable.
     #[arg(long, default_value = "/var/run/cdi")]
     cdi_dir: PathBuf,
+    /// Sample the GPUs and NICs this often, for /metrics and the operator.
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=60))]
+    sample_interval: Option<u64>,
+    #[command(flatten)]
+    destination: Destination,
     /// The port for /healthz, /readyz and /metrics.
     #[arg(long, default_value_t = 8080)]
     port: u16,
@@ -87,7 +96,17 @@ async fn run(options: Options) -> Result<()> {
     let client = kube::Client::try_default().await?;
 
     let store = Store::open(&options.state_dir)?;
-    let (director, scans) = scanner::start(host.clone(), store.clone(), options.cdi_dir)?;
+    let tray = Tray::new(options.sample_interval.map(Duration::from_secs));
+    let (director, scans) =
+        scanner::start(host.clone(), store.clone(), options.cdi_dir, tray.clone())?;
+    let measurements = sampler::start(&host, scans.clone(), tray)?;
+    let (connection, is_connected) = watch::channel(false);
+    let send_samples = cluster::send_samples(
+        client.clone(),
+        options.destination,
+        measurements.clone(),
+        connection,
+    );
     let name = &options.node_name;
     let (node_sender, nodes) = watch::channel(None);
     let (report_sender, reports) = watch::channel(None);
@@ -108,6 +127,7 @@ async fn run(options: Options) -> Result<()> {
         stopped = cluster::watch_node(client.clone(), name, node_sender) => stopped,
         stopped = cluster::publish(client.clone(), name, nodes, reports.clone()) => stopped,
         stopped = cluster::send_events(client, events) => stopped,
-        stopped = http::serve(scans, reports, options.port) => stopped,
+        never = send_samples, if options.sample_interval.is_some() => match never {},
+        stopped = http::serve(scans, reports, measurements, is_connected, options.port) => stopped,
     }
 }

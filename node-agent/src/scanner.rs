@@ -17,12 +17,15 @@ use topo_topology::read::{
 };
 use topo_topology::{Code, Machine, NicAddress, PciAddress, Severity};
 
+use crate::glance::Notes;
 use crate::host::Host;
 use crate::loans::Loans;
-use crate::nvidia::{self, Nvidia};
+use crate::nvidia::{self, Nvidia, Tray};
 use crate::sysfs::{Hang, Sysfs};
 
 const INTERVAL: Duration = Duration::from_secs(2);
+/// In between, only what can change at any moment is read, unless that has changed.
+const WHOLE_INTERVAL: Duration = Duration::from_secs(15);
 /// However often the bell rings, as it does in a storm of Xids.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the first result waits for GPUs that are starting, so as not to report a passing state.
@@ -79,18 +82,24 @@ impl Director {
     }
 }
 
-pub fn start(host: Host, store: Store, cdi_folder: PathBuf) -> std::io::Result<(Director, Scans)> {
+pub fn start(
+    host: Host,
+    store: Store,
+    cdi_folder: PathBuf,
+    tray: Tray,
+) -> std::io::Result<(Director, Scans)> {
     let (sender, scans) = watch::channel(None);
     let (directions, inbox) = watch::channel(None);
     let (bell, rings) = Bell::new();
     let mut scanner = Scanner {
-        nvidia: Nvidia::new(host.clone(), cdi_folder, bell.clone()),
+        nvidia: Nvidia::new(host.clone(), cdi_folder, bell.clone(), tray),
         sysfs: Sysfs::new(host.mount.clone()),
         host,
         store,
         known: Known::default(),
         loans: Loans::default(),
         start_ends: None,
+        reading: None,
         last: None,
     };
     let run = move || loop {
@@ -117,7 +126,18 @@ struct Scanner {
     loans: Loans,
     /// None before the first directions.
     start_ends: Option<Instant>,
+    reading: Option<Reading>,
     last: Option<Arc<Scan>>,
+}
+
+/// What the files said when they were last read in full.
+struct Reading {
+    time: Instant,
+    known: Known,
+    notes: Arc<Notes>,
+    /// No driver kept a file from it.
+    is_whole: bool,
+    said: (Machine, Signs, String, NvidiaInformation),
 }
 
 impl Scanner {
@@ -199,10 +219,7 @@ impl Scanner {
     fn read(&mut self) -> Result<(Machine, Signs, String)> {
         self.learn_of_loans();
         let (machine, mut signs, banner) = loop {
-            let known = self.known.clone();
-            let (machine, signs, banner, information) = self
-                .sysfs
-                .read(move |tree| read_tree(tree, known.clone()))??;
+            let (machine, signs, banner, information) = self.current_reading()?.said.clone();
             self.known.information = information;
             // A NIC is on record before it leaves, but that may have been during this scan.
             if !self.learn_of_loans() {
@@ -218,6 +235,32 @@ impl Scanner {
         self.known.nics = whole.cloned().collect();
 
         Ok((machine, signs, banner))
+    }
+
+    fn current_reading(&mut self) -> Result<&Reading> {
+        let holds = |last: &Reading| {
+            let notes = last.notes.clone();
+            last.is_whole
+                && last.time.elapsed() < WHOLE_INTERVAL
+                && last.known == self.known
+                && self
+                    .sysfs
+                    .glance(move |tree| notes.still_hold(tree))
+                    .unwrap_or(false)
+        };
+        if let Some(last) = self.reading.take().filter(holds) {
+            return Ok(self.reading.insert(last));
+        }
+        let known = self.known.clone();
+        let whole = move |tree: &dyn Tree| Notes::of(tree, |tree| read_tree(tree, known.clone()));
+        let (notes, said) = self.sysfs.read(whole)?;
+        Ok(self.reading.insert(Reading {
+            time: Instant::now(),
+            known: self.known.clone(),
+            notes: Arc::new(notes),
+            said: said?,
+            is_whole: self.sysfs.hangs(Duration::ZERO).is_empty(),
+        }))
     }
 
     /// Reads the plugin's files, and tells whether they name a NIC that they did not before.

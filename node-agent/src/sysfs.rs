@@ -62,8 +62,16 @@ impl Sysfs {
         }
     }
 
-    /// The result of `job`, which is started anew whenever all its runs are stuck.
+    /// Like [`glance`](Self::glance), and then forgets the files that are no longer read.
     pub fn read<T: Send + 'static>(
+        &self,
+        job: impl Fn(&dyn Tree) -> T + Send + Sync + 'static,
+    ) -> io::Result<T> {
+        self.glance(job).inspect(|_| self.forget_unused())
+    }
+
+    /// The result of `job`, which is started anew whenever all its runs are stuck.
+    pub fn glance<T: Send + 'static>(
         &self,
         job: impl Fn(&dyn Tree) -> T + Send + Sync + 'static,
     ) -> io::Result<T> {
@@ -91,7 +99,6 @@ impl Sysfs {
                 })?);
             }
             if let Ok(result) = results.recv_timeout(PATIENCE / 2) {
-                self.forget_unused();
                 return Ok(result);
             }
         }

@@ -4,10 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use topo_sim::{Description, Options, install_nvidia_stand_ins};
+use topo_sim::{Activity, Description, Options, Work, install_nvidia_stand_ins};
 use topo_topology::health::{Nvml, Remedy};
+use topo_topology::samples::{GpuReading, Throttle};
 
 const GPUS: [&str; 4] = [
     "0000:17:00.0",
@@ -27,20 +30,23 @@ fn states(machine: &Description) -> Vec<Nvml> {
     start(machine, &GPUS).states
 }
 
-fn start(machine: &Description, gpus: &[&str]) -> Start {
-    let root = tempfile::tempdir().unwrap();
-    machine.render(root.path(), &Options::default()).unwrap();
-    install_nvidia_stand_ins(root.path(), root.path()).unwrap();
+fn watcher(machine: &Description, root: &Path) -> Command {
+    machine.render(root, &Options::default()).unwrap();
+    install_nvidia_stand_ins(root, root).unwrap();
     let library = format!(
         "usr/lib/{}-linux-gnu/libnvidia-ml.so.1",
         std::env::consts::ARCH
     );
-    let mut process = Command::new(env!("CARGO_BIN_EXE_topo-node-agent"))
-        .env("TOPO_WATCH_NVML", root.path().join(library))
-        .args(gpus)
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_topo-node-agent"));
+    command
+        .env("TOPO_WATCH_NVML", root.join(library))
+        .stdout(Stdio::piped());
+    command
+}
+
+fn start(machine: &Description, gpus: &[&str]) -> Start {
+    let root = tempfile::tempdir().unwrap();
+    let mut process = watcher(machine, root.path()).args(gpus).spawn().unwrap();
     let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
     let mut states = BTreeMap::<String, Nvml>::new();
     let mut refusals = BTreeSet::new();
@@ -94,4 +100,45 @@ fn it_opens_only_its_own_gpus_and_tells_whose_xids_it_cannot_hear() {
     let start = start(&machine, &GPUS[..3]);
     assert_eq!(start.open_gpus, 3);
     assert_eq!(start.refusals, [GPUS[1].to_owned()].into());
+}
+
+#[test]
+fn it_reads_a_gpus_use_and_each_of_its_links() {
+    let root = tempfile::tempdir().unwrap();
+    let mut command = watcher(&Description::named("pcie-4gpu-2nic").unwrap(), root.path());
+    let work = Work {
+        percent: 60,
+        bytes_per_second: 4096,
+        is_hot: true,
+    };
+    Activity::new(root.path())
+        .advance(Duration::from_secs(1), |_| work)
+        .unwrap();
+    let mut process = command
+        .env("TOPO_SAMPLE_SECONDS", "1")
+        .arg(GPUS[0])
+        .spawn()
+        .unwrap();
+    let reading = BufReader::new(process.stdout.take().unwrap())
+        .lines()
+        .find_map(|line| {
+            let mut report: serde_json::Value = serde_json::from_str(&line.unwrap()).unwrap();
+            serde_json::from_value::<GpuReading>(report["Reading"].take()).ok()
+        });
+    process.wait().unwrap();
+    let GpuReading { levels, links, .. } = reading.unwrap();
+    assert_eq!(
+        (levels.utilization_percent, levels.power_watts),
+        (Some(60), Some(430))
+    );
+    assert_eq!(
+        (levels.temperature_celsius, levels.throttle),
+        (Some(91), Some(Throttle::Thermal))
+    );
+    assert_eq!(levels.pcie.unwrap().tx, 6_000_000 * 1024);
+    let links = Vec::from_iter(links.iter().map(|link| (link.number, link.peer, link.sent)));
+    assert_eq!(
+        links,
+        [0, 1, 2, 3].map(|number| (number, GPUS[1].parse().ok(), 4096))
+    );
 }

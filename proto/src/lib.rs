@@ -1,4 +1,5 @@
-//! The kubelet's gRPC services and the container runtime's NRI, as far as Topo uses them.
+//! The kubelet's gRPC services and the container runtime's NRI, as far as Topo uses them, and
+//! Topo's own service.
 //!
 //! The code in `generated/` comes from the `.proto` files; `cargo xtask codegen` renews it.
 
@@ -18,4 +19,10 @@ pub mod nri {
 #[allow(missing_docs, clippy::unwrap_used)]
 pub mod pod_resources {
     include!("generated/v1.rs");
+}
+
+/// Sending samples from an agent to the operator.
+#[allow(missing_docs, clippy::unwrap_used)]
+pub mod telemetry {
+    include!("generated/topo.v1.rs");
 }

@@ -4,8 +4,13 @@ use expect_test::expect_file;
 
 #[test]
 fn generated_code_is_current() {
-    let files = ["device_plugin.proto", "pod_resources.proto", "nri.proto"];
-    let descriptors = protox::compile(files, ["kubelet", "runtime"]).unwrap();
+    let files = [
+        "device_plugin.proto",
+        "pod_resources.proto",
+        "nri.proto",
+        "telemetry.proto",
+    ];
+    let descriptors = protox::compile(files, ["kubelet", "runtime", "topo"]).unwrap();
     let output = tempfile::tempdir().unwrap();
     let generator = tonic_prost_build::configure().emit_rerun_if_changed(false);
     let generator = generator.out_dir(output.path());
@@ -15,4 +20,5 @@ fn generated_code_is_current() {
     expect_file!["../src/generated/v1beta1.rs"].assert_eq(&fresh("v1beta1.rs"));
     expect_file!["../src/generated/v1.rs"].assert_eq(&fresh("v1.rs"));
     expect_file!["../src/generated/nri.rs"].assert_eq(&fresh("nri.rs"));
+    expect_file!["../src/generated/topo.v1.rs"].assert_eq(&fresh("topo.v1.rs"));
 }

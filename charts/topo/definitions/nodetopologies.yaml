@@ -448,6 +448,9 @@ spec:
                   - vendor
                   type: object
                 type: array
+              instanceId:
+                description: The Node's provider ID, or without one its machine's UUID.
+                type: string
               mode:
                 description: '`Allocating` if pods can ask this node for pairs, `Observing` if Topo only looks on. The condition `PairsOffered` says why.'
                 type: string

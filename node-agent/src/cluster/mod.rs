@@ -3,7 +3,9 @@
 mod events;
 mod node;
 mod publisher;
+mod samples;
 
 pub use events::{Outbox, send_events};
 pub use node::{Nodes, watch_node};
 pub use publisher::publish;
+pub use samples::{Destination, send_samples};

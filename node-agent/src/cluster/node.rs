@@ -13,6 +13,9 @@ use topo_formats::NodeFacts;
 use topo_topology::health::WITHHOLD_ANNOTATION;
 use tracing::warn;
 
+/// Azure's, the longest, have some 250 characters.
+const MAX_ID: usize = 1024;
+
 /// The little of a Node that matters here; most of its updates change none of it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct OwnNode {
@@ -40,12 +43,17 @@ pub async fn watch_node(
 }
 
 fn essentials(node: Node) -> OwnNode {
-    let capacity = node
-        .status
-        .and_then(|status| status.capacity)
-        .unwrap_or_default();
+    let (spec, status) = (
+        node.spec.unwrap_or_default(),
+        node.status.unwrap_or_default(),
+    );
+    let ids = [
+        spec.provider_id,
+        status.node_info.map(|info| info.system_uuid),
+    ];
+    let capacity = status.capacity.unwrap_or_default();
     let extended = capacity.into_iter().filter(|(name, _)| name.contains('/'));
-    let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+    let taints = spec.taints.unwrap_or_default();
     let mut annotations = node.metadata.annotations.unwrap_or_default();
     OwnNode {
         uid: node.metadata.uid.unwrap_or_default(),
@@ -56,6 +64,10 @@ fn essentials(node: Node) -> OwnNode {
                 .collect(),
             taints: taints.into_iter().map(|taint| taint.key).collect(),
             withhold: annotations.remove(WITHHOLD_ANNOTATION).unwrap_or_default(),
+            instance_id: ids
+                .into_iter()
+                .flatten()
+                .find(|id| (1..=MAX_ID).contains(&id.len())),
         },
     }
 }

@@ -6,6 +6,8 @@ mod lookup;
 mod nvml;
 mod program;
 mod toolkit;
+mod tray;
+mod usage;
 mod watcher;
 
 use std::collections::BTreeSet;
@@ -21,6 +23,7 @@ use crate::host::Host;
 use crate::scanner::Bell;
 use lookup::{Answer, Driver, Lookup, Question};
 pub use nvml::{LIBRARY_VARIABLE, report_on};
+pub use tray::Tray;
 use watcher::Watcher;
 
 /// The file in which the driver names its version.
@@ -44,9 +47,9 @@ pub struct Nvidia {
 }
 
 impl Nvidia {
-    pub fn new(host: Host, cdi_folder: PathBuf, bell: Bell) -> Self {
+    pub fn new(host: Host, cdi_folder: PathBuf, bell: Bell, tray: Tray) -> Self {
         Self {
-            watcher: Watcher::new(host.clone(), bell.clone()),
+            watcher: Watcher::new(host.clone(), bell.clone(), tray),
             lookup: Lookup::new(host.clone(), cdi_folder, bell),
             host,
             generation: 0,
@@ -304,7 +307,7 @@ mod tests {
             let (bell, rings) = Bell::new();
             let host = Host::new(root.path().to_owned(), "/".into());
             Self {
-                nvidia: Nvidia::new(host, root.path().join("cdi"), bell),
+                nvidia: Nvidia::new(host, root.path().join("cdi"), bell, Tray::default()),
                 root,
                 rings,
                 orders: Orders::default(),

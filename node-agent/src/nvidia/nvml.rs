@@ -19,9 +19,14 @@ use serde::{Deserialize, Serialize};
 use topo_topology::PciAddress;
 use topo_topology::health::{Nvml, Remedy};
 use topo_topology::read::NvmlGpu;
+use topo_topology::samples::GpuReading;
+
+use super::usage::{self, Link};
 
 /// Set to the library's path, this makes the agent's program report on the GPUs in its arguments.
 pub const LIBRARY_VARIABLE: &str = "TOPO_WATCH_NVML";
+/// Set to a number of seconds, this makes it also report on their use that often.
+pub const INTERVAL_VARIABLE: &str = "TOPO_SAMPLE_SECONDS";
 /// How often each GPU is asked how it is.
 pub const POLL: Duration = Duration::from_secs(2);
 /// Turning MIG mode on changes nothing in sysfs, so GPUs are described again and again.
@@ -41,6 +46,7 @@ pub enum Report {
     Subscription(PciAddress, Result<(), String>),
     Xid(PciAddress, u32),
     DoubleBitEcc(PciAddress),
+    Reading(Box<GpuReading>),
     Failure(String),
 }
 
@@ -53,10 +59,16 @@ pub fn report_on(library: &Path, gpus: impl Iterator<Item = PciAddress>) {
         .flags(InitFlags::NO_ATTACH)
         .init()
         .unwrap_or_else(|error| fail(&error));
+    let seconds = std::env::var(INTERVAL_VARIABLE)
+        .ok()
+        .and_then(|text| text.parse().ok());
     // Threads of its own for each GPU, so that one that hangs silences no other.
     thread::scope(|threads| {
         for address in gpus {
             threads.spawn(move || follow(nvml, address, threads));
+            if let Some(interval) = seconds.map(Duration::from_secs) {
+                threads.spawn(move || sample(nvml, address, interval));
+            }
         }
     });
 }
@@ -88,6 +100,21 @@ fn follow<'a>(nvml: &'a nvml_wrapper::Nvml, address: PciAddress, threads: &'a Sc
         };
         say(&Report::State(address, state));
         thread::sleep(POLL);
+    }
+}
+
+fn sample(nvml: &nvml_wrapper::Nvml, address: PciAddress, interval: Duration) {
+    let mut links: Option<(Instant, Vec<Link>)> = None;
+    loop {
+        let start = Instant::now();
+        if let Ok(device) = nvml.device_by_pci_bus_id(address.to_string()) {
+            links.take_if(|(time, _)| time.elapsed() > REFRESH);
+            let (_, links) = links.get_or_insert_with(|| (start, active_links(&device)));
+            say(&Report::Reading(Box::new(usage::read(
+                &device, address, links,
+            ))));
+        }
+        thread::sleep(interval.saturating_sub(start.elapsed()));
     }
 }
 
@@ -152,12 +179,16 @@ fn listen(events: &EventSet, address: PciAddress) {
     }
 }
 
-fn describe(device: &Device, address: PciAddress) -> NvmlGpu {
-    let far_end = |number| {
+fn active_links(device: &Device) -> Vec<Link> {
+    let active = |number| {
         let link = device.link_wrapper_for(number);
-        let address = || link.remote_pci_info().ok()?.bus_id.parse().ok();
-        link.is_active().ok()?.then(address)
+        let far_end = || link.remote_pci_info().ok()?.bus_id.parse().ok();
+        link.is_active().ok()?.then(|| (number, far_end()))
     };
+    (0..MAX_NVLINKS).filter_map(active).collect()
+}
+
+fn describe(device: &Device, address: PciAddress) -> NvmlGpu {
     NvmlGpu {
         address,
         name: device.name().ok(),
@@ -165,7 +196,10 @@ fn describe(device: &Device, address: PciAddress) -> NvmlGpu {
         minor: device.minor_number().ok(),
         memory_bytes: device.memory_info().ok().map(|memory| memory.total),
         mig: device.mig_mode().is_ok_and(|mode| mode.current != 0),
-        nvlinks: (0..MAX_NVLINKS).filter_map(far_end).collect(),
+        nvlinks: active_links(device)
+            .into_iter()
+            .map(|(_, far_end)| far_end)
+            .collect(),
     }
 }
 

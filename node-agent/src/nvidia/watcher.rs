@@ -13,8 +13,8 @@ use topo_topology::PciAddress;
 use topo_topology::health::{Nvml, Vitals};
 use topo_topology::read::{NVIDIA_DRIVER_ROOTS, NvmlGpu};
 
-use super::nvml::{LIBRARY_VARIABLE, POLL, Report};
-use super::{RETRY, program};
+use super::nvml::{INTERVAL_VARIABLE, LIBRARY_VARIABLE, POLL, Report};
+use super::{RETRY, Tray, program};
 use crate::host::Host;
 use crate::scanner::Bell;
 
@@ -38,6 +38,7 @@ const MOST_DOUBLINGS: u32 = 5;
 pub struct Watcher {
     host: Host,
     bell: Bell,
+    tray: Tray,
     process: Option<Process>,
     killed: Vec<Child>,
     restarts: Restarts,
@@ -70,10 +71,11 @@ struct Heard {
 }
 
 impl Watcher {
-    pub fn new(host: Host, bell: Bell) -> Self {
+    pub fn new(host: Host, bell: Bell, tray: Tray) -> Self {
         Self {
             host,
             bell,
+            tray,
             process: None,
             killed: Vec::new(),
             restarts: Restarts::default(),
@@ -124,6 +126,7 @@ impl Watcher {
                 Ok(Report::Subscription(gpu, outcome)) => self.heard(gpu).refusal = outcome.err(),
                 Ok(Report::Xid(gpu, xid)) => *self.heard(gpu).xids.entry(xid).or_default() += 1,
                 Ok(Report::DoubleBitEcc(gpu)) => self.heard(gpu).double_bit_errors += 1,
+                Ok(Report::Reading(_)) => {}
                 Ok(Report::Failure(cause)) => self.fail(format!("NVML failed: {cause}")),
                 Err(TryRecvError::Disconnected) => self.fail("NVML has crashed".to_owned()),
                 Err(TryRecvError::Empty) => {
@@ -181,6 +184,11 @@ impl Watcher {
         ensure!(self.killed.len() < MOST_STUCK, "NVML does not answer");
         let mut child = Command::new(std::env::current_exe()?)
             .env(LIBRARY_VARIABLE, find_library(&self.host)?)
+            .envs(
+                self.tray
+                    .interval
+                    .map(|interval| (INTERVAL_VARIABLE, interval.as_secs().to_string())),
+            )
             .args(gpus.iter().map(PciAddress::to_string))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -188,8 +196,8 @@ impl Watcher {
             .context("NVML does not start")?;
         let output = child.stdout.take().context("NVML has no output")?;
         let (sender, reports) = mpsc::channel();
-        let bell = self.bell.clone();
-        std::thread::spawn(move || relay(output, sender, &bell));
+        let (bell, tray) = (self.bell.clone(), self.tray.clone());
+        std::thread::spawn(move || relay(output, sender, &bell, &tray));
         Ok(Process {
             child,
             reports,
@@ -250,11 +258,15 @@ impl Process {
 }
 
 /// Rings for what should not wait for the next scan.
-fn relay(output: ChildStdout, reports: Sender<Report>, bell: &Bell) {
+fn relay(output: ChildStdout, reports: Sender<Report>, bell: &Bell, tray: &Tray) {
     let mut states = BTreeMap::new();
     let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
     for report in lines.filter_map(|line| serde_json::from_slice(&line).ok()) {
         let is_news = match report {
+            Report::Reading(reading) => {
+                tray.put(*reading);
+                continue;
+            }
             Report::State(gpu, state) => states.insert(gpu, state) != Some(state),
             Report::Description(_) | Report::Subscription(..) => false,
             Report::Xid(..) | Report::DoubleBitEcc(_) | Report::Failure(_) => true,
@@ -288,7 +300,7 @@ mod tests {
     /// A watcher that has heard these reports from a process that is still running.
     fn having_heard(reports: impl IntoIterator<Item = Report>) -> (Watcher, Sender<Report>) {
         let host = Host::new("/nonexistent".into(), "/".into());
-        let mut watcher = Watcher::new(host, Bell::new().0);
+        let mut watcher = Watcher::new(host, Bell::new().0, Tray::default());
         let (sender, inbox) = mpsc::channel();
         reports
             .into_iter()

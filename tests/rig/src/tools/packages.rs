@@ -95,6 +95,12 @@ pub const PACKAGES: &[Package] = &[
         sha256: "598a3fd92bdafc34cd81196b2952ad36e910e47a4ecf162f8ce5e8e262598e53",
         programs: &["usr/bin/busybox"],
     },
+    Package {
+        source: DEBIAN_12,
+        path: "pool/main/p/prometheus/prometheus_2.42.0+ds-5+deb12u1_amd64.deb",
+        sha256: "81d59a24fce84f7fbe97a45a4f2914b6a5881b5cd1db2a6a0e129e515e1a5f55",
+        programs: &["usr/bin/prometheus", "usr/bin/promtool"],
+    },
     // kube-proxy's nft and its libraries, from the release whose build runs on glibc 2.34.
     Package {
         source: DEBIAN_12,

@@ -1,5 +1,7 @@
 //! The node's state as OpenMetrics. No label holds free text.
 
+mod usage;
+
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -8,22 +10,31 @@ use prometheus_client::registry::Registry;
 use topo_crds::{ConditionStatus, NodeTopologyStatus};
 use topo_topology::health::Signs;
 
+use crate::sampler::Measurement;
+
 type Labels = Vec<(&'static str, String)>;
 
 macro_rules! labels {
     ($($name:ident = $value:expr),*) => { &vec![$((stringify!($name), $value.to_string())),*] };
 }
 
-/// A pod that stands by has no status, and so no samples.
+use labels;
+
+/// A pod that stands by has no status, and so no series. With a measurement comes whether the
+/// operator takes them.
 pub fn render(
     status: Option<&NodeTopologyStatus>,
     signs: Option<&Signs>,
+    measurement: Option<(&Measurement, bool)>,
 ) -> Result<String, std::fmt::Error> {
     let mut registry = Registry::with_prefix("topo");
     if let Some(status) = status {
         add_health(&mut registry, status);
         add_errors(&mut registry, signs.unwrap_or(&Signs::default()));
         add_allocations(&mut registry, status);
+        if let Some((measurement, is_connected)) = measurement {
+            usage::add(&mut registry, status, measurement, is_connected);
+        }
     }
     let mut text = String::new();
     encode(&mut text, &registry)?;

@@ -1,0 +1,30 @@
+//! How a node's samples reach the operator.
+//!
+//! The operator's leader puts a [`Beacon`] on its Lease. An agent's [`Uplink`] reads that, connects
+//! over TLS to nobody but the holder of the beacon's certificate, and shows a token that is good
+//! for nothing else.
+
+mod beacon;
+mod client;
+pub mod wire;
+
+use std::sync::Arc;
+
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+
+pub use beacon::Beacon;
+pub use client::Uplink;
+
+/// The audience of the agents' tokens, which the API server itself does not accept.
+pub const AUDIENCE: &str = "topo.io/telemetry";
+/// The name in the leader's certificate.
+pub const SERVER_NAME: &str = "topo-operator";
+
+/// The algorithms of both ends.
+#[allow(
+    deprecated,
+    reason = "the client of the API server has this one already"
+)]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
