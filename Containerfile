@@ -2,6 +2,8 @@
 #   podman build --tag localhost/topo:0.1.0 .
 
 FROM rust:1.95-bookworm AS build
+# The operator's page is built with npm.
+COPY --from=node:22-bookworm /usr/local /usr/local
 WORKDIR /source
 COPY . .
 RUN cargo build --locked --release \

@@ -144,7 +144,7 @@ pub struct NvidiaFacts {
     pub cdi_devices: BTreeMap<String, Option<String>>,
 }
 
-/// The parts of a Node that decide its settings, its mode and which pairs are withheld.
+/// The parts of a Node that decide its settings, its mode and which pairs are withheld, and its ID.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeFacts {
@@ -158,4 +158,7 @@ pub struct NodeFacts {
     /// Its annotation `topo.io/withhold`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub withhold: String,
+    /// What its cloud or its firmware calls the machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<String>,
 }

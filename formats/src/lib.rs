@@ -1,5 +1,7 @@
-//! Topo's settings, and the files that the agent and the device plugin keep on a node.
+//! Topo's settings, the files that the agent and the device plugin keep on a node, and the types
+//! of the operator's HTTP API.
 
+pub mod api;
 mod enforcement;
 mod files;
 mod health;

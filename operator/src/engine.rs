@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep_until, timeout, timeout_at};
+use tokio::time::{sleep_until, timeout};
 use tracing::{debug, warn};
 
-use crate::cluster::{Failure, Term, Writer};
+use crate::cluster::{Failure, Term, Writer, end_of};
 use crate::metrics::Metrics;
 use crate::model::{SharedModel, Write};
 use crate::records::Update;
@@ -118,17 +118,6 @@ impl Engine {
         }
         let _ = timeout(LAST_WRITES, writes.count()).await;
         Ok(())
-    }
-}
-
-async fn end_of(mut term: watch::Receiver<Term>) {
-    loop {
-        let Some(end) = *term.borrow_and_update() else {
-            return;
-        };
-        if !matches!(timeout_at(end.into(), term.changed()).await, Ok(Ok(()))) {
-            return;
-        }
     }
 }
 

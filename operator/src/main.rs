@@ -2,13 +2,16 @@
 //!
 //! Watches in [`cluster`] reduce objects to [`records`]. The [`model`] holds those and decides,
 //! with no I/O, what must be written. The [`engine`] carries that out while this replica leads.
+//! The [`server`] takes the agents' samples, and answers users with the [`live`] view of both.
 
 mod cluster;
 mod engine;
 mod http;
+mod live;
 mod metrics;
 mod model;
 mod records;
+mod server;
 mod settings;
 mod workload;
 
@@ -24,6 +27,7 @@ use crate::cluster::{Election, Writer};
 use crate::engine::Engine;
 use crate::metrics::Metrics;
 use crate::model::{Model, SharedModel};
+use crate::server::{Ports, Server};
 use crate::settings::Settings;
 
 /// How many changes may wait for the model before the watches stop reading.
@@ -41,6 +45,8 @@ struct Options {
     /// This replica's name, which no other may have.
     #[arg(long, env = "POD_NAME")]
     identity: String,
+    #[command(flatten)]
+    ports: Ports,
     /// The port for /healthz, /readyz and /metrics.
     #[arg(long, default_value_t = 8081)]
     metrics_port: u16,
@@ -73,11 +79,19 @@ async fn main() -> Result<()> {
     let (change_sender, changes) = mpsc::channel(BACKLOG);
     let (synced_sender, mut synced) = watch::channel(false);
     let (term_sender, term) = watch::channel(None);
+    let server = Server::bind(&options.ports, options.identity)?;
     let mut election = Election::new(
         client.clone(),
         &settings.namespace,
         options.lease,
-        options.identity,
+        server.beacon(),
+    );
+    let serve = server.run(
+        client.clone(),
+        model.clone(),
+        metrics.clone(),
+        term.clone(),
+        election.rival(),
     );
     // Only a replica that knows the cluster stands, so that a new leader can write at once.
     let stand = async {
@@ -96,6 +110,7 @@ async fn main() -> Result<()> {
         stopped = engine.run(changes, shutdown) => stopped,
         stopped = cluster::watch_all(client, &settings, &metrics, change_sender) => stopped,
         stopped = stand => stopped,
+        stopped = serve => stopped,
         stopped = http::serve(model, metrics.clone(), options.metrics_port) => stopped,
     };
     election.resign().await;

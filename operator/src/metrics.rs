@@ -22,6 +22,17 @@ pub struct Metrics {
     write_time: Histogram,
     watch_failures: Family<Labels, Counter>,
     malformed: Family<Labels, Counter>,
+    streams: Gauge,
+    samples: Counter,
+}
+
+/// Counts as a stream until it is dropped.
+pub struct OpenStream(Gauge);
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
 }
 
 impl Default for Metrics {
@@ -32,6 +43,8 @@ impl Default for Metrics {
             write_time: Histogram::new(exponential_buckets(0.005, 2.0, 14)),
             watch_failures: Family::default(),
             malformed: Family::default(),
+            streams: Gauge::default(),
+            samples: Counter::default(),
         }
     }
 }
@@ -65,6 +78,15 @@ impl Metrics {
             .inc();
     }
 
+    pub fn stream_opened(&self) -> OpenStream {
+        self.streams.inc();
+        OpenStream(self.streams.clone())
+    }
+
+    pub fn took_sample(&self) {
+        self.samples.inc();
+    }
+
     /// Only the leader speaks of the cluster, so that sums over all replicas are right.
     pub fn render(&self, census: impl FnOnce() -> Census) -> Result<String, std::fmt::Error> {
         let mut registry = Registry::with_prefix("topo");
@@ -87,6 +109,12 @@ impl Metrics {
             "Versions of objects that could not be read",
             self.malformed.clone(),
         );
+        own.register(
+            "streams",
+            "Agents that send their samples",
+            self.streams.clone(),
+        );
+        own.register("samples", "Samples taken in", self.samples.clone());
         if self.leader.get() == 1 {
             add_census(&mut registry, &census());
         }

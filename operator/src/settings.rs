@@ -22,6 +22,9 @@ pub struct Settings {
     /// Further names under which pods ask for GPUs.
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     pub resource_names: Vec<String>,
+    /// How often the agents sample. Without it, no samples are taken in.
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=60))]
+    pub sample_interval: Option<u32>,
 }
 
 impl Settings {

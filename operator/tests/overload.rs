@@ -79,6 +79,8 @@ async fn start(overload: Duration, has_rival: bool) -> (Arc<Server>, Child, Name
             "--identity=test",
             "--agent-labels=a=b",
             "--metrics-port=0",
+            "--http-port=0",
+            "--https-port=0",
         ])
         .env_clear()
         .env("KUBECONFIG", file.path())

@@ -9,10 +9,11 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
+use topo_uplink::Beacon;
 use tracing::{info, warn};
 
 /// How long the others wait for a leader that has fallen silent.
@@ -26,22 +27,48 @@ const ANSWER: Duration = Duration::from_secs(5);
 /// The time until which this replica leads.
 pub type Term = Option<Instant>;
 
+pub async fn end_of(mut term: watch::Receiver<Term>) {
+    loop {
+        let Some(end) = *term.borrow_and_update() else {
+            return;
+        };
+        if !matches!(timeout_at(end.into(), term.changed()).await, Ok(Ok(()))) {
+            return;
+        }
+    }
+}
+
 pub struct Election {
     api: Api<Lease>,
     name: String,
     identity: String,
+    beacon: watch::Receiver<Beacon>,
+    /// That of another replica, while it holds the Lease.
+    rival: watch::Sender<Option<Beacon>>,
     /// The Lease as last seen, and since when it has been so.
     seen: Option<(LeaseSpec, Instant)>,
 }
 
 impl Election {
-    pub fn new(client: Client, namespace: &str, name: String, identity: String) -> Self {
+    pub fn new(
+        client: Client,
+        namespace: &str,
+        name: String,
+        beacon: watch::Receiver<Beacon>,
+    ) -> Self {
+        let identity = beacon.borrow().identity.clone();
         Self {
             api: Api::namespaced(client, namespace),
             name,
             identity,
+            beacon,
+            rival: watch::Sender::new(None),
             seen: None,
         }
+    }
+
+    pub fn rival(&self) -> watch::Receiver<Option<Beacon>> {
+        self.rival.subscribe()
     }
 
     pub async fn contend(&mut self, term: watch::Sender<Term>) -> Result<()> {
@@ -109,23 +136,25 @@ impl Election {
         let since = unchanged.map_or(now, |(_, since)| since);
         let claim = claim(&spec, &self.identity, now - since, Timestamp::now());
         self.seen = Some((spec, since));
+        let rival = stored
+            .as_ref()
+            .and_then(Beacon::of)
+            .filter(|_| claim.is_none());
+        self.rival
+            .send_if_modified(|known| std::mem::replace(known, rival) != *known);
         let Some(claim) = claim else {
             return Ok(false);
         };
-        let (spec, params) = (Some(claim.clone()), PostParams::default());
-        let written = match stored {
-            Some(lease) => {
-                self.api
-                    .replace(&self.name, &params, &Lease { spec, ..lease })
-                    .await
-            }
-            None => {
-                let metadata = ObjectMeta {
-                    name: Some(self.name.clone()),
-                    ..ObjectMeta::default()
-                };
-                self.api.create(&params, &Lease { metadata, spec }).await
-            }
+        let (is_new, params) = (stored.is_none(), PostParams::default());
+        let mut lease = Lease {
+            spec: Some(claim.clone()),
+            ..stored.unwrap_or_default()
+        };
+        lease.metadata.name = Some(self.name.clone());
+        self.beacon.borrow().put_on(&mut lease);
+        let written = match is_new {
+            true => self.api.create(&params, &lease).await,
+            false => self.api.replace(&self.name, &params, &lease).await,
         };
         match written {
             Err(kube::Error::Api(status)) if status.code == 409 => return Ok(false),

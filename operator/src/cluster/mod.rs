@@ -5,6 +5,6 @@ mod lenient;
 mod watch;
 mod writer;
 
-pub use election::{Election, Term};
+pub use election::{Election, Term, end_of};
 pub use watch::watch_all;
 pub use writer::{Failure, Writer};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use topo_crds::{Bounded, JobPhase, JobTopology, JobTopologyStatus, Member, MemberPhase};
+use topo_crds::{JobPhase, JobTopology, JobTopologyStatus, Member, MemberPhase};
 use topo_topology::Finding;
 use topo_topology::alignment::{self, Blame, Peer, Share};
 
@@ -29,6 +29,7 @@ impl Candidate<'_> {
     }
 }
 
+/// It has every member, and may be too large to store.
 pub fn of(
     key: &Key,
     candidates: Vec<Candidate>,
@@ -75,7 +76,7 @@ pub fn of(
     let findings: Vec<Finding> = blames.into_iter().map(|blame| blame.finding).collect();
     let status = JobTopologyStatus::new(workload, phase(&pods), is_independent, members, findings);
 
-    let mut object = JobTopology::new(&key.name, Some(status.bounded()));
+    let mut object = JobTopology::new(&key.name, Some(status));
     object.metadata.namespace = Some(key.namespace.to_string());
     object.metadata.owner_references = Some(owners(&pods).map(Owner::reference).collect());
     Some(object)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use topo_crds::{JobPhase, JobTopology, MemberPhase};
+use topo_crds::{Bounded, JobPhase, JobTopology, MemberPhase};
 
 use super::job_view::{self, Candidate};
 use super::pods::Tracked;
@@ -121,6 +121,12 @@ impl Model {
     }
 
     fn job_view(&self, key: &Key) -> Option<JobTopology> {
+        let mut view = self.whole_job_view(key)?;
+        view.status = view.status.map(Bounded::bounded);
+        Some(view)
+    }
+
+    pub fn whole_job_view(&self, key: &Key) -> Option<JobTopology> {
         let present = self
             .pods_by_job
             .get(key)

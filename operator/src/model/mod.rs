@@ -13,6 +13,7 @@ mod links;
 mod nodes;
 mod pods;
 mod queue;
+mod reading;
 mod shelf;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ use self::jobs::Departures;
 use self::nodes::Nodes;
 use self::pods::Tracked;
 use self::queue::Queue;
+pub use self::reading::Holder;
 use self::shelf::Shelf;
 use self::write::Plan;
 pub use self::write::{Action, Subject, Write};
@@ -277,7 +279,7 @@ pub struct Census {
     pub queued: usize,
 }
 
-/// The engine changes the model and the HTTP server reads it, both on one thread.
+/// The engine changes the model, and the servers read it.
 #[derive(Clone)]
 pub struct SharedModel(Arc<Mutex<Model>>);
 

@@ -30,6 +30,19 @@ impl Nodes {
         self.reports.keys().map(|name| Key::new("", name)).collect()
     }
 
+    pub fn named_report(&self, node: &str) -> Option<(&str, &Report)> {
+        let (name, report) = self.reports.get_key_value(node)?;
+        Some((name, report))
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = (&Arc<str>, &Report)> {
+        self.reports.iter().map(|(name, report)| (name, &**report))
+    }
+
+    pub fn node_of_agent(&self, pod: &Key) -> Option<&Arc<str>> {
+        self.ready_agents.get(pod)
+    }
+
     pub fn agents(&self) -> impl Iterator<Item = &Key> {
         self.ready_agents.keys()
     }

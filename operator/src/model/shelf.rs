@@ -52,6 +52,11 @@ impl<T: Stored> Shelf<T> {
         self.0.get(key)?.stored.as_ref()
     }
 
+    pub fn get_with_key(&self, key: &Key) -> Option<(&Key, &T)> {
+        let (key, slot) = self.0.get_key_value(key)?;
+        Some((key, slot.stored.as_ref()?))
+    }
+
     pub fn version(&self, key: &Key) -> Version {
         self.0.get(key)?.version
     }

@@ -18,6 +18,7 @@ impl Fields for ReportFields {}
 pub struct Report {
     pub topology: Topology,
     pub allocations: Vec<Allocation>,
+    pub instance_id: Option<String>,
     /// The object has the operator's condition.
     pub is_marked_stale: bool,
     /// It has not, the agent says that it is well, and the latest version could be read.
@@ -37,6 +38,7 @@ impl Report {
             is_marked_stale,
             topology: status.topology.outline(),
             allocations: status.allocations,
+            instance_id: status.instance_id,
         }))
     }
 }

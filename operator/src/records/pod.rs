@@ -40,8 +40,10 @@ pub struct Pod {
     pub uid: String,
     pub node: Option<Arc<str>>,
     pub phase: MemberPhase,
-    /// In seconds, as the next is.
+    /// In seconds, as the next two are.
     pub created: i64,
+    /// When its kubelet took it on.
+    pub started: Option<i64>,
     /// When it ended or was told to.
     pub ended: Option<i64>,
     /// Otherwise only its node can tell whether its devices are GPUs.
@@ -98,6 +100,7 @@ impl PodRecord {
             node,
             phase: fields.phase(),
             created: metadata.creation_timestamp.as_ref().map_or(0, seconds),
+            started: status.start_time.as_ref().map(seconds),
             ended: fields.ended(),
             asks_for_gpus: devices.any(|name| settings.is_gpu_resource(name)),
             spec: PodSpec {
@@ -257,6 +260,7 @@ struct Capabilities {
 #[serde(rename_all = "camelCase", default)]
 struct Status {
     phase: String,
+    start_time: Option<Time>,
     conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
 }

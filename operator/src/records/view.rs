@@ -1,13 +1,16 @@
 //! What is kept of the operator's own objects: enough to tell whether one is right, and to carry
 //! on from it after a restart.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use topo_crds::{JOB_TOPOLOGY_LABEL, JobPhase, JobTopologyStatus, MemberPhase, PodTopologyStatus};
 use topo_topology::alignment::{Alignment, Share};
+use topo_topology::{Finding, Severity};
 
 use super::{Fields, Metadata};
 
@@ -101,6 +104,37 @@ pub struct StoredJob {
     pub members: u32,
     /// One member that had not ended.
     pub witness: Option<String>,
+    pub trouble: Arc<Trouble>,
+}
+
+/// What the live view shows of a job's findings.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Trouble {
+    pub is_independent: bool,
+    /// Its warnings and errors.
+    pub findings: Vec<Finding>,
+    /// By pod, the codes of those that it causes.
+    pub causes: BTreeMap<String, Vec<String>>,
+}
+
+impl Trouble {
+    fn of(status: &JobTopologyStatus) -> Self {
+        let serious = status
+            .findings
+            .iter()
+            .filter(|finding| finding.severity != Severity::Info);
+        let findings = Vec::from_iter(serious.cloned());
+        let is_serious = |code: &&String| findings.iter().any(|finding| finding.code == **code);
+        let causes = status.members.iter().filter_map(|member| {
+            let codes = Vec::from_iter(member.findings.iter().filter(is_serious).cloned());
+            (!codes.is_empty()).then(|| (member.pod.clone(), codes))
+        });
+        Self {
+            is_independent: status.independent,
+            causes: causes.collect(),
+            findings,
+        }
+    }
 }
 
 impl StoredJob {
@@ -117,6 +151,7 @@ impl StoredJob {
             verdict: status.map(|status| (status.phase, status.alignment)),
             members: status.map_or(0, |status| status.summary.members),
             witness: witness.map(|member| member.pod.clone()),
+            trouble: Arc::new(status.map(Trouble::of).unwrap_or_default()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The model against a small API server.
 
 mod jobs;
+mod live;
 mod objects;
 mod pods;
 mod random;

@@ -60,6 +60,7 @@ impl Server {
             namespace: NAMESPACE.into(),
             agent_labels: vec![("app".into(), "topo".into())],
             domain_labels: vec!["rack".into()],
+            sample_interval: Some(5),
             ..Settings::default()
         };
         let start = Instant::now();

@@ -1,0 +1,183 @@
+//! All that is known of a GPU, a node or a job.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use topo_topology::alignment::Alignment;
+use topo_topology::samples::{GpuSample, GpuState, PortSample, Traffic};
+use topo_topology::{CpuSet, GpuVendor, NicAddress, PathClass, PciAddress, Topology, is_false};
+
+use super::{PodName, Problem};
+
+/// One physical GPU, with its NICs and who holds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LiveGpu {
+    /// Its node.
+    pub node: String,
+    /// Position among the node's GPUs in PCI order.
+    pub index: u32,
+    /// PCI address.
+    pub address: PciAddress,
+    /// Who makes it.
+    pub vendor: GpuVendor,
+    /// Short model name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// On-board memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
+    /// Its state.
+    pub state: GpuState,
+    /// The codes of the faults and warnings that concern it.
+    pub findings: Vec<String>,
+    /// The pods that hold it.
+    pub pods: Vec<PodName>,
+    /// The NICs that its pod uses for it, or else its pair's.
+    pub nics: Vec<LiveNic>,
+    /// The rail of the first of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rail: Option<u32>,
+    /// What lies between it and them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathClass>,
+    /// Its latest sample, unless that is old.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<GpuSample>,
+    /// Its last minutes. Given with a job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+}
+
+/// One RDMA NIC.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LiveNic {
+    /// Its address.
+    pub address: NicAddress,
+    /// Its RDMA name, or else its address.
+    pub name: String,
+    /// It carries no traffic now.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub down: bool,
+    /// Its rate when last seen up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rate_gbps: Option<f64>,
+    /// The traffic of all its ports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
+    /// Their latest samples, unless those are old.
+    pub ports: Vec<PortSample>,
+}
+
+/// Up to five minutes of samples since the pod started, the oldest first. The lists have one length.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct History {
+    /// When each was taken.
+    pub seconds_ago: Vec<u32>,
+    /// The GPU's utilisation.
+    pub utilization_percent: Vec<Option<u8>>,
+    /// The bytes a second that its NICs sent.
+    pub network_tx: Vec<Option<u64>>,
+}
+
+/// Some of a scope's GPUs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuList {
+    /// How often agents sample. Absent while telemetry is off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample_seconds: Option<u32>,
+    /// How many the scope has.
+    pub total: usize,
+    /// Those that were asked for: 1,000 unless a lower limit is given.
+    pub gpus: Vec<LiveGpu>,
+}
+
+/// The inside of a node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeDetail {
+    /// Its name.
+    pub name: String,
+    /// The Node's provider ID, or without one its machine's UUID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<String>,
+    /// Its hardware and pairs as in its NodeTopology, without cores, bridges, device files, findings
+    /// and reasons.
+    pub topology: Topology,
+    /// In PCI order.
+    pub gpus: Vec<LiveGpu>,
+    /// By address.
+    pub nics: Vec<LiveNic>,
+    /// The pods that hold its GPUs.
+    pub pods: Vec<PodShare>,
+    /// The node's and its pods', worst first.
+    pub problems: Vec<Problem>,
+}
+
+/// What one pod has of a node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodShare {
+    /// The pod.
+    pub pod: PodName,
+    /// The verdict on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alignment: Option<Alignment>,
+    /// Its GPUs.
+    pub gpus: Vec<PciAddress>,
+    /// The NICs that they use.
+    pub nics: Vec<NicAddress>,
+    /// The CPUs that it is pinned to.
+    #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
+    pub cpus: CpuSet,
+}
+
+/// A job, with some of its members.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobDetail {
+    /// The workload's kind.
+    pub kind: String,
+    /// The workload's name.
+    pub workload: String,
+    /// `Pending`, `Running` or `Finished`.
+    pub phase: String,
+    /// The verdict on it.
+    pub alignment: Alignment,
+    /// Its members each work alone, and are not compared.
+    pub independent: bool,
+    /// The rails that any member uses.
+    pub rails: Vec<u32>,
+    /// The median over its GPUs of their utilisation in the last minute.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usual_utilization_percent: Option<u8>,
+    /// How many members it has.
+    pub total: usize,
+    /// Those that were asked for: 128 unless a lower limit is given.
+    pub members: Vec<JobMember>,
+}
+
+/// One pod of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobMember {
+    /// The pod's name.
+    pub pod: String,
+    /// Its rank in the job, or in its group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    /// Its replica of a LeaderWorkerSet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<u32>,
+    /// As in the JobTopology.
+    pub phase: String,
+    /// Its node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The codes of the job's findings that it causes.
+    pub findings: Vec<String>,
+    /// The GPUs that it holds now.
+    pub gpus: Vec<LiveGpu>,
+}

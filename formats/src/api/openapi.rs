@@ -1,0 +1,84 @@
+//! The API's description, made from its types.
+
+use schemars::JsonSchema;
+use schemars::generate::{SchemaGenerator, SchemaSettings};
+use serde_json::{Value, json};
+
+use super::{Failure, GpuList, JobDetail, Matches, NodeDetail, Overview, Page, Scope, Search};
+
+/// The OpenAPI 3.1 document.
+pub fn document() -> Value {
+    let settings = SchemaSettings::draft2020_12().for_serialize();
+    let mut types = settings
+        .with(|settings| settings.definitions_path = "/components/schemas".into())
+        .into_generator();
+    let [scope, page, search] = [
+        query::<Scope>(&mut types),
+        query::<Page>(&mut types),
+        query::<Search>(&mut types),
+    ];
+    let part =
+        |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}});
+    let paths = json!({
+        "/api/v1/overview": get::<Overview>(&mut types, "overview", "The nodes and problems of a scope", &[&scope]),
+        "/api/v1/gpus": get::<GpuList>(&mut types, "gpus", "The GPUs of a scope", &[&scope, &page]),
+        "/api/v1/nodes/{name}": get::<NodeDetail>(&mut types, "node", "The inside of a node", &[&[part("name")]]),
+        "/api/v1/namespaces/{namespace}/jobs/{name}":
+            get::<JobDetail>(&mut types, "job", "A job's members, by its JobTopology's name", &[&["namespace", "name"].map(part), &page]),
+        "/api/v1/search": get::<Matches>(&mut types, "search", "Jobs, nodes and pods by name", &[&search]),
+    });
+    let token = json!({"type": "http", "scheme": "bearer", "description": "A token that the cluster's API server accepts"});
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Topo",
+            "version": "v1",
+            "description": "The live state of a cluster's GPUs. A user sees the namespaces in which they may list PodTopologies.",
+        },
+        "security": [{"kubernetes": []}],
+        "paths": paths,
+        "components": {"schemas": types.take_definitions(true), "securitySchemes": {"kubernetes": token}},
+    })
+}
+
+fn query<T: JsonSchema>(types: &mut SchemaGenerator) -> Vec<Value> {
+    let schema = T::json_schema(types);
+    let fields = schema
+        .get("properties")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten();
+    let parameter = |(name, field): (&String, &Value)| {
+        // An optional field's types are its own and null.
+        let kind = field["type"].get(0).unwrap_or(&field["type"]);
+        json!({"name": name, "in": "query", "description": field["description"], "schema": {"type": kind}})
+    };
+    fields.map(parameter).collect()
+}
+
+fn get<T: JsonSchema>(
+    types: &mut SchemaGenerator,
+    id: &str,
+    summary: &str,
+    parameters: &[&[Value]],
+) -> Value {
+    let body = |description, schema| json!({"description": description, "content": {"application/json": {"schema": schema}}});
+    let mut responses = json!({"200": body("It", types.subschema_for::<T>())});
+    for (status, description) in [
+        ("400", "A parameter cannot be used"),
+        ("401", "The token is missing or not valid"),
+        (
+            "403",
+            "The user may not read that namespace, or any that has GPU pods",
+        ),
+        (
+            "404",
+            "There is no such node, job or pod, as far as the user may know",
+        ),
+        ("429", "Too many requests"),
+        ("503", "The API server cannot be asked about the token"),
+    ] {
+        responses[status] = body(description, types.subschema_for::<Failure>());
+    }
+    json!({"get": {"operationId": id, "summary": summary, "parameters": parameters.concat(), "responses": responses}})
+}

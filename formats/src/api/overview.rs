@@ -1,0 +1,90 @@
+//! A picture of many nodes, with little on each.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use topo_topology::is_false;
+use topo_topology::samples::GpuState;
+
+use super::{Name, Problem};
+
+/// The nodes of a scope, and what is wrong there.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    /// How often agents sample. Absent while telemetry is off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample_seconds: Option<u32>,
+    /// The viewer may read only some namespaces, and sees only the nodes that their pods are on.
+    pub restricted: bool,
+    /// By name.
+    pub nodes: Vec<NodeOutline>,
+    /// The ways in which the nodes' GPUs are linked.
+    pub wirings: Vec<Wiring>,
+    /// Those of the jobs whose members work in step. Given for a job, and for up to 256 nodes.
+    pub rails: Vec<Rail>,
+    /// The worst 200, worst first.
+    pub problems: Vec<Problem>,
+    /// How many there are in all.
+    pub problem_count: usize,
+}
+
+/// One node that has GPUs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeOutline {
+    /// Its name.
+    pub name: String,
+    /// The model of its first GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Its agent is not ready, so its report may be out of date.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub stale: bool,
+    /// Its agent should send samples, and does not.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub silent: bool,
+    /// A position in `wirings`.
+    pub wiring: usize,
+    /// In PCI order.
+    pub gpus: Vec<GpuOutline>,
+}
+
+/// One physical GPU.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuOutline {
+    /// Its state.
+    pub state: GpuState,
+    /// The share of time in which it ran kernels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub utilization_percent: Option<u8>,
+    /// A warning or an error concerns it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub warned: bool,
+    /// It is outside the scope, though its node is in it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub outside: bool,
+}
+
+/// A node's NVLinks or xGMI links, by the GPUs' positions.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Wiring {
+    /// `NVLink` or `xGMI`.
+    pub name: String,
+    /// The GPUs that are linked to switches.
+    pub switched: Vec<usize>,
+    /// Those that are linked to each other.
+    pub direct: Vec<[usize; 2]>,
+}
+
+/// The GPUs of one job that use one rail, on two nodes or more.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rail {
+    /// Its JobTopology.
+    pub job: Name,
+    /// The rail's number.
+    pub rail: u32,
+    /// One GPU of each node: a position in `nodes`, and one in that node's `gpus`.
+    pub gpus: Vec<[usize; 2]>,
+}

@@ -1,0 +1,264 @@
+//! All that is known of GPUs, of a node and of a job.
+
+use std::collections::BTreeSet;
+
+use topo_crds::Member;
+use topo_formats::api::{
+    GpuList, History, JobDetail, JobMember, LiveGpu, LiveNic, NodeDetail, Page, PodShare, Scope,
+};
+use topo_topology::samples::{GpuState, Traffic};
+use topo_topology::{Gpu, Nic, PinnedBy};
+
+use super::node::{Node, name_of};
+use super::{Refusal, Scene, missing};
+use crate::model::Holder;
+use crate::records::Key;
+
+const MAX_GPUS: usize = 1000;
+const MAX_MEMBERS: usize = 128;
+
+impl Scene<'_> {
+    pub fn gpus(&self, scope: &Scope, page: &Page) -> Result<GpuList, Refusal> {
+        let nodes = self.nodes(scope)?;
+        let all = nodes
+            .iter()
+            .flat_map(|node| node.gpus().map(move |gpu| (node, gpu)));
+        let gpus = Vec::from_iter(
+            all.filter(|(node, gpu)| node.is_in(scope, gpu) && !node.is_hidden(gpu)),
+        );
+        Ok(GpuList {
+            sample_seconds: self.model.settings().sample_interval,
+            total: gpus.len(),
+            gpus: part(gpus, page, MAX_GPUS, |(node, gpu)| node.urgency(gpu))
+                .map(|(node, gpu)| node.live_gpu(gpu))
+                .collect(),
+        })
+    }
+
+    pub fn node(&self, name: &str) -> Result<NodeDetail, Refusal> {
+        let node = self.named_node(name)?;
+        let gpus = Vec::from_iter(node.gpus().map(|gpu| node.live_gpu(gpu)));
+        let mut topology = node.report.topology.clone();
+        // These may name any namespace's pods.
+        topology.machine.findings.clear();
+        topology
+            .pairs
+            .iter_mut()
+            .for_each(|pair| pair.reason = None);
+        let used = gpus
+            .iter()
+            .filter(|gpu| !gpu.pods.is_empty())
+            .flat_map(|gpu| &gpu.nics);
+        let used = BTreeSet::from_iter(used.map(|nic| &nic.address));
+        let nic = |nic: &Nic| {
+            node.live_nic(
+                nic,
+                !self.sight.is_restricted() || used.contains(&nic.address),
+            )
+        };
+        let scope = Scope {
+            node: Some(name.to_owned()),
+            ..Scope::default()
+        };
+        Ok(NodeDetail {
+            name: name.to_owned(),
+            instance_id: node.report.instance_id.clone(),
+            nics: topology.machine.nics.iter().map(nic).collect(),
+            pods: node.holders().map(|holder| node.share_of(holder)).collect(),
+            problems: self.problems(&scope, &[node]),
+            topology,
+            gpus,
+        })
+    }
+
+    pub fn job(&self, namespace: String, name: String, page: &Page) -> Result<JobDetail, Refusal> {
+        let scope = Scope {
+            namespace: Some(namespace),
+            ..Scope::default()
+        };
+        let key = self
+            .key(&scope, &Some(name))?
+            .ok_or(Refusal::Invalid("A job needs a name."))?;
+        let view = self.model.whole_job_view(&key).and_then(|view| view.status);
+        let status = view.ok_or_else(|| missing("pods of a job", &key))?;
+        let mut live_jobs = self.model.live_jobs();
+        let usual = live_jobs
+            .find(|(own, _)| **own == key)
+            .and_then(|(key, _)| self.usual_pace(key));
+        let rails = BTreeSet::from_iter(
+            status
+                .members
+                .iter()
+                .flat_map(|member| member.rails.clone()),
+        );
+        let urgency = |member: &Member| {
+            let gpus = self.each_gpu(&key, member, |node, gpu, _| node.urgency(gpu));
+            let own = if member.findings.is_empty() {
+                Urgency::None
+            } else {
+                Urgency::Warned
+            };
+            gpus.into_iter().fold(own, Urgency::min)
+        };
+        let live = |member: Member| JobMember {
+            gpus: self.each_gpu(&key, &member, |node, gpu, holder| {
+                let live = node.live_gpu(gpu);
+                LiveGpu {
+                    history: node.history(&live, holder),
+                    ..live
+                }
+            }),
+            pod: member.pod,
+            rank: member.rank,
+            group: member.group,
+            phase: member.phase.to_string(),
+            node: member.node,
+            findings: member.findings,
+        };
+        Ok(JobDetail {
+            kind: status.workload.kind,
+            workload: status.workload.name,
+            phase: status.phase.to_string(),
+            alignment: status.alignment,
+            independent: status.independent,
+            rails: rails.into_iter().collect(),
+            usual_utilization_percent: usual.map(|percent| percent.round() as u8),
+            total: status.members.len(),
+            members: part(status.members, page, MAX_MEMBERS, urgency)
+                .map(live)
+                .collect(),
+        })
+    }
+
+    fn each_gpu<T>(
+        &self,
+        job: &Key,
+        member: &Member,
+        make: impl Fn(&Node, &Gpu, &Holder) -> T,
+    ) -> Vec<T> {
+        let of_node = |node: Node| {
+            let holder = node
+                .holders()
+                .find(|holder| *holder.namespace == *job.namespace && holder.name == member.pod)?;
+            Some(
+                node.gpus_of(holder)
+                    .map(|gpu| make(&node, gpu, holder))
+                    .collect(),
+            )
+        };
+        let node = member.node.as_ref().and_then(|name| Node::new(self, name));
+        node.and_then(of_node).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Abnormal,
+    Warned,
+    None,
+}
+
+fn part<T>(
+    mut all: Vec<T>,
+    page: &Page,
+    most: usize,
+    urgency: impl Fn(&T) -> Urgency,
+) -> impl Iterator<Item = T> {
+    if page.worst_first != Some(false) {
+        all.sort_by_cached_key(urgency);
+    }
+    all.into_iter()
+        .skip(page.offset.unwrap_or(0))
+        .take(page.limit.unwrap_or(most).min(most))
+}
+
+impl Node<'_, '_> {
+    fn urgency(&self, gpu: &Gpu) -> Urgency {
+        match self.state(gpu) {
+            GpuState::Abnormal => Urgency::Abnormal,
+            _ if self.codes(gpu).is_empty() => Urgency::None,
+            _ => Urgency::Warned,
+        }
+    }
+
+    fn live_gpu(&self, gpu: &Gpu) -> LiveGpu {
+        let (route, machine) = (self.route(gpu), &self.report.topology.machine);
+        let nics = route.nics.iter().filter_map(|nic| machine.nic(nic));
+        LiveGpu {
+            node: self.name.to_owned(),
+            index: gpu.index,
+            address: gpu.address,
+            vendor: gpu.vendor,
+            model: gpu.model.clone(),
+            memory_bytes: gpu.memory_bytes,
+            state: self.state(gpu),
+            findings: self.codes(gpu).into_iter().collect(),
+            pods: self.holders_of(gpu).map(name_of).collect(),
+            nics: nics
+                .map(|nic| self.live_nic(nic, !self.is_hidden(gpu)))
+                .collect(),
+            rail: route.rail,
+            path: route.path,
+            sample: self.sample(gpu).cloned(),
+            history: None,
+        }
+    }
+
+    fn live_nic(&self, nic: &Nic, shows_use: bool) -> LiveNic {
+        let samples = self
+            .samples
+            .iter()
+            .filter(|_| shows_use)
+            .flat_map(|samples| &samples.latest.ports);
+        let ports = Vec::from_iter(samples.filter(|port| port.nic == nic.address).cloned());
+        LiveNic {
+            address: nic.address.clone(),
+            name: nic.name(),
+            down: nic.is_down(),
+            rate_gbps: nic.rate_gbps,
+            traffic: Traffic::total(ports.iter().map(|port| port.traffic)),
+            ports,
+        }
+    }
+
+    /// It is also given once the node has fallen silent, when it may matter most.
+    fn history(&self, gpu: &LiveGpu, holder: &Holder) -> Option<History> {
+        let samples = self.scene.samples.get(self.name)?;
+        let own = samples.column_of_gpu(gpu.address)?;
+        let ports = Vec::from_iter(
+            gpu.nics
+                .iter()
+                .flat_map(|nic| samples.columns_of_nic(&nic.address)),
+        );
+        let mut history = History::default();
+        for moment in Vec::from_iter(samples.moments(holder.pod?.started?, self.scene.now))
+            .iter()
+            .rev()
+        {
+            let sent: Option<f32> = ports.iter().map(|&port| moment.value(port)).sum();
+            history.seconds_ago.push(moment.age);
+            history
+                .utilization_percent
+                .push(moment.value(own).map(|percent| percent as u8));
+            history
+                .network_tx
+                .push(sent.filter(|_| !ports.is_empty()).map(|bytes| bytes as u64));
+        }
+        Some(history)
+    }
+
+    fn share_of(&self, holder: &Holder) -> PodShare {
+        let nics = BTreeSet::from_iter(self.gpus_of(holder).flat_map(|gpu| self.route(gpu).nics));
+        let pinned = holder
+            .allocations
+            .iter()
+            .filter(|held| held.pinned_by.is_some_and(|by| by != PinnedBy::None));
+        PodShare {
+            pod: name_of(holder),
+            alignment: holder.share.map(|share| share.alignment),
+            gpus: self.gpus_of(holder).map(|gpu| gpu.address).collect(),
+            nics: nics.into_iter().collect(),
+            cpus: pinned.map(|held| &held.cpus).collect(),
+        }
+    }
+}

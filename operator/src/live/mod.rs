@@ -1,0 +1,150 @@
+//! The answers of the HTTP API, from the model and the latest samples. There is no I/O here.
+//!
+//! Every answer is made from a [`Scene`], which knows who is looking. Only its [`Node`](node::Node)s
+//! give out pods, and so only they must know what to hide.
+
+mod detail;
+mod node;
+mod overview;
+mod problems;
+mod samples;
+mod search;
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use topo_formats::api::Scope;
+use topo_topology::samples::Pace;
+
+use self::node::Node;
+pub use self::samples::Samples;
+use crate::model::{Holder, Model};
+use crate::records::Key;
+
+/// The namespaces that a user may read.
+#[derive(Debug, Clone)]
+pub enum Sight {
+    All,
+    Only(BTreeSet<Arc<str>>),
+}
+
+impl Sight {
+    pub fn includes(&self, namespace: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(namespaces) => namespaces.contains(namespace),
+        }
+    }
+
+    fn is_restricted(&self) -> bool {
+        matches!(self, Self::Only(_))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Invalid(&'static str),
+    Forbidden(String),
+    /// Also for what exists out of sight.
+    NotFound(String),
+}
+
+pub struct Scene<'a> {
+    model: &'a Model,
+    samples: &'a Samples,
+    sight: &'a Sight,
+    /// In seconds since 1970.
+    now: i64,
+    usual_paces: RefCell<HashMap<&'a Key, Option<f32>>>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(model: &'a Model, samples: &'a Samples, sight: &'a Sight, now: i64) -> Self {
+        Self {
+            model,
+            samples,
+            sight,
+            now,
+            usual_paces: RefCell::default(),
+        }
+    }
+
+    /// Those with GPUs in the scope, by name.
+    fn nodes(&self, scope: &Scope) -> Result<Vec<Node<'_, 'a>>, Refusal> {
+        let mut names = match (
+            &scope.node,
+            self.key(scope, &scope.pod)?,
+            self.key(scope, &scope.job)?,
+        ) {
+            (Some(node), ..) => vec![self.named_node(node)?.name],
+            (None, Some(pod), _) => {
+                let found = self
+                    .model
+                    .pod(&pod)
+                    .ok_or_else(|| missing("GPU pod", &pod))?;
+                Vec::from_iter(found.node.as_deref())
+            }
+            (None, None, Some(job)) => {
+                self.model.job(&job).ok_or_else(|| missing("job", &job))?;
+                Vec::from_iter(self.model.nodes_of_job(&job))
+            }
+            (None, None, None) => self.model.reports().map(|(name, _)| &**name).collect(),
+        };
+        names.sort_unstable();
+        let nodes = names.into_iter().filter_map(|name| Node::new(self, name));
+        Ok(nodes
+            .filter(|node| node.is_visible() && node.gpus().any(|gpu| node.is_in(scope, gpu)))
+            .collect())
+    }
+
+    fn named_node(&self, name: &str) -> Result<Node<'_, 'a>, Refusal> {
+        let node = Node::new(self, name).filter(Node::is_visible);
+        node.ok_or_else(|| missing("node", &Key::new("", name)))
+    }
+
+    /// An object of the scope's namespace, which must be in sight.
+    fn key(&self, scope: &Scope, name: &Option<String>) -> Result<Option<Key>, Refusal> {
+        match (&scope.namespace, name) {
+            (Some(namespace), _) if !self.sight.includes(namespace) => Err(Refusal::Forbidden(
+                format!("You may not list PodTopologies in the namespace {namespace}."),
+            )),
+            (Some(namespace), Some(name)) => Ok(Some(Key::new(namespace, name))),
+            (None, Some(_)) => Err(Refusal::Invalid("A job or a pod needs a namespace.")),
+            (_, None) => Ok(None),
+        }
+    }
+
+    /// The median utilisation of a job's GPUs.
+    fn usual_pace(&self, job: &'a Key) -> Option<f32> {
+        *self.usual_paces.borrow_mut().entry(job).or_insert_with(|| {
+            let mut paces = Vec::new();
+            for node in self
+                .model
+                .nodes_of_job(job)
+                .into_iter()
+                .filter_map(|name| Node::new(self, name))
+            {
+                for member in node
+                    .holders()
+                    .filter(|holder| holder.job.is_some_and(|(own, _)| own == job))
+                {
+                    paces.extend(node.gpus_of(member).map(|gpu| node.pace(gpu, member)));
+                }
+            }
+            Pace::usual(paces.into_iter())
+        })
+    }
+}
+
+fn missing(kind: &str, key: &Key) -> Refusal {
+    Refusal::NotFound(format!("Topo knows no {kind} {key}."))
+}
+
+fn holder_is_in(scope: &Scope, holder: &Holder) -> bool {
+    let matches =
+        |wanted: &Option<String>, own: Option<&str>| wanted.is_none() || wanted.as_deref() == own;
+    matches(&scope.namespace, Some(holder.namespace))
+        && matches(&scope.pod, Some(holder.name))
+        && matches(&scope.job, holder.job.map(|(key, _)| &*key.name))
+}

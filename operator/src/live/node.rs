@@ -1,0 +1,241 @@
+//! One node as a user may see it: its report joined with its pods and its samples.
+
+use std::collections::BTreeSet;
+
+use topo_formats::api::{PodName, Scope};
+use topo_topology::samples::{GpuSample, GpuState, Pace, throttled};
+use topo_topology::{Code, Finding, Gpu, NicAddress, Pair, PathClass, PciAddress, Severity};
+
+use super::samples::NodeSamples;
+use super::{Scene, holder_is_in};
+use crate::model::Holder;
+use crate::records::Report;
+
+/// After this many intervals without one, a node's last sample no longer counts.
+const MISSED_SAMPLES: i64 = 3;
+
+pub struct Node<'s, 'a> {
+    pub scene: &'s Scene<'a>,
+    pub name: &'a str,
+    pub report: &'a Report,
+    /// None if they are old.
+    pub samples: Option<&'a NodeSamples>,
+    visible: Vec<Holder<'a>>,
+    hidden: Vec<Holder<'a>>,
+}
+
+/// A GPU's way to the network.
+#[derive(Default)]
+pub struct Route {
+    pub nics: Vec<NicAddress>,
+    pub rail: Option<u32>,
+    pub path: Option<PathClass>,
+}
+
+impl<'s, 'a> Node<'s, 'a> {
+    pub fn new(scene: &'s Scene<'a>, name: &str) -> Option<Self> {
+        let (name, report) = scene.model.report(name)?;
+        let holders = scene.model.holders(name, report).into_iter();
+        let (visible, hidden) = holders.partition(|holder| scene.sight.includes(holder.namespace));
+        let interval = i64::from(scene.model.settings().sample_interval.unwrap_or(0));
+        let is_fresh =
+            |samples: &&NodeSamples| scene.now - samples.received <= interval * MISSED_SAMPLES + 1;
+        let samples = scene.samples.get(name).filter(is_fresh);
+        Some(Self {
+            scene,
+            name,
+            report,
+            samples,
+            visible,
+            hidden,
+        })
+    }
+
+    pub fn is_visible(&self) -> bool {
+        !self.scene.sight.is_restricted() || !self.visible.is_empty()
+    }
+
+    pub fn gpus(&self) -> impl Iterator<Item = &'a Gpu> + use<'a> {
+        self.report.topology.machine.gpus.iter()
+    }
+
+    /// Only those in sight.
+    pub fn holders(&self) -> impl Iterator<Item = &Holder<'a>> {
+        self.visible.iter()
+    }
+
+    pub fn holders_of(&self, gpu: &Gpu) -> impl Iterator<Item = &Holder<'a>> {
+        self.holders().filter(|holder| holds(holder, gpu))
+    }
+
+    pub fn gpus_of(&self, holder: &Holder) -> impl Iterator<Item = &'a Gpu> {
+        self.gpus().filter(|gpu| holds(holder, gpu))
+    }
+
+    /// Whether none but pods that are out of sight hold it.
+    pub fn is_hidden(&self, gpu: &Gpu) -> bool {
+        self.hidden.iter().any(|holder| holds(holder, gpu)) && self.holders_of(gpu).next().is_none()
+    }
+
+    pub fn is_in(&self, scope: &Scope, gpu: &Gpu) -> bool {
+        scope.namespace.is_none()
+            || self
+                .holders_of(gpu)
+                .any(|holder| holder_is_in(scope, holder))
+    }
+
+    pub fn sample(&self, gpu: &Gpu) -> Option<&'a GpuSample> {
+        let samples = &self.samples.filter(|_| !self.is_hidden(gpu))?.latest.gpus;
+        samples.iter().find(|sample| sample.address == gpu.address)
+    }
+
+    pub fn state(&self, gpu: &Gpu) -> GpuState {
+        let has_fault = self.report.topology.fault_of(gpu.address).is_some();
+        let utilization = self
+            .sample(gpu)
+            .and_then(|sample| sample.utilization_percent);
+        // Another plugin's IDs may not say which GPUs a pod has, and then one that works is taken as held.
+        let is_unaccounted = || {
+            let mut allocations = self.report.allocations.iter();
+            allocations.any(|held| held.gpus.is_empty()) && utilization != Some(0)
+        };
+        match self.report.is_current {
+            _ if self.is_hidden(gpu) => GpuState::Hidden,
+            false if !has_fault => GpuState::NoData,
+            _ => GpuState::of(
+                has_fault,
+                self.holders_of(gpu).next().is_some() || is_unaccounted(),
+                utilization,
+            ),
+        }
+    }
+
+    pub fn pace(&self, gpu: &Gpu, holder: &Holder) -> Pace {
+        let pace = |samples: &NodeSamples| {
+            let column = samples.column_of_gpu(gpu.address)?;
+            let moments = samples.moments(holder.pod?.started?, self.scene.now);
+            Some(Pace::of(moments.filter_map(|moment| {
+                Some((moment.age, moment.value(column)?))
+            })))
+        };
+        self.samples.and_then(pace).unwrap_or_default()
+    }
+
+    /// What the samples show of a GPU, and the pod that it concerns.
+    pub fn live_findings(&self, gpu: &Gpu) -> impl Iterator<Item = (Finding, Option<&Holder<'a>>)> {
+        let holder = self.holders_of(gpu).next();
+        let slow = holder.and_then(|holder| {
+            let in_step = holder.job.filter(|(_, job)| !job.trouble.is_independent);
+            let usual = in_step.and_then(|(job, _)| self.scene.usual_pace(job));
+            self.pace(gpu, holder).finding(gpu, usual)
+        });
+        let hot = self.sample(gpu).and_then(|sample| throttled(gpu, sample));
+        hot.into_iter()
+            .chain(slow)
+            .map(move |finding| (finding, holder))
+    }
+
+    /// The codes of the faults and warnings that concern a GPU.
+    pub fn codes(&self, gpu: &Gpu) -> BTreeSet<String> {
+        if self.is_hidden(gpu) {
+            return BTreeSet::new();
+        }
+        let topology = &self.report.topology;
+        let is_its = |device: PciAddress| {
+            device == gpu.address
+                || self
+                    .pair(gpu)
+                    .is_some_and(|pair| pair.nics.contains(&NicAddress::Pci(device)))
+        };
+        let device = |finding: &Finding| finding.subject.parse().ok();
+        let is_serious = |finding: &Finding| finding.severity != Severity::Info;
+        let of_node = topology
+            .machine
+            .findings
+            .iter()
+            .filter(|finding| device(finding).is_some_and(is_its));
+        let mut codes = BTreeSet::from_iter(of_node.map(|finding| finding.code.clone()));
+        codes.extend(topology.fault_of(gpu.address).map(str::to_owned));
+        for holder in self.holders_of(gpu) {
+            let own = holder.share.map_or(&[][..], |share| &share.findings);
+            let concerns =
+                |finding: &&Finding| is_serious(finding) && device(finding).is_none_or(is_its);
+            codes.extend(
+                own.iter()
+                    .filter(concerns)
+                    .map(|finding| finding.code.clone()),
+            );
+            // What follows from a fault of the pod's own would mark all its GPUs for the fault of one.
+            let effects = [Code::WorseThanPeers, Code::MixedRates];
+            let is_news = |code: &&String| {
+                own.iter().all(|finding| finding.code != **code)
+                    && (own.is_empty() || effects.iter().all(|effect| effect.name() != **code))
+            };
+            let causes = holder
+                .job
+                .and_then(|(_, job)| job.trouble.causes.get(holder.name));
+            codes.extend(causes.into_iter().flatten().filter(is_news).cloned());
+        }
+        let live = self.live_findings(gpu).map(|(finding, _)| finding);
+        codes.extend(live.filter(is_serious).map(|finding| finding.code));
+        codes
+    }
+
+    pub fn route(&self, gpu: &Gpu) -> Route {
+        let is_plain = |holder: &&Holder| {
+            let mut containers = holder.pod.iter().flat_map(|pod| &pod.spec.containers);
+            holder
+                .allocations
+                .iter()
+                .all(|held| !held.pairs.is_empty() && held.variables.is_empty())
+                && containers.all(|container| container.variables.is_empty())
+        };
+        // A view takes long to make, and would say the same of a pod that uses its pairs as they are.
+        let holder = self
+            .holders_of(gpu)
+            .next()
+            .filter(|holder| !is_plain(holder));
+        let view = holder.and_then(|holder| holder.view(self.report));
+        let used = view.as_ref().and_then(|view| {
+            view.gpus()
+                .into_iter()
+                .find(|own| own.address == gpu.address)
+        });
+        match (used, self.pair(gpu)) {
+            (Some(used), _) => Route {
+                nics: used.nics.clone(),
+                rail: used.rail,
+                path: used.path,
+            },
+            (None, Some(pair)) => Route {
+                nics: pair.nics.clone(),
+                rail: Some(pair.rail),
+                path: Some(pair.path),
+            },
+            (None, None) => Route::default(),
+        }
+    }
+
+    fn pair(&self, gpu: &Gpu) -> Option<&'a Pair> {
+        self.report
+            .topology
+            .pairs
+            .iter()
+            .find(|pair| pair.gpu == gpu.address)
+    }
+}
+
+fn holds(holder: &Holder, gpu: &Gpu) -> bool {
+    holder
+        .allocations
+        .iter()
+        .any(|held| held.gpus.contains(&gpu.address))
+}
+
+pub fn name_of(holder: &Holder) -> PodName {
+    PodName {
+        namespace: holder.namespace.to_owned(),
+        name: holder.name.to_owned(),
+        job: holder.job.map(|(key, _)| key.name.to_string()),
+    }
+}

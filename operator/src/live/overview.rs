@@ -1,0 +1,120 @@
+//! The picture of a scope.
+
+use std::collections::BTreeMap;
+
+use topo_formats::api::{GpuOutline, Name, NodeOutline, Overview, Rail, Scope, Wiring};
+use topo_topology::Gpu;
+
+use super::node::Node;
+use super::{Refusal, Scene};
+
+const MAX_PROBLEMS: usize = 200;
+/// With more, the lines of all jobs would hide the nodes.
+const MAX_NODES_WITH_RAILS: usize = 256;
+
+impl Scene<'_> {
+    pub fn overview(&self, scope: &Scope) -> Result<Overview, Refusal> {
+        let nodes = self.nodes(scope)?;
+        let sample_seconds = self.model.settings().sample_interval;
+        let mut wirings = Vec::new();
+        let outlines = nodes.iter().map(|node| {
+            let gpus = &node.report.topology.machine.gpus;
+            let wiring = wiring(gpus);
+            let known = wirings.iter().position(|known| *known == wiring);
+            NodeOutline {
+                name: node.name.to_owned(),
+                model: gpus.first().and_then(|gpu| gpu.model.clone()),
+                stale: !node.report.is_current,
+                silent: sample_seconds.is_some() && node.samples.is_none(),
+                wiring: known.unwrap_or_else(|| {
+                    wirings.push(wiring);
+                    wirings.len() - 1
+                }),
+                gpus: Vec::from_iter(gpus.iter().map(|gpu| {
+                    GpuOutline {
+                        state: node.state(gpu),
+                        utilization_percent: node
+                            .sample(gpu)
+                            .and_then(|sample| sample.utilization_percent),
+                        warned: !node.codes(gpu).is_empty(),
+                        outside: !node.is_in(scope, gpu),
+                    }
+                })),
+            }
+        });
+        let outlines = outlines.collect();
+        let mut problems = self.problems(scope, &nodes);
+        let problem_count = problems.len();
+        problems.truncate(MAX_PROBLEMS);
+        let has_rails = scope.job.is_some() || nodes.len() <= MAX_NODES_WITH_RAILS;
+        Ok(Overview {
+            sample_seconds,
+            restricted: self.sight.is_restricted(),
+            nodes: outlines,
+            wirings,
+            rails: if has_rails {
+                rails(scope, &nodes)
+            } else {
+                Vec::new()
+            },
+            problems,
+            problem_count,
+        })
+    }
+}
+
+fn wiring(gpus: &[Gpu]) -> Wiring {
+    let name = gpus
+        .first()
+        .map_or("", |gpu| gpu.vendor.interconnect_name());
+    let (mut switched, mut direct) = (Vec::new(), Vec::new());
+    for (own, gpu) in gpus.iter().enumerate() {
+        for link in &gpu.interconnects {
+            match link.peer {
+                None => switched.push(own),
+                Some(peer) => {
+                    let other = gpus.iter().position(|gpu| gpu.address == peer);
+                    direct.extend(other.map(|other| [own.min(other), own.max(other)]));
+                }
+            }
+        }
+    }
+    direct.sort_unstable();
+    direct.dedup();
+    Wiring {
+        name: name.to_owned(),
+        switched,
+        direct,
+    }
+}
+
+fn rails(scope: &Scope, nodes: &[Node]) -> Vec<Rail> {
+    let mut rails: BTreeMap<_, BTreeMap<usize, usize>> = BTreeMap::new();
+    for (position, node) in nodes.iter().enumerate() {
+        for (index, gpu) in node
+            .gpus()
+            .enumerate()
+            .filter(|(_, gpu)| node.is_in(scope, gpu))
+        {
+            let mut jobs = node.holders_of(gpu).filter_map(|holder| holder.job);
+            if let Some((job, _)) = jobs.find(|(_, job)| !job.trouble.is_independent)
+                && let Some(rail) = node.route(gpu).rail
+            {
+                rails
+                    .entry((job, rail))
+                    .or_default()
+                    .entry(position)
+                    .or_insert(index);
+            }
+        }
+    }
+    let spanning = rails.into_iter().filter(|(_, gpus)| gpus.len() > 1);
+    Vec::from_iter(spanning.map(|((job, rail), gpus)| Rail {
+        job: Name {
+            namespace: job.namespace.to_string(),
+            name: job.name.to_string(),
+        },
+        rail,
+        gpus: gpus.into_iter().map(<[usize; 2]>::from).collect(),
+    }))
+}

@@ -1,0 +1,126 @@
+//! What is wrong in a scope, worst first.
+
+use topo_formats::api::{Problem, Scope};
+use topo_topology::{Code, Finding, Severity};
+
+use super::node::Node;
+use super::{Scene, holder_is_in};
+use crate::model::Holder;
+
+impl<'a> Scene<'a> {
+    /// A job's findings repeat those of its pods, and a pod's those of its node. So a scope of many
+    /// nodes has the pods' only for those in no job, and one node or pod has none of a job's.
+    pub(super) fn problems(&self, scope: &Scope, nodes: &[Node<'_, 'a>]) -> Vec<Problem> {
+        let is_wide = scope.node.is_none() && scope.pod.is_none();
+        let mut problems = Vec::new();
+        for node in nodes {
+            let mut add = |finding, holder| {
+                problems.push(Problem {
+                    finding,
+                    place: place(node, holder),
+                })
+            };
+            // A node's messages may name any namespace's pods.
+            let shows_node = scope.namespace.is_none() && !self.sight.is_restricted();
+            let of_node = if shows_node {
+                &node.report.topology.machine.findings[..]
+            } else {
+                &[]
+            };
+            for finding in of_node {
+                let gpu = node
+                    .gpus()
+                    .find(|gpu| finding.subject.parse().ok() == Some(gpu.address));
+                add(
+                    finding.clone(),
+                    gpu.and_then(|gpu| node.holders_of(gpu).next()),
+                );
+            }
+            if let Some(finding) = self.absence(node) {
+                add(finding, None);
+            }
+            let is_listed = |holder: &&Holder| {
+                holder_is_in(scope, holder) && (!is_wide || holder.job.is_none())
+            };
+            for holder in node.holders().filter(is_listed) {
+                let is_news = |finding: &Finding| {
+                    finding.severity != Severity::Info
+                        && !of_node.iter().any(|known| {
+                            (&known.code, &known.subject) == (&finding.code, &finding.subject)
+                        })
+                };
+                let findings = match is_wide {
+                    true => holder.share.map(|share| share.findings.clone()),
+                    false => holder.view(node.report).map(|view| view.findings),
+                };
+                for finding in findings.into_iter().flatten().filter(is_news) {
+                    add(finding, Some(holder));
+                }
+            }
+            for gpu in node.gpus().filter(|gpu| node.is_in(scope, gpu)) {
+                node.live_findings(gpu)
+                    .for_each(|(finding, holder)| add(finding, holder));
+            }
+        }
+        if is_wide {
+            problems.extend(self.job_problems(scope));
+        }
+        problems.sort_by(|a, b| order(a).cmp(&order(b)));
+        problems
+    }
+
+    fn job_problems(&self, scope: &Scope) -> impl Iterator<Item = Problem> {
+        let is_in =
+            |wanted: &Option<String>, own: &str| wanted.as_ref().is_none_or(|wanted| wanted == own);
+        let jobs = self.model.live_jobs().filter(move |(key, _)| {
+            self.sight.includes(&key.namespace)
+                && is_in(&scope.namespace, &key.namespace)
+                && is_in(&scope.job, &key.name)
+        });
+        jobs.flat_map(|(key, job)| {
+            job.trouble.findings.iter().map(|finding| Problem {
+                finding: finding.clone(),
+                place: Scope {
+                    namespace: Some(key.namespace.to_string()),
+                    job: Some(key.name.to_string()),
+                    ..Scope::default()
+                },
+            })
+        })
+    }
+
+    fn absence(&self, node: &Node) -> Option<Finding> {
+        let message =
+            "Topo's pod on the node is not ready, so what is shown of it may be out of date.";
+        let finding = Severity::Warning.finding(Code::NodeStale, "node", message);
+        (!node.report.is_current).then(|| finding.fix("Look at the node, and at Topo's pod on it."))
+    }
+}
+
+fn place(node: &Node, holder: Option<&Holder>) -> Scope {
+    Scope {
+        node: Some(node.name.to_owned()),
+        namespace: holder.map(|holder| holder.namespace.to_owned()),
+        pod: holder.map(|holder| holder.name.to_owned()),
+        job: holder.and_then(|holder| Some(holder.job?.0.name.to_string())),
+    }
+}
+
+/// Of equal severity, what hurts a running pod comes first.
+fn order(Problem { finding, place }: &Problem) -> impl Ord {
+    let Scope {
+        namespace,
+        job,
+        pod,
+        node,
+    } = place;
+    (
+        finding.severity,
+        namespace.is_none(),
+        namespace,
+        job,
+        node,
+        pod,
+        finding,
+    )
+}

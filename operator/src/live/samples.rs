@@ -1,0 +1,130 @@
+//! Each node's latest sample, and two figures of its last minutes. Times are seconds since 1970.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use topo_topology::samples::Sample;
+use topo_topology::{NicAddress, PciAddress};
+
+/// How long a node's history is, and how long a silent node's is kept.
+const HISTORY_SECONDS: i64 = 300;
+/// Samples that come faster are not all kept.
+const CLOSEST_SECONDS: i64 = 4;
+const MOMENTS: usize = 60;
+
+#[derive(Default)]
+pub struct Samples(HashMap<Arc<str>, NodeSamples>);
+
+#[derive(Default)]
+pub struct NodeSamples {
+    pub latest: Sample,
+    pub received: i64,
+    times: VecDeque<i64>,
+    /// For each time, every GPU's utilisation and then what every port sent. NaN is unknown.
+    values: VecDeque<f32>,
+}
+
+impl Samples {
+    pub fn put(&mut self, node: &Arc<str>, sample: Sample, now: i64) {
+        self.0.entry(node.clone()).or_default().put(sample, now);
+    }
+
+    pub fn get(&self, node: &str) -> Option<&NodeSamples> {
+        self.0.get(node)
+    }
+
+    pub fn forget_old(&mut self, now: i64) {
+        self.0
+            .retain(|_, node| now - node.received < HISTORY_SECONDS);
+    }
+}
+
+impl NodeSamples {
+    fn put(&mut self, sample: Sample, now: i64) {
+        let width = sample.gpus.len() + sample.ports.len();
+        if !have_same_devices(&sample, &self.latest) || now < self.received {
+            self.times = VecDeque::with_capacity(MOMENTS);
+            self.values = VecDeque::with_capacity(MOMENTS * width);
+        }
+        if self
+            .times
+            .back()
+            .is_none_or(|last| now - last >= CLOSEST_SECONDS)
+        {
+            if self.times.len() == MOMENTS {
+                self.times.pop_front();
+                self.values.drain(..width);
+            }
+            let gpus = sample
+                .gpus
+                .iter()
+                .map(|gpu| gpu.utilization_percent.map(f32::from));
+            let ports = sample
+                .ports
+                .iter()
+                .map(|port| Some(port.traffic?.tx as f32));
+            self.times.push_back(now);
+            self.values
+                .extend(gpus.chain(ports).map(|value| value.unwrap_or(f32::NAN)));
+        }
+        (self.latest, self.received) = (sample, now);
+    }
+
+    /// The moments from `since` on, the latest first.
+    pub fn moments(&self, since: i64, now: i64) -> impl Iterator<Item = Moment<'_>> {
+        let since = since.max(now - HISTORY_SECONDS);
+        let times = self
+            .times
+            .iter()
+            .enumerate()
+            .rev()
+            .take_while(move |(_, time)| **time >= since);
+        times.map(move |(row, time)| Moment {
+            node: self,
+            row,
+            age: (now - time).try_into().unwrap_or(0),
+        })
+    }
+
+    pub fn column_of_gpu(&self, gpu: PciAddress) -> Option<usize> {
+        self.latest
+            .gpus
+            .iter()
+            .position(|sample| sample.address == gpu)
+    }
+
+    pub fn columns_of_nic(&self, nic: &NicAddress) -> impl Iterator<Item = usize> {
+        let ports = (self.latest.gpus.len()..).zip(&self.latest.ports);
+        ports
+            .filter(move |(_, port)| port.nic == *nic)
+            .map(|(column, _)| column)
+    }
+}
+
+pub struct Moment<'a> {
+    node: &'a NodeSamples,
+    row: usize,
+    pub age: u32,
+}
+
+impl Moment<'_> {
+    pub fn value(&self, column: usize) -> Option<f32> {
+        let Sample { gpus, ports } = &self.node.latest;
+        let value = self
+            .node
+            .values
+            .get(self.row * (gpus.len() + ports.len()) + column);
+        value.copied().filter(|value| !value.is_nan())
+    }
+}
+
+fn have_same_devices(a: &Sample, b: &Sample) -> bool {
+    a.gpus
+        .iter()
+        .map(|gpu| gpu.address)
+        .eq(b.gpus.iter().map(|gpu| gpu.address))
+        && a.ports
+            .iter()
+            .map(|port| (&port.nic, port.port))
+            .eq(b.ports.iter().map(|port| (&port.nic, port.port)))
+}

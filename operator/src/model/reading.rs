@@ -1,0 +1,114 @@
+//! What the live view reads of the model.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use topo_crds::JobPhase;
+use topo_topology::Allocation;
+use topo_topology::alignment::{PodView, Share};
+
+use super::Model;
+use crate::records::{Key, Pod, Report, StoredJob};
+use crate::settings::Settings;
+
+/// A pod that holds GPUs on a node.
+pub struct Holder<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    /// One for each container and resource.
+    pub allocations: Vec<&'a Allocation>,
+    /// These three are None while the pod is known only from its node's report.
+    pub pod: Option<&'a Pod>,
+    pub share: Option<&'a Share>,
+    pub job: Option<(&'a Key, &'a StoredJob)>,
+}
+
+impl Holder<'_> {
+    pub fn view(&self, report: &Report) -> Option<PodView> {
+        PodView::new(&report.topology, &self.pod?.spec, &self.allocations)
+    }
+}
+
+impl Model {
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = (&Arc<str>, &Report)> {
+        self.nodes.reports()
+    }
+
+    pub fn report(&self, node: &str) -> Option<(&str, &Report)> {
+        self.nodes.named_report(node)
+    }
+
+    /// None unless the pod is an agent, and ready.
+    pub fn node_of_agent(&self, pod: &Key) -> Option<Arc<str>> {
+        self.nodes.node_of_agent(pod).cloned()
+    }
+
+    pub fn agent_count(&self) -> usize {
+        self.nodes.agents().size_hint().0
+    }
+
+    /// Those that have pods which ask for devices.
+    pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
+        let names = BTreeSet::from_iter(self.pods.keys().map(|key| &key.namespace));
+        names.into_iter().cloned().collect()
+    }
+
+    /// The pods that have a view and have not ended.
+    pub fn live_pods(&self) -> impl Iterator<Item = &Key> {
+        let pods = self.pods.iter();
+        pods.filter(|(_, tracked)| tracked.share.is_some() && tracked.pod.ended.is_none())
+            .map(|(key, _)| key)
+    }
+
+    pub fn pod(&self, key: &Key) -> Option<&Pod> {
+        Some(&self.pods.get(key)?.pod)
+    }
+
+    /// The jobs that have not finished.
+    pub fn live_jobs(&self) -> impl Iterator<Item = (&Key, &StoredJob)> {
+        let jobs = self.job_views.iter();
+        jobs.filter(|(_, job)| {
+            job.verdict
+                .is_some_and(|(phase, _)| phase != JobPhase::Finished)
+        })
+    }
+
+    pub fn job(&self, key: &Key) -> Option<&StoredJob> {
+        self.job_views.get(key)
+    }
+
+    pub fn nodes_of_job(&self, job: &Key) -> BTreeSet<&str> {
+        let pods = self.pods_by_job.get(job).filter_map(|key| self.pod(key));
+        pods.filter_map(|pod| pod.node.as_deref()).collect()
+    }
+
+    pub fn holders<'a>(&'a self, node: &str, report: &'a Report) -> Vec<Holder<'a>> {
+        let by_pod = report
+            .allocations
+            .chunk_by(|a, b| (&a.namespace, &a.pod) == (&b.namespace, &b.pod));
+        let holder = |allocations: &'a [Allocation]| {
+            let first = allocations.first()?;
+            let key = Key::new(&first.namespace, &first.pod);
+            let tracked = self
+                .pods
+                .get(&key)
+                .filter(|tracked| tracked.pod.node.as_deref() == Some(node));
+            let membership = tracked.and_then(|tracked| tracked.membership.as_ref());
+            Some(Holder {
+                namespace: &first.namespace,
+                name: &first.pod,
+                allocations: allocations.iter().collect(),
+                pod: tracked.map(|tracked| &*tracked.pod),
+                share: tracked.and_then(|tracked| tracked.share.as_deref()),
+                job: membership.and_then(|membership| {
+                    self.job_views.get_with_key(&key.sibling(&membership.job))
+                }),
+            })
+        };
+        by_pod.filter_map(holder).collect()
+    }
+}

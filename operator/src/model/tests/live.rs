@@ -1,0 +1,220 @@
+//! What the API answers, given the model and some samples.
+
+use serde_json::json;
+use topo_formats::api::{Page, Scope};
+use topo_topology::join;
+use topo_topology::samples::{GpuSample, Sample};
+
+use super::objects::RAIL_0;
+use super::server::{Kind, NAMESPACE, Server};
+use crate::live::{Refusal, Samples, Scene, Sight};
+
+struct Watched {
+    server: Server,
+    samples: Samples,
+    now: i64,
+}
+
+impl Watched {
+    /// The job `train` has the first GPU of three nodes, and a fourth node is free.
+    fn new() -> Self {
+        let mut server = Server::with_nodes(4);
+        server.train(&[RAIL_0; 3]);
+        for rank in 0..3 {
+            server.edit(Kind::Pod, &format!("train-{rank}"), |pod| {
+                pod["status"]["startTime"] = json!("1970-01-01T00:00:01Z")
+            });
+        }
+        server.wait(9);
+        Self {
+            server,
+            samples: Samples::default(),
+            now: 10,
+        }
+    }
+
+    /// For this long, the first nodes' GPUs are this busy, and the other nodes silent.
+    fn work(&mut self, seconds: i64, percents: &[u8]) {
+        for _ in 0..seconds / 5 {
+            self.now += 5;
+            for (node, &percent) in percents.iter().enumerate() {
+                let (name, report) = self.server.model.report(&format!("n{node}")).unwrap();
+                let gpus = report.topology.machine.gpus.iter();
+                let gpus = gpus.map(|gpu| GpuSample {
+                    utilization_percent: Some(percent),
+                    ..GpuSample::new(gpu.address)
+                });
+                self.samples.put(
+                    &name.into(),
+                    Sample {
+                        gpus: gpus.collect(),
+                        ports: Vec::new(),
+                    },
+                    self.now,
+                );
+            }
+        }
+    }
+
+    fn scene<'a>(&'a self, sight: &'a Sight) -> Scene<'a> {
+        Scene::new(&self.server.model, &self.samples, sight, self.now)
+    }
+
+    /// The state of each node's first GPU, and then the problems.
+    fn overview(&self, scope: &Scope) -> String {
+        let overview = self.scene(&Sight::All).overview(scope).unwrap();
+        let states = overview
+            .nodes
+            .iter()
+            .map(|node| format!("{:?}", node.gpus[0].state));
+        let problems = overview.problems.iter().map(|problem| {
+            format!(
+                "{}@{}",
+                problem.finding.code,
+                problem.place.node.as_deref().unwrap_or("job")
+            )
+        });
+        join(states.chain(problems), " ")
+    }
+}
+
+fn job() -> Scope {
+    Scope {
+        namespace: Some(NAMESPACE.into()),
+        job: Some("job-train".into()),
+        ..Scope::default()
+    }
+}
+
+#[test]
+fn the_picture_follows_the_samples_and_does_not_outlive_them() {
+    let (mut watched, all) = (Watched::new(), Scope::default());
+    assert_eq!(watched.overview(&all), "NoData NoData NoData Free");
+    watched.work(60, &[90, 90, 90, 0]);
+    assert_eq!(watched.overview(&all), "High High High Free");
+    watched.work(10, &[90, 10, 90, 0]);
+    assert_eq!(watched.overview(&job()), "High Low High");
+    watched.work(50, &[90, 10, 90, 0]);
+    assert_eq!(watched.overview(&job()), "High Low High GpuLagging@n1");
+    watched.work(130, &[0, 0]);
+    assert_eq!(
+        watched.overview(&job()),
+        "Low Low NoData GpuIdle@n0 GpuIdle@n1"
+    );
+    watched.server.agent("agent-n0", "n0", false);
+    watched.server.wait(120);
+    assert!(watched.overview(&job()).starts_with("NoData Low NoData "));
+    assert!(watched.overview(&job()).contains("NodeStale@n0"));
+}
+
+#[test]
+fn a_job_lists_its_odd_member_first_with_five_minutes_of_history() {
+    let mut watched = Watched::new();
+    watched.work(600, &[90, 90, 10]);
+    let members = |page| {
+        watched
+            .scene(&Sight::All)
+            .job(NAMESPACE.into(), "job-train".into(), &page)
+            .unwrap()
+            .members
+    };
+    let pods = |page| join(members(page).iter().map(|member| &member.pod), " ");
+    assert_eq!(pods(Page::default()), "train-2 train-0 train-1");
+    assert_eq!(
+        pods(Page {
+            offset: Some(1),
+            limit: Some(1),
+            worst_first: Some(false)
+        }),
+        "train-1"
+    );
+    assert_eq!(
+        pods(Page {
+            offset: Some(usize::MAX),
+            ..Page::default()
+        }),
+        ""
+    );
+    let history = members(Page::default())
+        .remove(0)
+        .gpus
+        .remove(0)
+        .history
+        .unwrap();
+    assert_eq!(
+        history.seconds_ago,
+        Vec::from_iter((0..60).rev().map(|step| step * 5))
+    );
+    assert_eq!(history.utilization_percent, [Some(10); 60]);
+
+    let rails = watched.scene(&Sight::All).overview(&job()).unwrap().rails;
+    assert_eq!(
+        json!(rails),
+        json!([{"job": {"namespace": "ml", "name": "job-train"}, "rail": 0, "gpus": [[0, 0], [1, 0], [2, 0]]}])
+    );
+}
+
+#[test]
+fn a_neighbour_on_the_same_node_learns_nothing_of_another_namespace() {
+    let mut watched = Watched::new();
+    watched.server.edit(Kind::Report, "n1", |report| {
+        let status = &mut report["status"];
+        let gpu = status["gpus"][3]["address"].clone();
+        let own = json!({"namespace": "web", "pod": "own", "container": "main", "resource": "nvidia.com/gpu", "gpus": [gpu]});
+        status["allocations"].as_array_mut().unwrap().push(own);
+        status["findings"] = json!([{"severity": "error", "code": "GpuHeldElsewhere", "subject": gpu, "message": "ml/train-1"}]);
+        status["pairs"][3]["reason"] = json!("ml/train-1");
+    });
+    watched.server.wait(1);
+    watched.work(60, &[90, 17, 90, 0]);
+    let everything = |sight| {
+        let (scene, all) = (watched.scene(sight), Scope::default());
+        let on_node = Scope {
+            node: Some("n1".into()),
+            ..all.clone()
+        };
+        let overviews = [&all, &on_node].map(|scope| scene.overview(scope).unwrap());
+        json!([
+            overviews,
+            scene.gpus(&all, &Page::default()).unwrap(),
+            scene.node("n1").unwrap(),
+            scene.search("").unwrap()
+        ])
+    };
+    let neighbour = Sight::Only(["web".into()].into());
+    for secret in ["train", "\"ml\"", "n0", "GpuLagging"] {
+        assert!(
+            everything(&Sight::All).to_string().contains(secret),
+            "{secret}"
+        );
+        assert!(
+            !everything(&neighbour).to_string().contains(secret),
+            "{secret}"
+        );
+    }
+    let hidden = &everything(&neighbour)[2]["gpus"][0];
+    assert_eq!(
+        (&hidden["state"], hidden.get("sample")),
+        (&json!("hidden"), None)
+    );
+
+    let scene = watched.scene(&neighbour);
+    assert!(matches!(scene.overview(&job()), Err(Refusal::Forbidden(_))));
+    assert!(matches!(
+        scene.job(NAMESPACE.into(), "absent".into(), &Page::default()),
+        Err(Refusal::Forbidden(_))
+    ));
+    assert!(matches!(scene.node("n0"), Err(Refusal::NotFound(_))));
+}
+
+#[test]
+fn a_search_takes_words_in_any_case_and_order() {
+    let watched = Watched::new();
+    let search = |query: &str| watched.scene(&Sight::All).search(query);
+    let pod = json!({"jobs": [], "nodes": [], "pods": [{"namespace": "ml", "name": "train-2"}]});
+    for query in ["ml/train-2", " -2  TRAIN "] {
+        assert_eq!(json!(search(query).unwrap()), pod);
+    }
+    assert_eq!(search("N3").unwrap().nodes, ["n3"]);
+    assert!(matches!(search(&"a".repeat(400)), Err(Refusal::Invalid(_))));
+}

@@ -1,0 +1,236 @@
+//! Asks the API server whose a token is, and what that user may read.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, UserInfo};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
+use kube::api::PostParams;
+use kube::{Api, Client, Resource};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use topo_crds::PodTopology;
+use topo_uplink::AUDIENCE;
+use tracing::warn;
+
+use super::bucket::Bucket;
+use crate::live::Sight;
+use crate::records::Key;
+
+/// How long a revoked token or right goes on working.
+const REMEMBERED: Duration = Duration::from_secs(30);
+const ANSWER: Duration = Duration::from_secs(10);
+const CONCURRENT_REVIEWS: usize = 16;
+/// How many agents are let in each second.
+pub const AGENTS_PER_SECOND: u32 = 300;
+
+#[derive(Debug)]
+pub enum Denial {
+    BadToken,
+    TooFast,
+    /// The API server does not say.
+    Unknown,
+}
+
+pub struct Access {
+    client: Client,
+    reviews: Semaphore,
+    /// Apart, so that a flood of either kind does not lock the other out.
+    new_agents: Bucket,
+    new_users: Bucket,
+    users: Mutex<HashMap<String, Arc<User>>>,
+}
+
+pub struct User {
+    info: UserInfo,
+    since: Instant,
+    requests: Bucket,
+    /// By namespace, and under None for all at once.
+    rights: tokio::sync::Mutex<HashMap<Option<Arc<str>>, bool>>,
+}
+
+impl Access {
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            reviews: Semaphore::new(CONCURRENT_REVIEWS),
+            new_agents: Bucket::new(AGENTS_PER_SECOND, AGENTS_PER_SECOND / 2),
+            new_users: Bucket::new(20, 100),
+            users: Mutex::default(),
+        }
+    }
+
+    /// The pod that an agent's token was issued to.
+    pub async fn pod_of(&self, token: &str) -> Result<Key, Denial> {
+        if !self.new_agents.allows(Instant::now()) {
+            return Err(Denial::TooFast);
+        }
+        let info = self.identify(token, Some(AUDIENCE)).await?;
+        let pod = || {
+            let (namespace, _) = info
+                .username
+                .as_ref()?
+                .strip_prefix("system:serviceaccount:")?
+                .split_once(':')?;
+            let name = info
+                .extra
+                .as_ref()?
+                .get("authentication.kubernetes.io/pod-name")?
+                .first()?;
+            Some(Key::new(namespace, name))
+        };
+        pod().ok_or(Denial::BadToken)
+    }
+
+    /// Counts a request of the token's user.
+    pub async fn user_of(&self, token: &str) -> Result<Arc<User>, Denial> {
+        let known = self.users().get(token).cloned();
+        let user = match known.filter(|user| user.since.elapsed() < REMEMBERED) {
+            Some(user) => user,
+            None if !self.new_users.allows(Instant::now()) => return Err(Denial::TooFast),
+            None => {
+                let user = Arc::new(User {
+                    info: self.identify(token, None).await?,
+                    since: Instant::now(),
+                    requests: Bucket::new(20, 100),
+                    rights: Default::default(),
+                });
+                let mut users = self.users();
+                users.retain(|_, user| user.since.elapsed() < REMEMBERED);
+                users.insert(token.to_owned(), user.clone());
+                user
+            }
+        };
+        user.requests
+            .allows(Instant::now())
+            .then_some(user)
+            .ok_or(Denial::TooFast)
+    }
+
+    /// Kubernetes cannot list a user's namespaces, so each that matters is asked about.
+    pub async fn sight(
+        &self,
+        user: &User,
+        namespaces: impl FnOnce() -> BTreeSet<Arc<str>>,
+    ) -> Result<Sight, Denial> {
+        let mut rights = user.rights.lock().await;
+        if !rights.contains_key(&None) {
+            rights.insert(None, self.may_read(&user.info, None).await?);
+        }
+        if rights.get(&None) == Some(&true) {
+            return Ok(Sight::All);
+        }
+        let mut namespaces = namespaces();
+        let unknown = Vec::from_iter(
+            namespaces
+                .iter()
+                .cloned()
+                .map(Some)
+                .filter(|name| !rights.contains_key(name)),
+        );
+        let asked = unknown.into_iter().map(|name| async move {
+            let may = self.may_read(&user.info, name.as_deref()).await?;
+            Ok((name, may))
+        });
+        let mut answers =
+            stream::iter(Vec::from_iter(asked)).buffer_unordered(CONCURRENT_REVIEWS / 2);
+        while let Some((name, may)) = answers.try_next().await? {
+            rights.insert(name, may);
+        }
+        namespaces.retain(|name| rights.get(&Some(name.clone())) == Some(&true));
+        Ok(Sight::Only(namespaces))
+    }
+
+    /// Without an audience, the token must be one for the API server.
+    async fn identify(&self, token: &str, audience: Option<&str>) -> Result<UserInfo, Denial> {
+        let review = TokenReview {
+            spec: TokenReviewSpec {
+                token: token.to_owned().into(),
+                audiences: audience.map(|audience| vec![audience.to_owned()]),
+            },
+            ..TokenReview::default()
+        };
+        let status = self.ask(&review).await?.status.unwrap_or_default();
+        let is_for_us = audience
+            .is_none_or(|audience| status.audiences.iter().flatten().any(|own| own == audience));
+        status
+            .user
+            .filter(|_| status.authenticated == Some(true) && is_for_us)
+            .ok_or(Denial::BadToken)
+    }
+
+    async fn may_read(&self, user: &UserInfo, namespace: Option<&str>) -> Result<bool, Denial> {
+        let UserInfo {
+            username,
+            uid,
+            groups,
+            extra,
+        } = user.clone();
+        let attributes = ResourceAttributes {
+            verb: Some("list".into()),
+            group: Some(PodTopology::group(&()).into()),
+            resource: Some(PodTopology::plural(&()).into()),
+            namespace: namespace.map(str::to_owned),
+            ..ResourceAttributes::default()
+        };
+        let review = SubjectAccessReview {
+            spec: SubjectAccessReviewSpec {
+                user: username,
+                uid,
+                groups,
+                extra,
+                resource_attributes: Some(attributes),
+                non_resource_attributes: None,
+            },
+            ..SubjectAccessReview::default()
+        };
+        Ok(self
+            .ask(&review)
+            .await?
+            .status
+            .is_some_and(|status| status.allowed))
+    }
+
+    async fn ask<K>(&self, review: &K) -> Result<K, Denial>
+    where
+        K: Resource<DynamicType = ()>
+            + Clone
+            + serde::Serialize
+            + serde::de::DeserializeOwned
+            + std::fmt::Debug,
+    {
+        let answer = async {
+            let _turn = self.reviews.acquire().await;
+            Api::all(self.client.clone())
+                .create(&PostParams::default(), review)
+                .await
+        };
+        match timeout(ANSWER, answer).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) => warn!("a {} has failed: {error}", K::kind(&())),
+            Err(_) => warn!("a {} gets no answer", K::kind(&())),
+        }
+        Err(Denial::Unknown)
+    }
+
+    fn users(&self) -> MutexGuard<'_, HashMap<String, Arc<User>>> {
+        self.users.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The token in the value of an `Authorization` header.
+pub fn bearer(header: &[u8]) -> Result<&str, Denial> {
+    let parts = str::from_utf8(header)
+        .ok()
+        .and_then(|header| header.split_once(' '));
+    let token = parts
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim());
+    token
+        .filter(|token| !token.is_empty())
+        .ok_or(Denial::BadToken)
+}

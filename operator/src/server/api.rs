@@ -1,0 +1,173 @@
+//! The HTTP API's routes.
+
+use std::sync::Arc;
+
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use topo_formats::api::{self, Page, Scope, Search, TOKEN_HEADER};
+use tower_http::CompressionLevel;
+use tower_http::compression::CompressionLayer;
+
+use super::access::{Denial, bearer};
+use super::{State, now, page};
+use crate::live::{Refusal, Scene, Sight};
+
+/// Nothing is loaded from elsewhere, and no markup that slipped in would run.
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+type Parameters<T> = Result<Query<T>, QueryRejection>;
+type Segments<T> = Result<Path<T>, PathRejection>;
+
+pub fn routes(state: Arc<State>) -> Router {
+    let overview = async |viewer: Viewer, scope: Parameters<Scope>| {
+        viewer.look(|scene| Ok(scene.overview(&scope?.0)?))
+    };
+    let gpus = async |viewer: Viewer, scope: Parameters<Scope>, page: Parameters<Page>| {
+        viewer.look(|scene| Ok(scene.gpus(&scope?.0, &page?.0)?))
+    };
+    let node = async |viewer: Viewer, name: Segments<String>| {
+        viewer.look(|scene| Ok(scene.node(&name?.0)?))
+    };
+    let job = async |viewer: Viewer, path: Segments<(String, String)>, page: Parameters<Page>| {
+        let (namespace, name) = path?.0;
+        viewer.look(|scene| Ok(scene.job(namespace, name, &page?.0)?))
+    };
+    let search = async |viewer: Viewer, search: Parameters<Search>| {
+        viewer.look(|scene| Ok(scene.search(&search?.q)?))
+    };
+    let unknown = async |_: Viewer| {
+        Failure(
+            StatusCode::NOT_FOUND,
+            "There is no such route. See /openapi.json.".into(),
+        )
+    };
+    let api = Router::new()
+        .route("/v1/overview", get(overview))
+        .route("/v1/gpus", get(gpus))
+        .route("/v1/nodes/{name}", get(node))
+        .route("/v1/namespaces/{namespace}/jobs/{name}", get(job))
+        .route("/v1/search", get(search))
+        .fallback(unknown);
+    page::routes()
+        .route("/openapi.json", get(async || Json(api::document())))
+        .nest("/api", api.with_state(state))
+        .layer(map_response(harden))
+        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
+}
+
+async fn harden(mut response: Response) -> Response {
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+/// A user who may see something.
+struct Viewer {
+    state: Arc<State>,
+    sight: Sight,
+}
+
+impl FromRequestParts<Arc<State>> for Viewer {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, state: &Arc<State>) -> Result<Self, Failure> {
+        let header = request
+            .headers
+            .get(TOKEN_HEADER)
+            .or(request.headers.get(header::AUTHORIZATION));
+        let user = state
+            .access
+            .user_of(bearer(header.map_or(&[], HeaderValue::as_bytes))?)
+            .await?;
+        match state
+            .access
+            .sight(&user, || state.model.lock().namespaces())
+            .await?
+        {
+            Sight::Only(namespaces) if namespaces.is_empty() => Err(Failure(
+                StatusCode::FORBIDDEN,
+                "No namespace in which you may list PodTopologies has a GPU pod.".into(),
+            )),
+            sight => Ok(Self {
+                state: state.clone(),
+                sight,
+            }),
+        }
+    }
+}
+
+impl Viewer {
+    /// The model is locked for as long as `make` takes, and not while its result is written.
+    fn look<T>(self, make: impl FnOnce(&Scene) -> Result<T, Failure>) -> Result<Json<T>, Failure> {
+        let (model, samples) = (self.state.model.lock(), self.state.samples());
+        make(&Scene::new(&model, &samples, &self.sight, now())).map(Json)
+    }
+}
+
+struct Failure(StatusCode, String);
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let Self(status, message) = self;
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (status, advice, Json(api::Failure { message })).into_response()
+    }
+}
+
+impl From<Denial> for Failure {
+    fn from(denial: Denial) -> Self {
+        let (status, message) = match denial {
+            Denial::BadToken => (
+                StatusCode::UNAUTHORIZED,
+                "This needs a bearer token that the cluster accepts.",
+            ),
+            Denial::TooFast => (
+                StatusCode::TOO_MANY_REQUESTS,
+                "The limit is 20 requests a second.",
+            ),
+            Denial::Unknown => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "The API server cannot be asked about the token.",
+            ),
+        };
+        Self(status, message.into())
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Invalid(message) => Self(StatusCode::BAD_REQUEST, message.into()),
+            Refusal::Forbidden(message) => Self(StatusCode::FORBIDDEN, message),
+            Refusal::NotFound(message) => Self(StatusCode::NOT_FOUND, message),
+        }
+    }
+}
+
+impl From<QueryRejection> for Failure {
+    fn from(rejection: QueryRejection) -> Self {
+        Self(rejection.status(), rejection.body_text())
+    }
+}
+
+impl From<PathRejection> for Failure {
+    fn from(rejection: PathRejection) -> Self {
+        Self(rejection.status(), rejection.body_text())
+    }
+}

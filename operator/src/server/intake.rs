@@ -1,0 +1,98 @@
+//! Takes the agents' streams of samples.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio::time::timeout;
+use tonic::server::NamedService;
+use tonic::{Request, Response, Status, Streaming};
+use topo_proto::telemetry::telemetry_server::{Telemetry, TelemetryServer};
+use topo_proto::telemetry::{Sample, Welcome};
+use topo_uplink::wire;
+
+use super::access::{AGENTS_PER_SECOND, Denial, bearer};
+use super::bucket::Bucket;
+use super::{State, now};
+
+/// A stream that is silent for this long is ended. Agents sample once a minute at least.
+const SILENCE: Duration = Duration::from_secs(150);
+
+pub fn routes(state: Arc<State>) -> Router {
+    let service = TelemetryServer::new(Intake(state)).max_decoding_message_size(wire::MAX_BYTES);
+    Router::new().route_service(
+        &format!("/{}/Report", TelemetryServer::<Intake>::NAME),
+        service,
+    )
+}
+
+struct Intake(Arc<State>);
+
+#[tonic::async_trait]
+impl Telemetry for Intake {
+    type ReportStream = BoxStream<'static, Result<Welcome, Status>>;
+
+    async fn report(
+        &self,
+        request: Request<Streaming<Sample>>,
+    ) -> Result<Response<Self::ReportStream>, Status> {
+        let (metadata, _, samples) = request.into_parts();
+        let state = self.0.clone();
+        if state.model.lock().settings().sample_interval.is_none() {
+            return Err(Status::failed_precondition("telemetry is off"));
+        }
+        let token = bearer(
+            metadata
+                .get("authorization")
+                .map_or(&[], |value| value.as_bytes()),
+        )?;
+        let pod = state.access.pod_of(token).await?;
+        let (node, agents) = {
+            let model = state.model.lock();
+            (model.node_of_agent(&pod), model.agent_count())
+        };
+        let node = node.ok_or_else(|| {
+            Status::permission_denied(format!("the pod {pod} is no agent, or not ready yet"))
+        })?;
+        // They come back more slowly than they are let in.
+        let spread_seconds = (agents as u32 * 5 / 4).div_ceil(AGENTS_PER_SECOND);
+        let welcome = stream::iter([Ok(Welcome { spread_seconds })]);
+        let end = stream::once(async move { Err(take(&state, &node, samples).await) });
+        Ok(Response::new(welcome.chain(end).boxed()))
+    }
+}
+
+/// Returns why it has ended.
+async fn take(state: &State, node: &Arc<str>, mut samples: Streaming<Sample>) -> Status {
+    let _open = state.metrics.stream_opened();
+    // The burst is for those that a busy leader finds waiting.
+    let pace = Bucket::new(2, 60);
+    loop {
+        let sample = match timeout(SILENCE, samples.message()).await {
+            Ok(Ok(Some(_))) if !pace.allows(Instant::now()) => {
+                return Status::resource_exhausted("more than two samples a second");
+            }
+            Ok(Ok(Some(sample))) => wire::decode(&sample),
+            Ok(Err(status)) => return status,
+            Ok(Ok(None)) | Err(_) => return Status::cancelled("no more samples"),
+        };
+        match sample {
+            Ok(sample) => state.samples().put(node, sample, now()),
+            Err(error) => return Status::invalid_argument(error.to_string()),
+        }
+        state.metrics.took_sample();
+    }
+}
+
+impl From<Denial> for Status {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::BadToken => {
+                Self::unauthenticated("the token is not a pod's token for Topo's telemetry")
+            }
+            Denial::TooFast => Self::resource_exhausted("too many agents connect at once"),
+            Denial::Unknown => Self::unavailable("the API server cannot be asked about the token"),
+        }
+    }
+}

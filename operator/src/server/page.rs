@@ -1,0 +1,24 @@
+//! The page's files, which the build script makes from `ui/`. They hold no data, and need no token.
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+
+macro_rules! file {
+    ($name:literal, $kind:literal) => {
+        get(async || {
+            let content = include_str!(concat!(env!("OUT_DIR"), "/page/", $name));
+            (
+                [(header::CONTENT_TYPE, concat!($kind, "; charset=utf-8"))],
+                content,
+            )
+        })
+    };
+}
+
+pub fn routes() -> Router {
+    Router::new()
+        .route("/", file!("index.html", "text/html"))
+        .route("/page.js", file!("page.js", "text/javascript"))
+        .route("/page.css", file!("page.css", "text/css"))
+}

@@ -1,0 +1,78 @@
+import { Link } from "../address";
+import type { Overview, Problem } from "../api/types";
+
+const SIGNS = { error: "✕", warning: "!", info: "i" };
+
+export function Badge({ problem: { severity, code, message } }: { problem: Problem }) {
+  return (
+    <span class={`badge ${severity}`} title={message}>
+      <i role="img" aria-label={severity}>
+        {SIGNS[severity]}
+      </i>
+      {code}
+    </span>
+  );
+}
+
+export function Problems({ overview: { problems, problemCount } }: { overview: Overview }) {
+  return (
+    <aside aria-labelledby="problems">
+      <h2 id="problems">
+        Problems <span class="quiet">{problemCount.toLocaleString("en")}</span>
+      </h2>
+      {problems.length === 0 ? (
+        <p class="quiet">Nothing is known to be wrong here.</p>
+      ) : (
+        <table>
+          <thead class="unseen">
+            <tr>
+              <th>Problem</th>
+              <th>Where</th>
+            </tr>
+          </thead>
+          <tbody>
+            {problems.map((problem, position) => (
+              <Row key={position} problem={problem} />
+            ))}
+          </tbody>
+        </table>
+      )}
+      {problemCount > problems.length && (
+        <p class="quiet">These are the worst {problems.length}. A narrower scope has the rest.</p>
+      )}
+    </aside>
+  );
+}
+
+function Row({ problem }: { problem: Problem }) {
+  const { namespace, job, pod, node, message, fix } = problem;
+  return (
+    <tr>
+      <td>
+        <Badge problem={problem} />
+        <p>{message}</p>
+        {fix && <p class="quiet">{fix}</p>}
+      </td>
+      <td>
+        {job && (
+          <div>
+            <small>job</small>{" "}
+            <Link to={{ namespace, job }}>
+              {namespace}/{job}
+            </Link>
+          </div>
+        )}
+        {pod && (
+          <div>
+            <small>pod</small> <Link to={{ namespace, pod }}>{job ? pod : `${namespace}/${pod}`}</Link>
+          </div>
+        )}
+        {node && (
+          <div>
+            <small>node</small> <Link to={{ node }}>{node}</Link>
+          </div>
+        )}
+      </td>
+    </tr>
+  );
+}

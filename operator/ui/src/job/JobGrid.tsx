@@ -1,0 +1,170 @@
+// A job's ranks by its rails.
+import { type Address, Link, adjust } from "../address";
+import { routes, useLive } from "../api/live";
+import type { JobMember, LiveGpu } from "../api/types";
+import { STATES, counted, rate, withUnit } from "../format";
+import { Unavailable } from "../frame/states";
+import { hinted } from "../hint/HintLayer";
+import { Swatch } from "../map/Square";
+import { Sparkline } from "./Sparkline";
+
+const PAGE = 32;
+/** Traffic is drawn to the scale of the busiest NIC, but noise is not blown up. */
+const LEAST_PEAK = 1e9;
+
+export function JobGrid({ namespace, name, address }: { namespace: string; name: string; address: Address }) {
+  const offset = Math.max(0, Math.floor(Number(address.offset)) || 0);
+  const worstFirst = address.order !== "rank";
+  const { data: job, failure } = useLive(routes.job(namespace, name, { offset, limit: PAGE, worstFirst }));
+  if (!job) return <Unavailable failure={failure} />;
+  const gpus = job.members.flatMap((member) => member.gpus);
+  const railOf = (gpu: LiveGpu) => gpu.rail ?? undefined;
+  const rails = [...new Set([...job.rails, ...gpus.map(railOf)])].sort((a = Infinity, b = Infinity) => a - b);
+  const peak = Math.max(
+    LEAST_PEAK,
+    ...gpus.map(({ history }) => Math.max(0, ...(history?.networkTx.map(Number) ?? []))),
+  );
+  const span = Math.max(60, ...gpus.map(({ history }) => history?.secondsAgo[0] ?? 0));
+  return (
+    <section class="job" aria-label="Ranks by rails">
+      <div class="tools">
+        <h2>
+          {job.kind} {job.workload}
+        </h2>
+        <span class={`verdict ${job.alignment}`}>{job.alignment}</span>
+        <span class="quiet">
+          {job.phase} · {counted(job.total, job.independent ? "independent replica" : "member")}
+          {job.usualUtilizationPercent != null && ` · median use ${job.usualUtilizationPercent}%`}
+        </span>
+        <span class="key quiet">
+          <i class="use" /> use <i class="sent" /> NIC Tx, over {Math.round(span / 60)} min
+        </span>
+        <label>
+          <input
+            type="checkbox"
+            checked={worstFirst}
+            onChange={(event) => adjust({ order: event.currentTarget.checked ? null : "rank", offset: null })}
+          />
+          Worst first
+        </label>
+        {(job.total > PAGE || offset > 0) && (
+          <span class="buttons">
+            <button
+              aria-label="Previous members"
+              disabled={offset === 0}
+              onClick={() => adjust({ offset: String(Math.max(0, offset - PAGE)) })}
+            >
+              ‹
+            </button>
+            <span class="quiet">
+              {offset + 1}–{offset + job.members.length}
+            </span>
+            <button
+              aria-label="Next members"
+              disabled={offset + PAGE >= job.total}
+              onClick={() => adjust({ offset: String(offset + PAGE) })}
+            >
+              ›
+            </button>
+          </span>
+        )}
+      </div>
+      <div class="scroll">
+        <table>
+          <thead>
+            <tr>
+              <th scope="col">Rank</th>
+              {rails.map((rail) => (
+                <th key={rail} scope="col">
+                  {rail === undefined ? "No rail" : `Rail ${rail}`}
+                </th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {job.members.map((member) => (
+              <tr key={member.pod}>
+                <Member namespace={namespace} member={member} />
+                {rails.map((rail) => (
+                  <td key={rail}>
+                    {member.gpus
+                      .filter((gpu) => railOf(gpu) === rail)
+                      .map((gpu) => (
+                        <Cell key={gpu.index} gpu={gpu} peak={peak} span={span} />
+                      ))}
+                  </td>
+                ))}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+    </section>
+  );
+}
+
+function Member({
+  namespace,
+  member: { pod, rank, group, node, phase, findings },
+}: {
+  namespace: string;
+  member: JobMember;
+}) {
+  return (
+    <th scope="row">
+      <b>
+        {group != null && `${group}.`}
+        {withUnit(rank)}
+      </b>
+      <div>
+        <Link to={{ namespace, pod }}>{pod}</Link>
+        <div class="quiet">
+          {node && <Link to={{ node }}>{node}</Link>} {phase !== "Running" && phase}
+        </div>
+        <div class="codes">{findings.join(", ")}</div>
+      </div>
+    </th>
+  );
+}
+
+function Cell({ gpu, peak, span }: { gpu: LiveGpu; peak: number; span: number }) {
+  const { node, index, state, findings, sample, history, nics } = gpu;
+  const sent = nics.length ? nics.reduce((sum, nic) => sum + (nic.traffic?.tx ?? NaN), 0) : NaN;
+  const oddness = state === "abnormal" ? " sick" : findings.length ? " odd" : "";
+  return (
+    <div
+      class={`cell${oddness}`}
+      role="group"
+      aria-label={`GPU ${index} of ${node}: ${[STATES[state], ...findings].join(", ")}`}
+      tabIndex={0}
+      {...hinted({ kind: "gpu", node, gpu: index })}
+    >
+      <div>
+        <Swatch gpu={{ state }} />
+        <strong>{withUnit(sample?.utilizationPercent, "%")}</strong>
+        <span class="quiet">{rate(Number.isNaN(sent) ? null : sent)}</span>
+      </div>
+      <svg class="spark" viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true">
+        {history && (
+          <Sparkline
+            name="sent"
+            ages={history.secondsAgo}
+            values={history.networkTx}
+            peak={peak * 1.5}
+            span={span}
+          />
+        )}
+        {history && (
+          <Sparkline
+            name="use"
+            ages={history.secondsAgo}
+            values={history.utilizationPercent}
+            peak={100}
+            span={span}
+          />
+        )}
+      </svg>
+      {findings.length > 0 && <div class="codes">{findings.join(", ")}</div>}
+    </div>
+  );
+}

@@ -1,0 +1,96 @@
+import { open } from "../address";
+import type { NodeOutline, Wiring } from "../api/types";
+import { STATES } from "../format";
+import { hinted } from "../hint/HintLayer";
+import { Square } from "./Square";
+import { NODE_RADIUS, type Point, gpuPlace } from "./geometry";
+
+const LONGEST_LABEL = 24;
+
+interface Props {
+  node: NodeOutline;
+  wiring: Wiring | undefined;
+  centre: Point;
+  isDetailed: boolean;
+  /** Whether Tab reaches it. */
+  isCurrent: boolean;
+}
+
+export function NearNode({
+  node: { name, model, stale, gpus },
+  wiring,
+  centre,
+  isDetailed,
+  isCurrent,
+}: Props) {
+  const tabindex = isCurrent ? 0 : -1;
+  const place = (index: number) => gpuPlace(index, gpus.length);
+  const isSick = gpus.some((gpu) => gpu.state === "abnormal" && !gpu.outside);
+  const link = (gpu: number, peer?: number) => {
+    const [from, to] = [place(gpu), peer === undefined ? { x: 0, y: 0 } : place(peer)];
+    const isBusy = [gpu, peer ?? gpu].every((end) => gpus[end]?.state === "high" && !gpus[end].outside);
+    const path = `M${from.x} ${from.y} ${to.x} ${to.y}`;
+    const label = `${wiring?.name} from GPU ${gpu} to ${peer === undefined ? "the switches" : `GPU ${peer}`} of ${name}`;
+    return (
+      <g
+        key={label}
+        class={isBusy ? "line busy" : "line"}
+        role="img"
+        aria-label={label}
+        tabindex={isBusy ? tabindex : -1}
+        {...hinted({ kind: "link", node: name, gpu, peer })}
+      >
+        <path d={path} />
+        <path class="reach" d={path} />
+      </g>
+    );
+  };
+  return (
+    <g
+      class={`node${stale ? " stale" : ""}${isSick ? " sick" : ""}`}
+      transform={`translate(${centre.x} ${centre.y})`}
+      onClick={() => open({ node: name })}
+      onKeyDown={(event) => event.key === "Enter" && open({ node: name })}
+    >
+      <circle
+        class="outline"
+        r={NODE_RADIUS}
+        role="link"
+        aria-label={`Node ${name}`}
+        tabindex={tabindex}
+        {...hinted({ kind: "node", node: name })}
+      />
+      {isDetailed && wiring?.direct.map(([gpu = 0, peer]) => link(gpu, peer))}
+      {isDetailed && wiring?.switched.map((gpu) => link(gpu))}
+      {isDetailed && Boolean(wiring?.switched.length) && <circle class="hub" r={5} />}
+      {gpus.map((gpu, index) => {
+        const { x, y, side } = place(index);
+        return (
+          <g
+            key={index}
+            class={gpu.outside ? "gpu outside" : "gpu"}
+            transform={`translate(${x} ${y}) scale(${side / 20})`}
+            role="img"
+            aria-label={`GPU ${index} of ${name}: ${STATES[gpu.state]}${gpu.warned ? ", with a warning" : ""}`}
+            tabindex={tabindex}
+            {...hinted({ kind: "gpu", node: name, gpu: index })}
+          >
+            <Square gpu={gpu} label={isDetailed ? index : undefined} />
+          </g>
+        );
+      })}
+      <text class="name" y={NODE_RADIUS + 16}>
+        {shortened(name)}
+      </text>
+      {isDetailed && (
+        <text class="model" y={NODE_RADIUS + 29}>
+          {stale ? "stale" : model}
+        </text>
+      )}
+    </g>
+  );
+}
+
+/** Names differ at their start or their end. */
+const shortened = (name: string) =>
+  name.length > LONGEST_LABEL ? `${name.slice(0, 15)}…${name.slice(-8)}` : name;
