@@ -10,7 +10,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Cluster {
@@ -29,16 +29,26 @@ impl Cluster {
         unconfigured: &'static str,
         question: impl AsyncFnOnce(Client) -> Result<T>,
     ) -> Result<T> {
+        self.session(unconfigured, async |config| {
+            let server = config.cluster_url.to_string();
+            let answer = tokio::time::timeout(TIMEOUT, question(Client::try_from(config)?)).await;
+            answer.with_context(|| format!("{server} does not answer"))?
+        })
+    }
+
+    /// Runs `work` for as long as it takes.
+    pub fn session<T>(
+        &self,
+        unconfigured: &'static str,
+        work: impl AsyncFnOnce(Config) -> Result<T>,
+    ) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         runtime.block_on(async {
             // The library's errors each repeat their cause.
             let config = self.config().await.map_err(|error| anyhow!("{error}"));
-            let config = config.context(unconfigured)?;
-            let server = config.cluster_url.to_string();
-            let answer = tokio::time::timeout(TIMEOUT, question(Client::try_from(config)?)).await;
-            answer.with_context(|| format!("{server} does not answer"))?
+            work(config.context(unconfigured)?).await
         })
     }
 
@@ -61,9 +71,9 @@ impl Cluster {
 pub struct Namespace {
     /// The namespace, if not the kubeconfig context's.
     #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
+    pub namespace: Option<String>,
     #[command(flatten)]
-    cluster: Cluster,
+    pub cluster: Cluster,
 }
 
 impl Namespace {

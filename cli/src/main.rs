@@ -4,10 +4,13 @@ mod cluster;
 mod find;
 mod input;
 mod job;
+mod operator;
 mod output;
 mod plan;
 mod pod;
 mod show;
+mod top;
+mod ui;
 mod workload;
 
 use std::io::{ErrorKind, Write};
@@ -70,6 +73,10 @@ enum Command {
         #[command(flatten)]
         namespace: Namespace,
     },
+    /// List GPUs with their use and their traffic (sent/received) as of now.
+    Top(top::Top),
+    /// Open the live view of the cluster in a browser.
+    Ui(ui::Ui),
 }
 
 fn main() -> ExitCode {
@@ -96,6 +103,8 @@ fn run(options: Options) -> Result<()> {
             all,
             namespace,
         } => job::run(&find::job(&namespace, &name)?, all, options.output)?,
+        Command::Top(top) => top.run(options.output)?,
+        Command::Ui(ui) => return ui.run(),
     };
     match std::io::stdout().write_all(text.as_bytes()) {
         // A reader such as `head` has all that it wants.
