@@ -84,6 +84,26 @@ fabric:
     - oci.oraclecloud.com/rdma.local_block_id
     - ib.coreweave.cloud/leafgroup
 
+# The agents sample each GPU and NIC, for their /metrics and for the live view.
+telemetry:
+  enabled: true
+  intervalSeconds: 5
+
+ui:
+  # RBAC subjects who may run `kubectl topo ui` and `top`, besides the cluster's admins. Each sees
+  # only the namespaces in which they may list PodTopologies.
+  #   - {kind: Group, name: ml-engineers}
+  users: []
+
+monitoring:
+  # These two need the Prometheus Operator's definitions.
+  podMonitors: false
+  rules: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # For all three, such as the label that your Prometheus selects them by.
+  labels: {}
+
 image:
   repository: localhost/topo
   # Empty: the chart's appVersion.

@@ -29,6 +29,12 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ pick .Values "resourceName" "allocation" "pairing" "nics" "cpu" "rdma" "network" "health" "profiles" | toJson }}
 {{- end }}
 
+{{/* The seconds between samples. Empty if telemetry is off. */}}
+{{- define "topo.sampleInterval" -}}
+{{- $telemetry := .Values.telemetry | default dict }}
+{{- if dig "enabled" true $telemetry }}{{ dig "intervalSeconds" 5 $telemetry }}{{ end }}
+{{- end }}
+
 {{/* Not empty if any node may move NICs. */}}
 {{- define "topo.movesNics" -}}
 {{- range append (.Values.profiles | default list) .Values }}

@@ -40,3 +40,31 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "topo.nodeName" . }}
     namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "topo.nodeName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+rules:
+  # It has the address and the certificate of the operator's leader.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "topo.operatorName" . }}]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "topo.nodeName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "topo.nodeName" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "topo.nodeName" . }}
+    namespace: {{ .Release.Namespace | quote }}

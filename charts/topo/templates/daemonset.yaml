@@ -39,6 +39,10 @@ spec:
           args:
             - {{ print "--host-root=" .Values.hostRoot | quote }}
             - {{ print "--kubelet-root=" (.Values.kubelet.podResourcesDir | clean | dir) | quote }}
+            {{- with include "topo.sampleInterval" . }}
+            - --sample-interval={{ . }}
+            - --operator-lease={{ include "topo.operatorName" $ }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: NODE_NAME
@@ -59,6 +63,7 @@ spec:
             - {name: state, mountPath: /var/lib/topo}
             - {name: settings, mountPath: /etc/topo, readOnly: true}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+            - {name: telemetry-token, mountPath: /var/run/secrets/topo.io, readOnly: true}
         - name: device-plugin
           {{- include "topo.image" . | nindent 10 }}
           command: [topo-device-plugin]
@@ -130,3 +135,8 @@ spec:
               - serviceAccountToken: {path: token}
               - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
               - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+        # Only the operator accepts this one.
+        - name: telemetry-token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: topo.io/telemetry}

@@ -39,6 +39,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # To learn whose a token is, and what that user may read.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

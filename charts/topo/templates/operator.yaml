@@ -61,14 +61,23 @@ spec:
             {{- with $fabric.domainLabels }}
             - --domain-labels={{ join "," . }}
             {{- end }}
+            {{- with include "topo.sampleInterval" . }}
+            - --sample-interval={{ . }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-          # The probes, and /metrics.
-          ports: [{name: metrics, containerPort: 8081}]
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+          ports:
+            # The probes, and /metrics.
+            - {name: metrics, containerPort: 8081}
+            # The API and the page, and over TLS also the agents' samples.
+            - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8443}
           {{- include "topo.probes" "metrics" | nindent 10 }}
           resources: {{- toYaml ($operator.resources | default dict) | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -80,3 +89,16 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "topo.operatorName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "topo.labels" (list . "operator") | nindent 4 }}
+spec:
+  # A replica that does not lead passes its connections on.
+  selector: {{- include "topo.selectorLabels" (list . "operator") | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+    - {name: https, port: 443, targetPort: https}

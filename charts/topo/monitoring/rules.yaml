@@ -1,0 +1,60 @@
+# The agents' series need the label `node`, which the chart's PodMonitor adds.
+groups:
+  - name: topo
+    rules:
+      - alert: TopoGpuFault
+        expr: max by (node, gpu, reason) (topo_pair_healthy{reason=~"Gpu.*|DriverHung|DeviceUnreadable", reason!="GpuHeldElsewhere"} == 0)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} has the fault {{ $labels.reason }}."
+          description: "Run `kubectl cordon {{ $labels.node }}`. `kubectl topo show {{ $labels.node }}` has the remedy."
+      - alert: TopoNicFault
+        expr: max by (node, gpu, reason) (topo_pair_healthy{reason=~"Nic.*"} == 0)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The NIC of GPU {{ $labels.gpu }} of {{ $labels.node }} has the fault {{ $labels.reason }}."
+          description: "Run `kubectl cordon {{ $labels.node }}`, and check the NIC's cable and switch port."
+      - alert: TopoGpuThrottled
+        expr: max by (node, gpu, reason) (avg_over_time(topo_gpu_throttled{reason!="power"}[10m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} is throttled ({{ $labels.reason }}), and slows its job."
+          description: "Run `kubectl cordon {{ $labels.node }}`, and check its cooling and power."
+      - alert: TopoNicErrors
+        expr: sum by (node, device) (rate(topo_nic_errors_total[5m])) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} of {{ $labels.node }} keeps losing packets."
+          description: "Run `kubectl cordon {{ $labels.node }}`, and check the NIC's cable and switch port."
+      - alert: TopoGpusIdle
+        expr: max by (namespace, pod, node) (topo_gpu_utilization_ratio{pod!=""}) < 0.05
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "The GPUs of pod {{ $labels.namespace }}/{{ $labels.pod }} have done nothing for an hour."
+          description: "See `kubectl topo top -n {{ $labels.namespace }} pod/{{ $labels.pod }}`."
+      - alert: TopoJobMisaligned
+        expr: max by (namespace, jobtopology) (topo_job_alignment{alignment="Misaligned"})
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "The devices of {{ $labels.namespace }}/{{ $labels.jobtopology }} do not belong together."
+          description: "See `kubectl topo job -n {{ $labels.namespace }} {{ $labels.jobtopology }}`."
+      - alert: TopoNodesStale
+        expr: max(topo_stale_nodes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Topo's pod is not ready on {{ $value }} of the nodes."
+          description: "The column STALE of `kubectl get nodetopologies` names them."
+      - alert: TopoHasNoLeader
+        expr: absent(topo_operator_leader == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No replica of Topo's operator leads, so the views are out of date."
+          description: "Read the operator's log."
