@@ -38,6 +38,10 @@ pub fn lint() -> Result<()> {
         "-D",
         "warnings",
     ]))?;
+    // Clippy has had the operator's build script install the page's packages.
+    run(Command::new("npm")
+        .args(["run", "lint"])
+        .current_dir(topo_testbed::page()))?;
     let mut helm = Command::new(Tools::fetch()?.program("helm"));
     run(helm
         .args(["lint", "--strict", "--kube-version=1.34.0"])
@@ -51,6 +55,7 @@ pub fn codegen() -> Result<()> {
         "test",
         "--package=topo-proto",
         "--package=topo-crds",
+        "--package=topo-formats",
         "--tests",
         "generated_",
     ]);

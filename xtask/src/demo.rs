@@ -2,23 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use clap::Args;
-use topo_rig::{Cluster, Run, wait_for, workspace};
-use topo_testbed::{Node, PATIENCE, Programs};
+use topo_rig::{Cluster, Run};
+use topo_testbed::story::{self, NODES};
+use topo_testbed::{Node, Programs};
+
+use crate::backstage;
 
 const CLUSTER: &str = "demo";
-const NODES: [(&str, &str); 3] = [
-    ("mi300x-1", "mi300x"),
-    ("mi300x-2", "mi300x"),
-    ("h100-1", "hgx-h100"),
-];
-/// Each example with the number of its pods. The job comes first, while its nodes are equal.
-const EXAMPLES: [(&str, usize); 3] = [
-    ("two-node-job.yaml", 2),
-    ("one-pair.yaml", 1),
-    ("four-pairs.yaml", 1),
-];
 
 #[derive(Args)]
 pub struct Demo {
@@ -44,8 +36,9 @@ impl Demo {
         eprintln!("Installing the chart with Helm.");
         topo_testbed::install(&cluster, &[])?;
         eprintln!("Running the pods in examples/.");
-        run_examples(&cluster)?;
-        show(&cluster, &programs)
+        story::tell(&cluster, &nodes)?;
+        let page = backstage::start(&cluster, &programs)?;
+        show(&cluster, &programs, &page)
     }
 
     fn nodes(&self, programs: &Programs) -> Result<Vec<Node>> {
@@ -87,58 +80,13 @@ fn unused_name(source: &str, nodes: &[Node]) -> String {
         .unwrap_or_default()
 }
 
-fn run_examples(cluster: &Cluster) -> Result<()> {
-    let mut expected = 0;
-    for (file, pods) in EXAMPLES {
-        cluster.apply(&std::fs::read_to_string(
-            workspace().join("examples").join(file),
-        )?)?;
-        expected += pods;
-        wait_for(&format!("the pods of {file}"), PATIENCE, || {
-            let running = cluster.kubectl([
-                "get",
-                "pods",
-                "--field-selector=status.phase=Running",
-                "-o=name",
-            ])?;
-            ensure!(
-                running.lines().count() == expected,
-                "{}",
-                cluster.kubectl(["get", "pods"])?
-            );
-            Ok(())
-        })?;
-    }
-    wait_for("the nodes to report the pods", PATIENCE, || {
-        let holders = "-o=jsonpath={..allocations..pod}";
-        let holders = cluster.kubectl(["get", "nodetopologies", holders])?;
-        ensure!(
-            holders.split_whitespace().count() == expected,
-            "so far: {holders}"
-        );
-        Ok(())
-    })?;
-    wait_for("the job's view", PATIENCE, || {
-        let view = cluster.kubectl([
-            "get",
-            "jobtopology",
-            "job-train",
-            "-o=jsonpath={.status.phase} {.status.summary.pending} {.status.alignment}",
-        ])?;
-        ensure!(
-            view.starts_with("Running 0") && !view.ends_with("Unknown"),
-            "so far: {view}"
-        );
-        Ok(())
-    })
-}
-
-fn show(cluster: &Cluster, programs: &Programs) -> Result<()> {
+fn show(cluster: &Cluster, programs: &Programs, page: &str) -> Result<()> {
     println!("\n$ kubectl get nodetopologies");
     print!("{}", cluster.kubectl(["get", "nodetopologies"])?);
     let columns = "-o=custom-columns=:.metadata.name,:.spec.nodeName";
     let pods = cluster.kubectl(["get", "pods", "--no-headers", columns])?;
-    for (pod, node) in pods.lines().filter_map(|line| line.split_once(' ')) {
+    let pods = pods.lines().filter(|line| !line.starts_with("tune"));
+    for (pod, node) in pods.filter_map(|line| line.split_once(' ')) {
         println!("\n$ kubectl logs {pod}  # on {}", node.trim());
         print!("{}", cluster.kubectl(["logs", pod])?);
     }
@@ -152,6 +100,7 @@ fn show(cluster: &Cluster, programs: &Programs) -> Result<()> {
     }
     println!("\nUse the cluster:  cargo xtask exec -- kubectl topo plan {node} --pairs 2");
     println!("Remove it:        cargo xtask down");
+    println!("Open the page:    {page}");
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Developer commands, run as `cargo xtask`.
 
+mod backstage;
 mod bench;
 mod checks;
 mod demo;
@@ -29,12 +30,14 @@ enum Task {
     Test(checks::Test),
     /// Check Topo against a real kernel, on an emulated server with soft RoCE
     Guest,
-    /// Run rustfmt, clippy and Helm's linter
+    /// Run the linters of Rust, the page and the chart
     Lint,
-    /// Renew the generated gRPC code and CustomResourceDefinitions
+    /// Renew the generated gRPC code, CustomResourceDefinitions and OpenAPI document
     Codegen,
     /// Measure speed and memory against their targets
     Bench(bench::Bench),
+    #[command(hide = true)]
+    Backstage(backstage::Backstage),
 }
 
 impl Task {
@@ -49,6 +52,7 @@ impl Task {
             Self::Lint => checks::lint(),
             Self::Codegen => checks::codegen(),
             Self::Bench(bench) => bench.run(),
+            Self::Backstage(backstage) => backstage.run(),
         }
     }
 }

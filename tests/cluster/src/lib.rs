@@ -1,6 +1,7 @@
 //! Topo installed on a real cluster of simulated machines, for the demo and the cluster tests.
 
 mod programs;
+pub mod story;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -96,6 +97,11 @@ pub fn configure_nri(node: &Host, settings: &str) -> Result<()> {
 /// The chart's folder.
 pub fn chart() -> PathBuf {
     workspace().join("charts/topo")
+}
+
+/// The folder of the page's source.
+pub fn page() -> PathBuf {
+    workspace().join("operator/ui")
 }
 
 /// Installs or upgrades the chart with these further arguments, and waits until every node runs it.

@@ -4,17 +4,26 @@ use std::time::Duration;
 
 use anyhow::Result;
 use topo_rig::Cluster;
+use topo_sim::{Activity, Work};
 
 use super::{AMD, NVIDIA};
 use crate::process::{cpu_seconds, is_child, processes, resident_mib};
 
 const TARGETS_MIB: [(&str, f64); 2] = [("topo-device-plugin", 8.0), ("topo-node-agent", 20.0)];
-const REST: Duration = Duration::from_secs(30);
+const TARGET_MILLICORES: f64 = 5.0;
+const REST: Duration = Duration::from_secs(60);
 
 pub fn measure(cluster: &Cluster) -> Result<Vec<String>> {
-    println!("\nAt rest for {REST:?}.\n");
+    println!("\nAt rest for {REST:?}, sampling. Target: under {TARGET_MILLICORES} millicores.\n");
     let mut cases = Vec::new();
     for node in [AMD, NVIDIA] {
+        // So that every counter is there to be read.
+        let work = Work {
+            percent: 90,
+            bytes_per_second: 1 << 30,
+            is_hot: false,
+        };
+        Activity::new(cluster.node(node)?.machine_root()).advance(REST, |_| work)?;
         for (program, target) in TARGETS_MIB {
             for process in processes(cluster.node(node)?, program)? {
                 // Its size is mostly the library's, which is not Topo's and is only a stand-in here.
@@ -41,10 +50,10 @@ pub fn measure(cluster: &Cluster) -> Result<Vec<String>> {
         let resident = resident_mib(&process)?;
         let millicores = (cpu_seconds(&process)? - cpu_before) / REST.as_secs_f64() * 1000.0;
         let shown = target.map(|target| target.to_string()).unwrap_or_default();
-        println!("{name:<32}{resident:>14.1}{shown:>8}{millicores:>12.0}");
+        println!("{name:<32}{resident:>14.1}{shown:>8}{millicores:>12.1}");
         missed.extend(
             target
-                .is_some_and(|target| resident > target)
+                .is_some_and(|target| resident > target || millicores >= TARGET_MILLICORES)
                 .then_some(name),
         );
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::changes::{Delay, Sort};
+use super::live::Live;
 use super::views::Largest;
 use crate::percentile;
 
@@ -10,6 +11,11 @@ const MEMORY_MIB: Target = Target::Under(250.0);
 const READINESS_SECONDS: Target = Target::Under(30.0);
 const DELAY_MILLISECONDS: Target = Target::Under(1000.0);
 const OBJECT_KIB: Target = Target::Under(256.0);
+const STREAMS_MILLICORES: Target = Target::Under(500.0);
+const STREAMS_MIB: Target = Target::Under(200.0);
+const USABLE_MILLISECONDS: Target = Target::Under(2000.0);
+const FRAMES_PER_SECOND: Target = Target::Over(30.0);
+const ATTEMPTS_PER_SECOND: Target = Target::Under(500.0);
 
 pub struct Figures {
     pub nodes: usize,
@@ -26,6 +32,7 @@ pub struct Figures {
     pub idle_writes: f64,
     pub delays: Vec<Delay>,
     pub largest: Largest,
+    pub live: Live,
 }
 
 #[derive(Clone, Copy)]
@@ -33,6 +40,7 @@ enum Target {
     None,
     Zero,
     Under(f64),
+    Over(f64),
 }
 
 struct Row {
@@ -51,6 +59,7 @@ impl Figures {
             let mut times = Vec::from_iter(delays.map(|delay| delay.time));
             percentile(&mut times, percent).as_secs_f64() * 1000.0
         };
+        let live = &self.live;
         let kib = |bytes| bytes as f64 / 1024.0;
         vec![
             row("nodes", self.nodes as f64, 0, Target::None),
@@ -75,6 +84,15 @@ impl Figures {
             row("largest NodeTopology, KiB", kib(self.largest.node), 1, OBJECT_KIB),
             row("largest PodTopology, KiB", kib(self.largest.pod), 1, OBJECT_KIB),
             row("largest JobTopology, KiB", kib(self.largest.job), 1, OBJECT_KIB),
+            row("streams, samples a second", live.samples_per_second, 0, Target::None),
+            row("streams, millicores", live.millicores, 0, STREAMS_MILLICORES),
+            row("  with the page open", live.millicores_with_page, 0, Target::None),
+            row("streams and page, MiB more", live.added_mib, 1, STREAMS_MIB),
+            row("page, ms until usable", live.page.usable_milliseconds, 0, USABLE_MILLISECONDS),
+            row("panning all nodes, frames/s", live.page.far_frames_per_second, 0, FRAMES_PER_SECOND),
+            row("panning close up, frames/s", live.page.near_frames_per_second, 0, FRAMES_PER_SECOND),
+            row("failover, s until all stream", live.failover.as_secs_f64(), 1, Target::None),
+            row("failover, most attempts in 1 s", live.most_attempts as f64, 0, ATTEMPTS_PER_SECOND),
         ]
     }
 }
@@ -97,6 +115,7 @@ pub fn print(sizes: &[Figures]) -> Vec<String> {
                 Target::None => false,
                 Target::Zero => value > 0.0,
                 Target::Under(limit) => value >= limit,
+                Target::Over(limit) => value <= limit,
             };
             missed.extend(is_missed.then(|| format!("\"{}\" at {} nodes", row.name, size.nodes)));
         }
@@ -108,6 +127,7 @@ pub fn print(sizes: &[Figures]) -> Vec<String> {
             Target::None => String::new(),
             Target::Zero => "0".to_owned(),
             Target::Under(limit) => format!("under {limit}"),
+            Target::Over(limit) => format!("over {limit}"),
         };
         println!("{ratio:>8}{target:>12}");
     }

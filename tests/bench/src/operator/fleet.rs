@@ -141,6 +141,10 @@ impl Node {
         format!("gpu-{:05}.fleet.example", self.number)
     }
 
+    pub fn agent(&self) -> String {
+        format!("topo-node-{:05}", self.number)
+    }
+
     pub fn rack(&self) -> String {
         format!("rack-{}", self.number / NODES_PER_RACK)
     }

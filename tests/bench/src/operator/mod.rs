@@ -1,10 +1,12 @@
 //! What the operator costs on a large cluster. The API server and etcd are real, and the bench
 //! stands in for the kubelets, the agents and the controllers.
 
+mod agents;
 mod api;
 mod changes;
 mod figures;
 mod fleet;
+mod live;
 mod loading;
 mod objects;
 mod release;
@@ -69,7 +71,7 @@ fn measure_at(cluster: &Cluster, nodes: usize) -> Result<Figures> {
 
     progress.step("waiting for the first views");
     let (writes, start) = (Writes::so_far(cluster)?, Instant::now());
-    let mut first = Replica::start(cluster, &release, "first")?;
+    let mut first = Replica::start(cluster, &release, 1)?;
     first.wait_until_done(patience)?;
     let publication = start.elapsed();
     let publication_writes = Writes::so_far(cluster)?.since(&writes).total();
@@ -85,7 +87,7 @@ fn measure_at(cluster: &Cluster, nodes: usize) -> Result<Figures> {
     let (writes, first_peak_mib) = (Writes::so_far(cluster)?, first.peak_mib()?);
     first.stop()?;
     let start = Instant::now();
-    let mut second = Replica::start(cluster, &release, "second")?;
+    let mut second = Replica::start(cluster, &release, 2)?;
     second.wait_until_ready(patience)?;
     let readiness = start.elapsed();
     second.wait_until_done(patience)?;
@@ -109,7 +111,7 @@ fn measure_at(cluster: &Cluster, nodes: usize) -> Result<Figures> {
     progress.step("checking the views again");
     let largest = api::session(cluster, async |api| views::check(api, &fleet).await)?;
     let second_peak_mib = second.peak_mib()?;
-    second.stop()?;
+    let live = live::measure(cluster, &release, &fleet, second, &progress)?;
     progress.step("done");
 
     Ok(Figures {
@@ -126,6 +128,7 @@ fn measure_at(cluster: &Cluster, nodes: usize) -> Result<Figures> {
         restart_writes: restart_writes.total(),
         idle_writes: idle_writes.total(),
         delays,
+        live,
         largest: largest.max_each(largest_at_first),
     })
 }

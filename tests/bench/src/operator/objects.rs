@@ -56,7 +56,7 @@ pub fn node_topology(stored_node: &Value) -> Value {
 }
 
 pub fn agent(node: &Node, daemon_set: &Value) -> Value {
-    let name = format!("topo-node-{:05}", node.number);
+    let name = node.agent();
     let mut pod = bound(
         daemon_set["spec"]["template"].clone(),
         NAMESPACE,

@@ -15,7 +15,6 @@ pub struct Release {
     pub daemon_set: Value,
     /// What the operator's pod would have.
     pub arguments: Vec<String>,
-    pub port: u16,
     pub kubeconfig: PathBuf,
 }
 
@@ -50,7 +49,7 @@ impl Release {
         Ok(Self {
             daemon_set: get("daemonset/topo-node")?,
             arguments: Vec::deserialize(&container["args"])?,
-            port: u16::deserialize(&container["ports"][0]["containerPort"])?,
+
             kubeconfig: kubeconfig_of(cluster, account.context("the operator has no account")?)?,
         })
     }

@@ -14,7 +14,7 @@ use topo_rig::{Cluster, Host, wait_for};
 use topo_testbed::{NAMESPACE, PATIENCE};
 
 use super::release::Release;
-use crate::process::{cpu_seconds, peak_resident_mib, processes};
+use crate::process::{cpu_seconds, peak_resident_mib, processes, resident_mib};
 
 const PROGRAM: &str = "topo-operator";
 const LAST_LINES: usize = 10;
@@ -29,13 +29,20 @@ pub struct Replica<'a> {
 }
 
 impl<'a> Replica<'a> {
-    pub fn start(cluster: &'a Cluster, release: &Release, identity: &str) -> Result<Self> {
+    /// Each `number` has ports of its own.
+    pub fn start(cluster: &'a Cluster, release: &Release, number: u16) -> Result<Self> {
+        let (identity, port) = (format!("replica-{number}"), 9000 + 10 * number);
         let program = std::env::current_exe()?.with_file_name(PROGRAM);
         let log = cluster.directory().join(format!("operator-{identity}.log"));
         let (hub, output) = (cluster.hub(), File::create(&log)?);
         let relay = hub
             .command(&program)
             .args(&release.arguments)
+            .args(
+                (port..)
+                    .zip(["metrics", "http", "https"])
+                    .map(|(port, name)| format!("--{name}-port={port}")),
+            )
             .env("KUBECONFIG", &release.kubeconfig)
             .env("POD_NAMESPACE", NAMESPACE)
             .env("POD_NAME", identity)
@@ -47,7 +54,7 @@ impl<'a> Replica<'a> {
         Ok(Self {
             hub,
             relay,
-            port: release.port,
+            port,
             log,
         })
     }
@@ -61,17 +68,34 @@ impl<'a> Replica<'a> {
     /// Until it leads, and has nothing left to look at or to write.
     pub fn wait_until_done(&mut self, patience: Duration) -> Result<()> {
         self.wait("the operator to finish its work", patience, |replica| {
-            let metrics = replica.get("/metrics")?;
-            let value = |name: &str| {
-                let mut lines = metrics.lines().filter_map(|line| line.split_once(' '));
-                let line = lines.find(|(own, _)| *own == name);
-                Ok::<_, Error>(line.with_context(|| format!("it has no {name}"))?.1)
-            };
-            ensure!(value("topo_operator_leader")? == "1", "it does not lead");
-            let queued = value("topo_operator_queued_objects")?;
-            ensure!(queued == "0", "{queued} objects are in its queue");
+            ensure!(
+                replica.metric("topo_operator_leader")? == 1.0,
+                "it does not lead"
+            );
+            let queued = replica.metric("topo_operator_queued_objects")?;
+            ensure!(queued == 0.0, "{queued} objects are in its queue");
             Ok(())
         })
+    }
+
+    pub fn metric(&self, name: &str) -> Result<f64> {
+        let metrics = self.get("/metrics")?;
+        let mut lines = metrics.lines().filter_map(|line| line.split_once(' '));
+        let line = lines.find(|(own, _)| *own == name);
+        Ok(line
+            .with_context(|| format!("it has no {name}"))?
+            .1
+            .parse()?)
+    }
+
+    /// On the hub.
+    pub fn page(&self) -> String {
+        format!("http://127.0.0.1:{}/", self.port + 1)
+    }
+
+    /// This and the next two are for a replica that runs alone.
+    pub fn resident_mib(&self) -> Result<f64> {
+        resident_mib(&processes(self.hub, PROGRAM)?[0])
     }
 
     pub fn peak_mib(&self) -> Result<f64> {
@@ -80,6 +104,12 @@ impl<'a> Replica<'a> {
 
     pub fn cpu_seconds(&self) -> Result<f64> {
         cpu_seconds(&processes(self.hub, PROGRAM)?[0])
+    }
+
+    /// Ends it with no chance to give up the Lease.
+    pub fn crash(mut self) -> Result<()> {
+        self.relay.kill()?;
+        Ok(self.relay.wait().map(drop)?)
     }
 
     pub fn stop(mut self) -> Result<()> {

@@ -28,11 +28,15 @@ impl Hardware {
         })
     }
 
+    pub fn machine(&self, node: &Node) -> &Machine {
+        match node.vendor {
+            GpuVendor::Nvidia => &self.nvidia,
+            _ => &self.amd,
+        }
+    }
+
     pub fn topology(&self, node: &Node) -> Topology {
-        let mut machine = match node.vendor {
-            GpuVendor::Nvidia => self.nvidia.clone(),
-            _ => self.amd.clone(),
-        };
+        let mut machine = self.machine(node).clone();
         // No two real nodes are quite the same.
         for uuid in machine.gpus.iter_mut().filter_map(|gpu| gpu.uuid.as_mut()) {
             let own = format!("{:06x}", node.number);

@@ -6,6 +6,8 @@ use std::ops::Deref;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use topo_crds::{NodeTopology, NodeTopologyStatus};
 use topo_rig::{Cluster, Daemon, KUBELET_DROP_INS, Run, wait_for};
@@ -98,6 +100,48 @@ impl Bed {
             &on_node,
             "-o=jsonpath={.items[0].metadata.name}",
         ])
+    }
+
+    /// Does `work` in the hub's network, with the administrator's configuration.
+    pub fn session<T: Send>(
+        &self,
+        work: impl AsyncFnOnce(Config) -> Result<T> + Send,
+    ) -> Result<T> {
+        let kubeconfig = Kubeconfig::read_from(self.kubeconfig())?;
+        self.hub().in_network(|| {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
+            runtime.block_on(async {
+                let mut config =
+                    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                        .await?;
+                config.proxy_url = None;
+                work(config).await
+            })
+        })
+    }
+
+    /// The status and the body, of a server in the cluster.
+    pub fn get(&self, address: &str, token: Option<&str>) -> Result<(u16, String)> {
+        self.hub().in_network(|| {
+            let config = ureq::Agent::config_builder()
+                .proxy(None)
+                .http_status_as_error(false);
+            let mut request = config
+                .timeout_global(Some(PATIENCE))
+                .build()
+                .new_agent()
+                .get(address);
+            if let Some(token) = token {
+                request = request.header("authorization", format!("Bearer {token}"));
+            }
+            let mut answer = request.call()?;
+            Ok((
+                answer.status().as_u16(),
+                answer.body_mut().read_to_string()?,
+            ))
+        })
     }
 
     /// Runs `kubectl topo`.

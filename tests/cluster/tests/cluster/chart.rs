@@ -7,7 +7,7 @@ use anyhow::Result;
 use topo_rig::{Run, Tools};
 use topo_topology::health::{NicDown, Rules};
 
-fn template(arguments: &[&str]) -> Result<String> {
+pub fn template(arguments: &[&str]) -> Result<String> {
     let mut helm = Command::new(Tools::fetch()?.program("helm"));
     helm.args(["template", "topo", "--kube-version=1.34.0"])
         .arg(topo_testbed::chart());
@@ -30,6 +30,8 @@ fn the_schema_refuses_mistakes() {
         ("fabric.crossRail=open", "crossRail"),
         ("fabric.domainLabels={a b}", "domainLabels"),
         ("operator.replica=2", "replica"),
+        ("telemetry.intervalSeconds=0", "intervalSeconds"),
+        ("ui.users[0].name=a", "kind"),
         ("hostRoot=relative", "hostRoot"),
         ("agent.resources.limit.memory=1Gi", "limit"),
         ("profiles[0].nics.inject=false", "nodeSelector"),

@@ -1,10 +1,10 @@
 //! Who may write and read what. It needs the nodes `a` and `b`, and the job `train`.
 
 use anyhow::Result;
+use kube::Client;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig};
+use kube::config::AuthInfo;
 use kube::core::Request;
-use kube::{Client, Config};
 use serde_json::{Value, json};
 use topo_testbed::NAMESPACE;
 
@@ -92,24 +92,16 @@ fn try_write(bed: &Bed, token: &str, kind: &str, name: &str, body: &Value) -> Re
         Some((name, part)) => requests.patch_subresource(part, name, &params, &patch)?,
         None => requests.patch(name, &params, &patch)?,
     };
-    let send = async {
-        let kubeconfig = Kubeconfig::read_from(bed.kubeconfig())?;
-        let mut config =
-            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+    bed.session(async |mut config| {
         config.auth_info = AuthInfo {
             token: Some(token.trim().into()),
             ..AuthInfo::default()
         };
-        config.proxy_url = None;
         match Client::try_from(config)?.request_text(request).await {
             Err(kube::Error::Api(status)) => Ok(status.message),
             answer => Ok(answer.map(|_| "done".to_owned())?),
         }
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    bed.hub().in_network(|| runtime.block_on(send))
+    })
 }
 
 fn a_viewer_reads_only_the_views_of_its_namespace(bed: &Bed) -> Result<()> {

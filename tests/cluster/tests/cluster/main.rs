@@ -12,6 +12,8 @@ mod handover;
 mod hardware;
 mod health;
 mod jobs;
+mod live;
+mod monitoring;
 mod network;
 mod operator;
 mod plugin;

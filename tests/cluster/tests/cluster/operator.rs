@@ -11,7 +11,7 @@ use crate::bed::{Bed, eventually};
 use crate::jobs::{SLOW, set_rate};
 use crate::runtime::signal_container;
 
-const OPERATORS: &str = "-lapp.kubernetes.io/component=operator";
+pub const OPERATORS: &str = "-lapp.kubernetes.io/component=operator";
 
 pub fn check(bed: &Bed, nodes: &[Node]) -> Result<()> {
     a_leader_that_stops_hands_over_at_once_and_nothing_is_written(bed)?;
@@ -20,11 +20,11 @@ pub fn check(bed: &Bed, nodes: &[Node]) -> Result<()> {
     a_node_is_stale_while_its_agent_is_away(bed, &nodes[0])
 }
 
-fn own(bed: &Bed, arguments: &[&str]) -> Result<String> {
+pub fn own(bed: &Bed, arguments: &[&str]) -> Result<String> {
     bed.kubectl(["-n", NAMESPACE].iter().chain(arguments))
 }
 
-fn leader(bed: &Bed) -> Result<String> {
+pub fn leader(bed: &Bed) -> Result<String> {
     own(
         bed,
         &[
@@ -37,7 +37,7 @@ fn leader(bed: &Bed) -> Result<String> {
 }
 
 /// Waits for the leader's metrics to have this line.
-fn expect_metric(bed: &Bed, sample: &str) -> Result<()> {
+pub fn expect_metric(bed: &Bed, sample: &str) -> Result<()> {
     let look = || {
         let path = format!(
             "/api/v1/namespaces/{NAMESPACE}/pods/{}:8081/proxy/metrics",

@@ -1,0 +1,141 @@
+//! What goes on in the demo, and in the tests of the page: a healthy job, a misaligned one with a
+//! rank that lags, a pod that does nothing, and a sick GPU.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use topo_formats::{Holdings, StateFile};
+use topo_rig::{Cluster, wait_for, workspace};
+use topo_sim::{Activity, Work};
+use topo_topology::Allocation;
+
+use crate::{Node, PATIENCE};
+
+/// Each node's name and machine.
+pub const NODES: [(&str, &str); 3] = [
+    ("mi300x-1", "mi300x"),
+    ("mi300x-2", "mi300x"),
+    ("h100-1", "hgx-h100"),
+];
+const STEP: Duration = Duration::from_millis(100);
+
+/// Runs the pods in `examples/`, and makes a GPU sick. The first of `nodes` must be the [`NODES`].
+pub fn tell(cluster: &Cluster, nodes: &[Node]) -> Result<()> {
+    let example = |name| fs::read_to_string(workspace().join("examples").join(name));
+    let job = example("two-node-job.yaml")?;
+    // The first job finds its nodes equal. The second finds a pair taken on one, and gets other rails there.
+    let manifests = [
+        (job.clone(), 2),
+        (example("one-pair.yaml")?, 3),
+        (job.replace("train", "tune"), 5),
+        (example("four-pairs.yaml")?, 6),
+    ];
+    for (manifest, pods) in manifests {
+        cluster.apply(&manifest)?;
+        wait_for(&format!("{pods} pods to run"), PATIENCE, || {
+            let running = cluster.kubectl([
+                "get",
+                "pods",
+                "--field-selector=status.phase=Running",
+                "-o=name",
+            ])?;
+            ensure!(
+                running.lines().count() == pods,
+                "{}",
+                cluster.kubectl(["get", "pods"])?
+            );
+            Ok(())
+        })?;
+    }
+    let expect = |object: &str, wanted: &str| {
+        wait_for(&format!("{object} to be {wanted}"), PATIENCE, || {
+            let found = cluster.kubectl(["get", object, "-o=jsonpath={.status.alignment}"])?;
+            ensure!(found == wanted, "it is {found}");
+            Ok(())
+        })
+    };
+    expect("podtopology/four-pairs", "Aligned")?;
+    let field = |path| {
+        cluster.kubectl([
+            "get",
+            "podtopology/four-pairs",
+            &format!("-o=jsonpath={{.status{path}}}"),
+        ])
+    };
+    let (name, gpu) = (field(".node")?, field(".containers[0].gpus[2].address")?);
+    let mut node = nodes
+        .iter()
+        .find(|node| node.name == name)
+        .context("no such node")?
+        .clone();
+    let trouble = &mut node.machine.gpu_mut(&gpu)?.trouble;
+    // A double-bit error, after which the driver asks for a reset.
+    (trouble.events, trouble.recovery_action) = (vec![topo_sim::Event::Xid(48)], 1);
+    node.plug_in(cluster)?;
+    expect("podtopology/four-pairs", "Degraded")?;
+    expect("jobtopology/job-train", "Aligned")?;
+    expect("jobtopology/job-tune", "Misaligned")
+}
+
+/// The folder that holds each node's hardware and Topo's state there.
+pub fn folders(cluster: &Cluster) -> Vec<PathBuf> {
+    cluster
+        .nodes()
+        .iter()
+        .map(|node| node.path("/var/lib"))
+        .collect()
+}
+
+/// Keeps the devices that pods hold busy, for as long as `goes_on`.
+pub fn animate(folders: &[PathBuf], goes_on: impl Fn() -> bool) {
+    let mut machines = Vec::from_iter(
+        folders
+            .iter()
+            .map(|folder| Activity::new(folder.join("topo-machine"))),
+    );
+    let (start, mut last) = (Instant::now(), Instant::now());
+    while goes_on() {
+        let time = std::mem::replace(&mut last, Instant::now()).elapsed();
+        for (folder, machine) in folders.iter().zip(&mut machines) {
+            let file = fs::read(folder.join("topo").join(Holdings::NAME)).unwrap_or_default();
+            let mut file: serde_json::Value = serde_json::from_slice(&file).unwrap_or_default();
+            let held: Vec<Allocation> =
+                serde_json::from_value(file["allocations"].take()).unwrap_or_default();
+            // The hardware may be changing under it.
+            let _ = machine.advance(time, |address| work(&held, address, start.elapsed()));
+        }
+        thread::sleep(STEP);
+    }
+}
+
+fn work(allocations: &[Allocation], address: &str, age: Duration) -> Work {
+    let place = |held: &Allocation| {
+        let gpu = held.gpus.iter().position(|gpu| gpu.to_string() == address);
+        gpu.map(|gpu| (gpu, true)).or(held
+            .nics
+            .iter()
+            .position(|nic| nic.to_string() == address)
+            .map(|nic| (nic, false)))
+    };
+    let Some((pod, (position, is_gpu))) = allocations
+        .iter()
+        .find_map(|held| Some((&held.pod, place(held)?)))
+    else {
+        return Work::default();
+    };
+    let wave = (age.as_secs_f64() / 7.0).sin();
+    let percent = match (pod.as_str(), position) {
+        ("one-pair", _) | ("four-pairs", 2) => 0,
+        (pod, 1) if pod.starts_with("tune-1") => 14 + fastrand::u8(..8),
+        (pod, _) if pod.starts_with("tune") => (72.0 + 9.0 * wave) as u8 + fastrand::u8(..5),
+        _ => (93.0 + 2.0 * wave) as u8 + fastrand::u8(..4),
+    };
+    let at_full_use = if is_gpu { 18e9 } else { 42e9 };
+    Work {
+        percent,
+        bytes_per_second: (at_full_use * f64::from(percent) / 100.0) as u64,
+        is_hot: false,
+    }
+}

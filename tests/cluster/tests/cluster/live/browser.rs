@@ -1,0 +1,51 @@
+//! Runs the page's own tests in Chromium, through `kubectl topo ui`.
+
+use std::io::{BufRead, BufReader, Write, stderr};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use topo_rig::Run;
+
+use super::{standby, token};
+use crate::bed::{Bed, PROGRAMS};
+
+/// `selection` is an option of Playwright's.
+pub fn check(bed: &Bed, selection: &str) -> Result<()> {
+    if Command::new("chromium").arg("--version").output().is_err() {
+        assert!(
+            std::env::var_os("TOPO_REQUIRE_CHROMIUM").is_none(),
+            "chromium is not installed"
+        );
+        // Past the harness's capture, so that it shows.
+        return Ok(writeln!(
+            stderr(),
+            "SKIPPED: the page's tests need chromium"
+        )?);
+    }
+    // It ends with the cluster.
+    let mut ui = bed.hub().command(PROGRAMS.cli());
+    let output = ui
+        .args(["ui", "--no-open"])
+        .stdout(Stdio::piped())
+        .spawn()?
+        .stdout;
+    let address = BufReader::new(output.context("no output")?)
+        .lines()
+        .next()
+        .context("no address")??;
+    let mut tests = bed.hub().command("npm");
+    tests
+        .arg("--prefix")
+        .arg(topo_testbed::page())
+        .args(["test", "--", selection]);
+    tests
+        .env("TOPO_UI", address)
+        .env("TOPO_DIRECT", standby(bed)?);
+    println!(
+        "{}",
+        tests
+            .env("TOPO_TENANT_TOKEN", token(bed, "tenant", "viewer")?)
+            .run()?
+    );
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! The live view, with the demo's pods at work and a tenant of one namespace beside them.
+
+mod access;
+mod browser;
+mod lasting;
+mod prometheus;
+mod top;
+
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use topo_testbed::{Node, story};
+
+use crate::bed::{Bed, PAIR, eventually};
+use crate::operator::{OPERATORS, leader, own};
+use crate::pod::container;
+
+const MARKUP: &str = "<img/src=x/onerror=alert(1)>";
+const VALUES: [&str; 3] = [
+    "--set=operator.replicas=2",
+    "--set=telemetry.intervalSeconds=2",
+    "--set=ui.users[0].kind=Group,ui.users[0].name=system:serviceaccounts:tenant",
+];
+
+#[test]
+#[ignore = "needs root"]
+fn samples_reach_the_api_the_page_and_prometheus() -> Result<()> {
+    let nodes = story::NODES.map(|(name, machine)| Node::simulated(name, machine).unwrap());
+    let bed = &Bed::start(&nodes)?;
+    let id = json!({"spec": {"providerID": format!("cloud:///i-0abc{MARKUP}")}});
+    bed.kubectl(["patch", "node", "mi300x-1", "-p", &id.to_string()])?;
+    bed.install(&VALUES)?;
+
+    // The pods work until this is dropped, also by a failed assertion.
+    let running = Arc::new(());
+    let (folders, watched) = (story::folders(bed), Arc::downgrade(&running));
+    thread::spawn(move || story::animate(&folders, || watched.strong_count() > 0));
+    story::tell(bed, &nodes)?;
+    add_tenant(bed)?;
+    eventually(|| states(bed), STATES)?;
+
+    top::check(bed)?;
+    access::check(bed)?;
+    prometheus::check(bed)?;
+    browser::check(bed, "--grep-invert=@off")?;
+    lasting::check(bed)
+}
+
+/// Its pod sets a variable that a finding quotes.
+fn add_tenant(bed: &Bed) -> Result<()> {
+    for command in [
+        "create namespace tenant",
+        "-n tenant create serviceaccount viewer",
+        "-n tenant create rolebinding viewer --clusterrole=view --serviceaccount=tenant:viewer",
+    ] {
+        bed.kubectl(command.split(' '))?;
+    }
+    let mut main = container("main", json!({PAIR: 1}));
+    main["env"] = json!([{"name": "NCCL_IB_HCA", "value": MARKUP}]);
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "tenant", "name": "guest"},
+        "spec": {"nodeName": "mi300x-1", "serviceAccountName": "viewer", "containers": [main]},
+    });
+    bed.apply(&pod.to_string()).map(drop)
+}
+
+const STATES: &str = "1 abnormal, 11 high, 2 low, 10 free";
+
+/// How many GPUs are in each state, as the administrator is told.
+fn states(bed: &Bed) -> Result<String> {
+    let list: Value = serde_json::from_str(&bed.topo(&["top", "-o=json"])?)?;
+    let gpus = list["gpus"].as_array().context("no GPUs")?;
+    let count = |state| {
+        let count = gpus.iter().filter(|gpu| gpu["state"] == state).count();
+        (count > 0).then(|| format!("{count} {state}"))
+    };
+    let counts = ["abnormal", "high", "low", "noData", "free"]
+        .into_iter()
+        .filter_map(count);
+    Ok(topo_topology::join(counts, ", "))
+}
+
+fn token(bed: &Bed, namespace: &str, account: &str) -> Result<String> {
+    Ok(bed
+        .kubectl(["-n", namespace, "create", "token", account])?
+        .trim()
+        .to_owned())
+}
+
+/// The plain address of the replica that does not lead.
+fn standby(bed: &Bed) -> Result<String> {
+    let others = format!("--field-selector=metadata.name!={}", leader(bed)?);
+    let address = own(
+        bed,
+        &[
+            "get",
+            "pods",
+            OPERATORS,
+            &others,
+            "-o=jsonpath={.items[0].status.podIP}",
+        ],
+    )?;
+    Ok(format!("http://{address}:8080"))
+}

@@ -1,0 +1,160 @@
+//! A real Prometheus, configured as the chart's PodMonitors say, with the chart's rules and dashboard.
+
+use std::fs::{self, File};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use topo_rig::Run;
+use topo_testbed::{NAMESPACE, chart};
+
+use crate::bed::{Bed, eventually};
+use crate::chart::template;
+
+const ADDRESS: &str = "127.0.0.1:9090";
+
+pub fn check(bed: &Bed) -> Result<()> {
+    let mut prometheus = start(bed)?;
+    let expect = |expression: &str, wanted: &str| eventually(|| query(bed, expression), [wanted]);
+    expect("sum(up)", "5")?;
+    expect("sum(topo_operator_streams)", "3")?;
+    expect(
+        r#"count(topo_gpu_utilization_ratio{namespace="default", pod=~"train.*", rail=~"0|1", pair!=""} > 0.9)"#,
+        "4",
+    )?;
+    expect(
+        r#"count(rate(topo_nic_transmit_bytes_total{pod=~"train.*"}[20s]) > 30e9 < 50e9)"#,
+        "4",
+    )?;
+    expect(
+        r#"count(topo_gpu_pcie_transmit_bytes_per_second{node!="h100-1"}) or vector(0)"#,
+        "0",
+    )?;
+    expect(
+        r#"count(ALERTS{alertname="TopoGpuFault", node="h100-1"})"#,
+        "1",
+    )?;
+
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read(chart().join("monitoring/dashboard.json"))?)?;
+    for panel in dashboard["panels"].as_array().context("no panels")? {
+        let expression = panel["targets"][0]["expr"].as_str().context("no query")?;
+        let expression = expression
+            .replace("$node", ".*")
+            .replace("$namespace", ".*")
+            .replace("$__rate_interval", "1m");
+        ensure!(
+            !query(bed, &expression)?.is_empty(),
+            "{expression} gives nothing"
+        );
+    }
+
+    for target in ask(bed, "targets")?["activeTargets"]
+        .as_array()
+        .context("no targets")?
+    {
+        let (_, metrics) = bed.get(target["scrapeUrl"].as_str().context("no address")?, None)?;
+        bed.hub()
+            .command("promtool")
+            .args(["check", "metrics"])
+            .run_with_input(&metrics)?;
+    }
+    bed.hub()
+        .command("busybox")
+        .args([
+            "wget",
+            "-qO-",
+            "--post-data=",
+            &format!("http://{ADDRESS}/-/quit"),
+        ])
+        .run()?;
+    ensure!(prometheus.wait()?.success(), "Prometheus has failed");
+    Ok(())
+}
+
+fn start(bed: &Bed) -> Result<std::process::Child> {
+    let monitors = template(&[
+        "-n",
+        NAMESPACE,
+        "--set=monitoring.podMonitors=true",
+        "-s",
+        "templates/monitoring.yaml",
+    ])?;
+    let job = |document| anyhow::Ok(scrape_config(bed, &Value::deserialize(document)?));
+    let jobs: Result<Vec<_>> = serde_yaml::Deserializer::from_str(&monitors)
+        .map(job)
+        .collect();
+    let config = json!({
+        "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
+        "rule_files": [chart().join("monitoring/rules.yaml")],
+        "scrape_configs": jobs?,
+    });
+    let folder = bed.directory();
+    fs::write(folder.join("prometheus.json"), config.to_string())?;
+    let mut command = bed.hub().command("prometheus");
+    command
+        .arg("--config.file")
+        .arg(folder.join("prometheus.json"));
+    command
+        .arg("--storage.tsdb.path")
+        .arg(folder.join("prometheus"));
+    command.args(["--web.enable-lifecycle", "--web.listen-address", ADDRESS]);
+    Ok(command
+        .stderr(File::create(folder.join("prometheus.log"))?)
+        .spawn()?)
+}
+
+/// What the Prometheus Operator makes of a PodMonitor.
+fn scrape_config(bed: &Bed, monitor: &Value) -> Value {
+    let endpoint = &monitor["spec"]["podMetricsEndpoints"][0];
+    let labels = monitor["spec"]["selector"]["matchLabels"]
+        .as_object()
+        .into_iter()
+        .flatten();
+    let selector = topo_topology::join(
+        labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())),
+        ",",
+    );
+    let mut steps = vec![
+        json!({"action": "keep", "source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": endpoint["port"]}),
+        json!({"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"}),
+        json!({"source_labels": ["__meta_kubernetes_pod_name"], "target_label": "pod"}),
+    ];
+    let own = endpoint["relabelings"]
+        .to_string()
+        .replace("sourceLabels", "source_labels")
+        .replace("targetLabel", "target_label");
+    steps.extend(serde_json::from_str::<Vec<Value>>(&own).unwrap());
+    json!({
+        "job_name": monitor["metadata"]["name"],
+        "kubernetes_sd_configs": [{
+            "role": "pod",
+            "kubeconfig_file": bed.kubeconfig(),
+            "namespaces": {"names": [monitor["metadata"]["namespace"]]},
+            "selectors": [{"role": "pod", "label": selector}],
+        }],
+        "relabel_configs": steps,
+    })
+}
+
+fn ask(bed: &Bed, route: &str) -> Result<Value> {
+    let (status, body) = bed.get(&format!("http://{ADDRESS}/api/v1/{route}"), None)?;
+    ensure!(status == 200, "{body}");
+    Ok(serde_json::from_str::<Value>(&body)?["data"].take())
+}
+
+/// Each series' value.
+fn query(bed: &Bed, expression: &str) -> Result<Vec<String>> {
+    let data = ask(
+        bed,
+        &format!(
+            "query?{}",
+            serde_urlencoded::to_string([("query", expression)])?
+        ),
+    )?;
+    let series = data["result"].as_array().into_iter().flatten();
+    Ok(series
+        .filter_map(|series| series["value"][1].as_str())
+        .map(str::to_owned)
+        .collect())
+}

@@ -1,0 +1,49 @@
+//! `kubectl topo top`, with each kind of kubeconfig.
+
+use std::fs;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::token;
+use crate::bed::{Bed, eventually};
+
+pub fn check(bed: &Bed) -> Result<()> {
+    let table = bed.topo(&["top"])?;
+    println!("{table}");
+    let first = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());
+    assert_eq!(
+        (first[0], first[2], first[8]),
+        ("h100-1", "abnormal", "1"),
+        "{table}"
+    );
+    let rows = |subject| Ok(bed.topo(&["top", subject])?.lines().count() - 1);
+    for (subject, gpus) in [("node/h100-1", 8), ("pod/four-pairs", 4), ("train", 4)] {
+        eventually(|| rows(subject), gpus)?;
+    }
+    let error = bed.topo(&["top", "node/none"]).unwrap_err().to_string();
+    assert!(error.contains("Topo knows no node none"), "{error}");
+
+    let tenant = token(bed, "tenant", "viewer")?;
+    let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": tenant}});
+    let plugin = json!({"apiVersion": credential["apiVersion"], "command": "echo", "args": [credential.to_string()], "interactiveMode": "Never"});
+    for user in [json!({"token": tenant}), json!({"exec": plugin})] {
+        let table = top_as(bed, user)?;
+        assert!(
+            table.contains("tenant/guest") && !table.contains("default/"),
+            "{table}"
+        );
+    }
+    let stranger = json!({"token": token(bed, "default", "default")?});
+    let error = top_as(bed, stranger).unwrap_err().to_string();
+    assert!(error.contains("ui.users"), "{error}");
+    Ok(())
+}
+
+fn top_as(bed: &Bed, user: Value) -> Result<String> {
+    let mut config: Value = serde_json::from_slice(&fs::read(bed.kubeconfig())?)?;
+    config["users"][0]["user"] = user;
+    let path = bed.directory().join("user.kubeconfig");
+    fs::write(&path, config.to_string())?;
+    bed.topo(&["top", "--kubeconfig", &path.to_string_lossy()])
+}
