@@ -101,7 +101,10 @@ monitoring:
   rules: false
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
-  # For all three, such as the label that your Prometheus selects them by.
+  # The metrics name every namespace's pods. If set, only these NetworkPolicy peers reach them.
+  #   - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+  scrapers: []
+  # For all of these, such as the label that your Prometheus selects them by.
   labels: {}
 
 image:

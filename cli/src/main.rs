@@ -4,6 +4,7 @@ mod cluster;
 mod find;
 mod input;
 mod job;
+mod login;
 mod operator;
 mod output;
 mod plan;

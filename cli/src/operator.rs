@@ -1,23 +1,22 @@
 //! Reaches the operator's HTTP API through the API server's proxy, with any kind of kubeconfig.
 
-use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
+use anyhow::{Context, Result, bail, ensure};
+use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::PostParams;
-use kube::client::{Body, ConfigExt};
+use kube::client::Body;
 use kube::{Api, Client, Config, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use topo_formats::api::{Failure, TOKEN_HEADER};
-use tower::{BoxError, Layer, ServiceExt};
 
 use crate::cluster::{TIMEOUT, found, is_name};
+use crate::login::Login;
 
 /// Only a cluster's admins can write this object, so no tenant can have tokens sent to a Service of theirs.
 const DEFINITION: &str = "nodetopologies.topo.io";
@@ -36,21 +35,27 @@ pub struct Location {
 }
 
 pub struct Operator {
-    client: Client,
-    config: Config,
     namespace: String,
     service: String,
-    token: Mutex<Option<(Instant, HeaderValue)>>,
+    credentials: Mutex<(Login, Option<Pass>)>,
+}
+
+/// What the API server and the operator each take.
+#[derive(Clone)]
+struct Pass {
+    client: Client,
+    token: HeaderValue,
+    since: Instant,
 }
 
 impl Operator {
     pub async fn find(mut config: Config, location: &Location) -> Result<Self> {
         // The page tries again by itself, and says so meanwhile.
         config.default_retry = false;
-        let client = Client::try_from(config.clone())?;
+        let mut login = Login::new(config)?;
         let place = match &location.service {
             Some(place) => place.clone(),
-            None => timeout(TIMEOUT, noted_service(client.clone()))
+            None => timeout(TIMEOUT, noted_service(login.current().await?.0))
                 .await
                 .context("the cluster does not answer")??,
         };
@@ -60,11 +65,9 @@ impl Operator {
         let (namespace, service) =
             parts.with_context(|| format!("{place:?} is not NAMESPACE/NAME"))?;
         Ok(Self {
-            client,
-            config,
             namespace: namespace.to_owned(),
             service: service.to_owned(),
-            token: Mutex::default(),
+            credentials: Mutex::new((login, None)),
         })
     }
 
@@ -78,17 +81,31 @@ impl Operator {
         bail!(explain(&response))
     }
 
-    pub async fn send(&self, path: &str, mut headers: HeaderMap) -> Result<Response<Vec<u8>>> {
+    pub async fn send(&self, path: &str, headers: HeaderMap) -> Result<Response<Vec<u8>>> {
         let exchange = async {
-            headers.insert(TOKEN_HEADER, self.token().await?);
-            self.through_proxy(path, headers).await
+            let answer = self
+                .through_proxy(&self.pass(false).await?, path, headers.clone())
+                .await?;
+            match answer.status() {
+                StatusCode::UNAUTHORIZED => {
+                    self.through_proxy(&self.pass(true).await?, path, headers)
+                        .await
+                }
+                _ => Ok(answer),
+            }
         };
         timeout(TIMEOUT, exchange)
             .await
             .context("the operator does not answer")?
     }
 
-    async fn through_proxy(&self, path: &str, headers: HeaderMap) -> Result<Response<Vec<u8>>> {
+    async fn through_proxy(
+        &self,
+        pass: &Pass,
+        path: &str,
+        mut headers: HeaderMap,
+    ) -> Result<Response<Vec<u8>>> {
+        headers.insert(TOKEN_HEADER, pass.token.clone());
         let Self {
             namespace, service, ..
         } = self;
@@ -98,7 +115,7 @@ impl Operator {
         .body(Body::empty())?;
         *request.headers_mut() = headers;
         let response =
-            found(self.client.send(request).await)?.context("the cluster has no such path")?;
+            found(pass.client.send(request).await)?.context("the cluster has no such path")?;
         let (head, body) = response.into_parts();
         Ok(Response::from_parts(
             head,
@@ -106,52 +123,37 @@ impl Operator {
         ))
     }
 
-    /// The user's own, if there is one that the cluster itself knows; a gateway's may be unknown to it.
-    async fn token(&self) -> Result<HeaderValue> {
-        let mut last = self.token.lock().await;
-        if let Some((_, token)) = last.as_ref().filter(|(time, _)| time.elapsed() < REUSE) {
-            return Ok(token.clone());
+    /// With the user's own token, if there is one that the cluster itself knows; a gateway's may be
+    /// unknown to it.
+    async fn pass(&self, was_refused: bool) -> Result<Pass> {
+        let (login, last) = &mut *self.credentials.lock().await;
+        if was_refused {
+            login.again()?;
+        } else if let Some(pass) = last.as_ref().filter(|pass| pass.since.elapsed() < REUSE) {
+            return Ok(pass.clone());
         }
-        let mut own = self.own_token().await?;
-        if let Some(token) = own.clone() {
-            let headers = HeaderMap::from_iter([(TOKEN_HEADER.parse()?, token)]);
-            let answer = self.through_proxy("/api/v1/", headers).await?;
-            own.take_if(|_| answer.status() == StatusCode::UNAUTHORIZED);
-        }
-        let token = match own {
-            Some(token) => token,
-            None => self.mint().await?,
+        let (client, own) = login.current().await?;
+        let with = |token: String| {
+            let mut token = HeaderValue::try_from(format!("Bearer {token}"))?;
+            token.set_sensitive(true);
+            anyhow::Ok(Pass {
+                client: client.clone(),
+                token,
+                since: Instant::now(),
+            })
         };
-        Ok(last.insert((Instant::now(), token)).1.clone())
+        if let Some(pass) = own.map(with).transpose()? {
+            let answer = self
+                .through_proxy(&pass, "/api/v1/", HeaderMap::new())
+                .await?;
+            if answer.status() != StatusCode::UNAUTHORIZED {
+                return Ok(last.insert(pass).clone());
+            }
+        }
+        Ok(last.insert(with(self.mint(client.clone()).await?)?).clone())
     }
 
-    /// Lets the library fill in a request, as it knows token files, plugins and OIDC.
-    async fn own_token(&self) -> Result<Option<HeaderValue>> {
-        let Some(layer) = self
-            .config
-            .auth_layer()?
-            .filter(|_| self.config.auth_info.impersonate.is_none())
-        else {
-            return Ok(None);
-        };
-        let look = |request: Request<Body>| {
-            let header = request.headers().get(header::AUTHORIZATION).cloned();
-            std::future::ready(Ok::<_, BoxError>(Response::new(header)))
-        };
-        // Boxed, since the compiler cannot see that the library's future may go to another thread.
-        let filling: Pin<Box<dyn Future<Output = _> + Send>> = Box::pin(
-            layer
-                .layer(tower::service_fn(look))
-                .oneshot(Request::new(Body::empty())),
-        );
-        let filled = filling.await;
-        let header = filled
-            .map_err(|error| anyhow!("cannot get your token: {error}"))?
-            .into_body();
-        Ok(header.filter(|header| header.as_bytes().starts_with(b"Bearer ")))
-    }
-
-    async fn mint(&self) -> Result<HeaderValue> {
+    async fn mint(&self, client: Client) -> Result<String> {
         let account = format!("{}-viewer", self.service);
         let request = TokenRequest {
             spec: TokenRequestSpec {
@@ -161,7 +163,7 @@ impl Operator {
             .into(),
             ..TokenRequest::default()
         };
-        let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), &self.namespace);
+        let accounts = Api::<ServiceAccount>::namespaced(client, &self.namespace);
         let answer = found(
             accounts
                 .create_token_request(&account, &PostParams::default(), &request)
@@ -178,9 +180,7 @@ impl Operator {
             .and_then(|answer| answer.status)
             .with_context(context)?;
         let token: Option<String> = status.token.into();
-        let mut header = HeaderValue::try_from(format!("Bearer {}", token.with_context(context)?))?;
-        header.set_sensitive(true);
-        Ok(header)
+        token.with_context(context)
     }
 }
 

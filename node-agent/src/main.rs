@@ -61,7 +61,7 @@ struct Options {
     #[arg(long, default_value = "/var/run/cdi")]
     cdi_dir: PathBuf,
     /// Sample the GPUs and NICs this often, for /metrics and the operator.
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=60))]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=15))]
     sample_interval: Option<u64>,
     #[command(flatten)]
     destination: Destination,

@@ -44,7 +44,7 @@ pub fn start(host: &Host, scans: Scans, tray: Tray) -> std::io::Result<Measureme
     };
     let mut sampler = Sampler {
         // Not the scanner's, so that a counter that is slow to read is not taken for a hung driver.
-        sysfs: Sysfs::new(host.mount.clone()),
+        sysfs: Sysfs::without_memory(host.mount.clone()),
         tray,
         interval,
         epoch: Instant::now(),
@@ -89,19 +89,14 @@ impl Sampler {
         }
         let seen = scan.clone();
         let readings = self.sysfs.read(move |tree| read_sysfs(tree, &seen)).ok()?;
-        // The files of a device that hangs read as they last did, which is no sample.
-        let hangs = self.sysfs.hangs(Duration::ZERO);
-        let answers = |device: String| hangs.iter().all(|hang| hang.device != device);
 
         for (time, mut reading) in readings.gpus.into_iter().chain(self.tray.take()) {
             let address = reading.levels.address;
             for link in &mut reading.links {
                 link.peer.take_if(|peer| scan.machine.gpu(*peer).is_none());
             }
-            if answers(address.to_string()) {
-                let (sample, totals) = self.meter.gpu(reading, time - self.epoch);
-                self.gpus.insert(address, (time, sample, totals));
-            }
+            let (sample, totals) = self.meter.gpu(reading, time - self.epoch);
+            self.gpus.insert(address, (time, sample, totals));
         }
         self.gpus
             .retain(|_, (time, ..)| time.elapsed() < self.interval * 2);
@@ -118,10 +113,7 @@ impl Sampler {
         });
         let ports = ports(&scan)
             .zip(readings.ports)
-            .map(|((nic, port), (time, mut reading))| {
-                if !answers(nic.address.to_string()) {
-                    reading.clear();
-                }
+            .map(|((nic, port), (time, reading))| {
                 self.meter.port(nic, port, reading, time - self.epoch)
             });
         Some(Measurement {
@@ -171,6 +163,7 @@ fn count_errors(sample: &mut GpuSample, vitals: &Vitals) {
         |kind: fn(&RasCounts) -> u64| vitals.ras.values().map(kind).reduce(u64::saturating_add);
     sample.uncorrectable_errors = ras(|counts| counts.uncorrectable);
     sample.correctable_errors = ras(|counts| counts.correctable);
-    let is_heard = vitals.nvml.is_some_and(|state| state != Nvml::Unknown);
+    let is_heard = !vitals.refuses_listeners
+        && !matches!(vitals.nvml, None | Some(Nvml::Unknown | Nvml::Closed));
     sample.xids = (is_heard || !vitals.xids.is_empty()).then(|| vitals.xids.values().sum());
 }

@@ -25,6 +25,7 @@ const KERNELS_OWN: &str = "sys/devices/system/";
 #[derive(Clone)]
 pub struct Sysfs {
     root: PathBuf,
+    remembers: bool,
     state: Arc<Mutex<State>>,
 }
 
@@ -58,7 +59,16 @@ impl Sysfs {
     pub fn new(root: PathBuf) -> Self {
         Self {
             root,
+            remembers: true,
             state: Arc::default(),
+        }
+    }
+
+    /// For counters, whose last values would be wrong now: a device that hangs is unreadable.
+    pub fn without_memory(root: PathBuf) -> Self {
+        Self {
+            remembers: false,
+            ..Self::new(root)
         }
     }
 
@@ -167,7 +177,7 @@ impl Tree for View {
         if let Some(since) = state.calls.get(lane).map(|call| call.since) {
             let Some(last) = state.contents.get_mut(path) else {
                 self.has_gaps
-                    .update(|has| has || since.elapsed() < FIRST_PATIENCE);
+                    .update(|has| has || self.sysfs.remembers && since.elapsed() < FIRST_PATIENCE);
                 return Err(io::Error::new(
                     ErrorKind::TimedOut,
                     "its driver does not answer",
@@ -188,19 +198,21 @@ impl Tree for View {
         drop(state);
 
         let result = self.read_now(path, bytes);
-        let bytes = result
-            .as_ref()
-            .cloned()
-            .map_err(|error| (error.kind(), error.to_string()));
         let mut state = self.sysfs.state();
         state.calls.remove(lane);
-        state.contents.insert(
-            path.to_owned(),
-            Content {
-                bytes,
-                is_in_use: true,
-            },
-        );
+        if self.sysfs.remembers {
+            let bytes = result
+                .as_ref()
+                .cloned()
+                .map_err(|error| (error.kind(), error.to_string()));
+            state.contents.insert(
+                path.to_owned(),
+                Content {
+                    bytes,
+                    is_in_use: true,
+                },
+            );
+        }
         result
     }
 
@@ -312,6 +324,16 @@ mod tests {
         write_all(folder.path(), "new");
         block(&folder.path().join(FILES[0]));
         assert_eq!(read_all(&sysfs), ["", "", "new", "new"]);
+    }
+
+    #[test]
+    fn without_memory_a_device_that_hangs_has_no_values() {
+        let folder = tempfile::tempdir().unwrap();
+        let sysfs = Sysfs::without_memory(folder.path().to_owned());
+        write_all(folder.path(), "1");
+        assert_eq!(read_all(&sysfs), ["1"; 4]);
+        block(&folder.path().join(FILES[0]));
+        assert_eq!(read_all(&sysfs), ["", "", "1", "1"]);
     }
 
     #[test]

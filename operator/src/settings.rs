@@ -23,7 +23,7 @@ pub struct Settings {
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     pub resource_names: Vec<String>,
     /// How often the agents sample. Without it, no samples are taken in.
-    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=60))]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=15))]
     pub sample_interval: Option<u32>,
 }
 

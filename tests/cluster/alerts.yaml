@@ -18,6 +18,9 @@ tests:
       - {series: 'topo_gpu_utilization_ratio{node="good", gpu="c"}', values: 0x70}
       - {series: 'topo_job_alignment{namespace="ml", jobtopology="job-a", alignment="Misaligned"}', values: 1x70}
       - {series: 'topo_job_alignment{namespace="ml", jobtopology="job-b", alignment="Aligned"}', values: 1x70}
+      - {series: 'topo_node_findings{node="bad", code="GpuXid"}', values: 1x70}
+      - {series: 'topo_node_findings{node="mig", code="GpuLost"}', values: 1x70}
+      - {series: 'topo_node_findings{node="good", code="GpuMig"}', values: 1x70}
       - {series: topo_stale_nodes, values: 0x30 2x40}
       - {series: topo_operator_leader, values: 1x40 0x30}
     alert_rule_test:
@@ -28,6 +31,13 @@ tests:
             exp_annotations:
               summary: GPU a of bad has the fault GpuXid.
               description: Run `kubectl cordon bad`. `kubectl topo show bad` has the remedy.
+      - eval_time: 68m
+        alertname: TopoUnpairedGpuFault
+        exp_alerts:
+          - exp_labels: {severity: critical, node: mig, code: GpuLost}
+            exp_annotations:
+              summary: A GPU of mig has the fault GpuLost.
+              description: Run `kubectl cordon mig`. `kubectl topo show mig` has the remedy.
       - eval_time: 68m
         alertname: TopoNicFault
         exp_alerts:

@@ -25,7 +25,7 @@ use topo_proto::telemetry::telemetry_client::TelemetryClient;
 use topo_topology::samples::Sample;
 use tracing::{info, warn};
 
-use crate::{Beacon, SERVER_NAME, cryptography, wire};
+use crate::{Beacon, RENEW, SERVER_NAME, cryptography, wire};
 
 const CONNECTING: Duration = Duration::from_secs(20);
 /// A leader whose node is lost closes no connection, and is found out by pings.
@@ -66,12 +66,19 @@ where
                 Ok((welcome, mut answers)) => {
                     info!("the operator takes the samples");
                     self.is_connected.send_replace(true);
-                    while let Ok(Some(_)) = answers.message().await {}
+                    if answers
+                        .message()
+                        .await
+                        .is_err_and(|end| end.code() == RENEW)
+                    {
+                        continue;
+                    }
                     self.is_connected.send_replace(false);
                     (spread, last_trouble) =
                         (Duration::from_secs(welcome.spread_seconds.into()), None);
                 }
                 Err(error) => {
+                    self.is_connected.send_replace(false);
                     let trouble = format!("{error:#}");
                     if last_trouble.as_ref() != Some(&trouble) {
                         warn!("cannot send samples to the operator: {trouble}");

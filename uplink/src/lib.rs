@@ -17,6 +17,8 @@ pub use client::Uplink;
 
 /// The audience of the agents' tokens, which the API server itself does not accept.
 pub const AUDIENCE: &str = "topo.io/telemetry";
+/// How the leader ends a stream that it wants opened again at once.
+pub const RENEW: tonic::Code = tonic::Code::Aborted;
 /// The name in the leader's certificate.
 pub const SERVER_NAME: &str = "topo-operator";
 

@@ -9,6 +9,16 @@ groups:
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} has the fault {{ $labels.reason }}."
           description: "Run `kubectl cordon {{ $labels.node }}`. `kubectl topo show {{ $labels.node }}` has the remedy."
+      # For a GPU that is in no pair, such as one in MIG mode.
+      - alert: TopoUnpairedGpuFault
+        expr: >-
+          max by (node, code) (topo_node_findings{code=~"Gpu(Missing|Lost|Xid|UncorrectableError|NeedsRecovery)|DriverHung"})
+          unless on (node) topo_pair_healthy{reason=~"Gpu.*|DriverHung", reason!="GpuHeldElsewhere"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A GPU of {{ $labels.node }} has the fault {{ $labels.code }}."
+          description: "Run `kubectl cordon {{ $labels.node }}`. `kubectl topo show {{ $labels.node }}` has the remedy."
       - alert: TopoNicFault
         expr: max by (node, gpu, reason) (topo_pair_healthy{reason=~"Nic.*"} == 0)
         for: 2m

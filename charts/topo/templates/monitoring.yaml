@@ -43,3 +43,23 @@ metadata:
 data:
   topo.json: {{ .Files.Get "monitoring/dashboard.json" | toJson }}
 {{- end }}
+{{- range $component := list "node" "operator" }}
+{{- with $monitoring.scrapers }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $.Release.Name }}-{{ $component }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- toYaml $labels | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "topo.selectorLabels" (list $ $component) | nindent 6 }}
+  ingress:
+    - from: {{- toYaml . | nindent 8 }}
+    {{- if eq $component "operator" }}
+    # These ask for a token.
+    - ports: [{port: http}, {port: https}]
+    {{- end }}
+{{- end }}
+{{- end }}

@@ -150,7 +150,7 @@ pub struct JobDetail {
     pub independent: bool,
     /// The rails that any member uses.
     pub rails: Vec<u32>,
-    /// The median over its GPUs of their utilisation in the last minute.
+    /// The median over its GPUs of their utilisation in the last minute, if they all work in step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usual_utilization_percent: Option<u8>,
     /// How many members it has.

@@ -106,6 +106,7 @@ impl Watcher {
         if let Some(heard) = self.gpus.get(&gpu) {
             vitals.xids.clone_from(&heard.xids);
             vitals.double_bit_errors = heard.double_bit_errors;
+            vitals.refuses_listeners = heard.refusal.is_some();
         }
     }
 

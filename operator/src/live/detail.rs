@@ -84,7 +84,7 @@ impl Scene<'_> {
         let mut live_jobs = self.model.live_jobs();
         let usual = live_jobs
             .find(|(own, _)| **own == key)
-            .and_then(|(key, _)| self.usual_pace(key));
+            .and_then(|(key, _)| self.usual_pace((key, None)));
         let rails = BTreeSet::from_iter(
             status
                 .members

@@ -19,7 +19,7 @@ use topo_topology::samples::Pace;
 
 use self::node::Node;
 pub use self::samples::Samples;
-use crate::model::{Holder, Model};
+use crate::model::{Holder, Model, Team};
 use crate::records::Key;
 
 /// The namespaces that a user may read.
@@ -56,7 +56,7 @@ pub struct Scene<'a> {
     sight: &'a Sight,
     /// In seconds since 1970.
     now: i64,
-    usual_paces: RefCell<HashMap<&'a Key, Option<f32>>>,
+    usual_paces: RefCell<HashMap<&'a Key, HashMap<Option<u32>, Option<f32>>>>,
 }
 
 impl<'a> Scene<'a> {
@@ -115,25 +115,32 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// The median utilisation of a job's GPUs.
-    fn usual_pace(&self, job: &'a Key) -> Option<f32> {
-        *self.usual_paces.borrow_mut().entry(job).or_insert_with(|| {
-            let mut paces = Vec::new();
+    /// The median utilisation of a team's GPUs. One pass finds those of all its job's teams.
+    fn usual_pace(&self, (job, group): Team<'a>) -> Option<f32> {
+        let mut known = self.usual_paces.borrow_mut();
+        let of_job = known.entry(job).or_insert_with(|| {
+            let mut paces: HashMap<_, Vec<_>> = HashMap::new();
             for node in self
                 .model
                 .nodes_of_job(job)
                 .into_iter()
                 .filter_map(|name| Node::new(self, name))
             {
-                for member in node
-                    .holders()
-                    .filter(|holder| holder.job.is_some_and(|(own, _)| own == job))
-                {
-                    paces.extend(node.gpus_of(member).map(|gpu| node.pace(gpu, member)));
+                for member in node.holders() {
+                    if let Some((_, group)) = member.team.filter(|(own, _)| *own == job) {
+                        paces
+                            .entry(group)
+                            .or_default()
+                            .extend(node.gpus_of(member).map(|gpu| node.pace(gpu, member)));
+                    }
                 }
             }
-            Pace::usual(paces.into_iter())
-        })
+            paces
+                .into_iter()
+                .map(|(group, paces)| (group, Pace::usual(paces.into_iter())))
+                .collect()
+        });
+        *of_job.get(&group)?
     }
 }
 

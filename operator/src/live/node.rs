@@ -13,6 +13,7 @@ use crate::records::Report;
 
 /// After this many intervals without one, a node's last sample no longer counts.
 const MISSED_SAMPLES: i64 = 3;
+const SLOWEST_SECONDS: i64 = 16;
 
 pub struct Node<'s, 'a> {
     pub scene: &'s Scene<'a>,
@@ -38,8 +39,13 @@ impl<'s, 'a> Node<'s, 'a> {
         let holders = scene.model.holders(name, report).into_iter();
         let (visible, hidden) = holders.partition(|holder| scene.sight.includes(holder.namespace));
         let interval = i64::from(scene.model.settings().sample_interval.unwrap_or(0));
-        let is_fresh =
-            |samples: &&NodeSamples| scene.now - samples.received <= interval * MISSED_SAMPLES + 1;
+        let is_fresh = |samples: &&NodeSamples| {
+            // An agent that an upgrade has not reached may still sample more slowly.
+            let own = Some(samples.gap)
+                .filter(|gap| *gap <= SLOWEST_SECONDS)
+                .unwrap_or(0);
+            scene.now - samples.received <= interval.max(own) * MISSED_SAMPLES + 1
+        };
         let samples = scene.samples.get(name).filter(is_fresh);
         Some(Self {
             scene,
@@ -125,8 +131,7 @@ impl<'s, 'a> Node<'s, 'a> {
     pub fn live_findings(&self, gpu: &Gpu) -> impl Iterator<Item = (Finding, Option<&Holder<'a>>)> {
         let holder = self.holders_of(gpu).next();
         let slow = holder.and_then(|holder| {
-            let in_step = holder.job.filter(|(_, job)| !job.trouble.is_independent);
-            let usual = in_step.and_then(|(job, _)| self.scene.usual_pace(job));
+            let usual = holder.team.and_then(|team| self.scene.usual_pace(team));
             self.pace(gpu, holder).finding(gpu, usual)
         });
         let hot = self.sample(gpu).and_then(|sample| throttled(gpu, sample));

@@ -96,12 +96,11 @@ fn rails(scope: &Scope, nodes: &[Node]) -> Vec<Rail> {
             .enumerate()
             .filter(|(_, gpu)| node.is_in(scope, gpu))
         {
-            let mut jobs = node.holders_of(gpu).filter_map(|holder| holder.job);
-            if let Some((job, _)) = jobs.find(|(_, job)| !job.trouble.is_independent)
+            if let Some(team) = node.holders_of(gpu).find_map(|holder| holder.team)
                 && let Some(rail) = node.route(gpu).rail
             {
                 rails
-                    .entry((job, rail))
+                    .entry((team, rail))
                     .or_default()
                     .entry(position)
                     .or_insert(index);
@@ -109,7 +108,7 @@ fn rails(scope: &Scope, nodes: &[Node]) -> Vec<Rail> {
         }
     }
     let spanning = rails.into_iter().filter(|(_, gpus)| gpus.len() > 1);
-    Vec::from_iter(spanning.map(|((job, rail), gpus)| Rail {
+    Vec::from_iter(spanning.map(|(((job, _), rail), gpus)| Rail {
         job: Name {
             namespace: job.namespace.to_string(),
             name: job.name.to_string(),

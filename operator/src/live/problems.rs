@@ -51,7 +51,7 @@ impl<'a> Scene<'a> {
                 };
                 let findings = match is_wide {
                     true => holder.share.map(|share| share.findings.clone()),
-                    false => holder.view(node.report).map(|view| view.findings),
+                    false => holder.view(node.report).map(|view| view.findings.clone()),
                 };
                 for finding in findings.into_iter().flatten().filter(is_news) {
                     add(finding, Some(holder));

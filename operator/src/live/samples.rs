@@ -19,6 +19,8 @@ pub struct Samples(HashMap<Arc<str>, NodeSamples>);
 pub struct NodeSamples {
     pub latest: Sample,
     pub received: i64,
+    /// The time between its last two.
+    pub gap: i64,
     times: VecDeque<i64>,
     /// For each time, every GPU's utilisation and then what every port sent. NaN is unknown.
     values: VecDeque<f32>,
@@ -67,6 +69,7 @@ impl NodeSamples {
             self.values
                 .extend(gpus.chain(ports).map(|value| value.unwrap_or(f32::NAN)));
         }
+        self.gap = now - self.received;
         (self.latest, self.received) = (sample, now);
     }
 

@@ -33,7 +33,7 @@ use self::jobs::Departures;
 use self::nodes::Nodes;
 use self::pods::Tracked;
 use self::queue::Queue;
-pub use self::reading::Holder;
+pub use self::reading::{Holder, Team};
 use self::shelf::Shelf;
 use self::write::Plan;
 pub use self::write::{Action, Subject, Write};

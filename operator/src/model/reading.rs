@@ -1,5 +1,6 @@
 //! What the live view reads of the model.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use topo_topology::alignment::{PodView, Share};
 use super::Model;
 use crate::records::{Key, Pod, Report, StoredJob};
 use crate::settings::Settings;
+use crate::workload::Coupling;
 
 /// A pod that holds GPUs on a node.
 pub struct Holder<'a> {
@@ -21,11 +23,18 @@ pub struct Holder<'a> {
     pub pod: Option<&'a Pod>,
     pub share: Option<&'a Share>,
     pub job: Option<(&'a Key, &'a StoredJob)>,
+    /// None if it works alone.
+    pub team: Option<Team<'a>>,
+    view: OnceCell<Option<PodView>>,
 }
 
+/// Pods that work in step: a job, or one group of a LeaderWorkerSet.
+pub type Team<'a> = (&'a Key, Option<u32>);
+
 impl Holder<'_> {
-    pub fn view(&self, report: &Report) -> Option<PodView> {
-        PodView::new(&report.topology, &self.pod?.spec, &self.allocations)
+    pub fn view(&self, report: &Report) -> Option<&PodView> {
+        let make = || PodView::new(&report.topology, &self.pod?.spec, &self.allocations);
+        self.view.get_or_init(make).as_ref()
     }
 }
 
@@ -98,15 +107,20 @@ impl Model {
                 .get(&key)
                 .filter(|tracked| tracked.pod.node.as_deref() == Some(node));
             let membership = tracked.and_then(|tracked| tracked.membership.as_ref());
+            let job = membership
+                .and_then(|membership| self.job_views.get_with_key(&key.sibling(&membership.job)));
+            let team = job.zip(membership).filter(|((_, job), member)| {
+                !job.trouble.is_independent && member.coupling != Coupling::Independent
+            });
             Some(Holder {
                 namespace: &first.namespace,
                 name: &first.pod,
                 allocations: allocations.iter().collect(),
                 pod: tracked.map(|tracked| &*tracked.pod),
                 share: tracked.and_then(|tracked| tracked.share.as_deref()),
-                job: membership.and_then(|membership| {
-                    self.job_views.get_with_key(&key.sibling(&membership.job))
-                }),
+                job,
+                team: team.map(|((key, _), member)| (key, member.position.group)),
+                view: OnceCell::new(),
             })
         };
         by_pod.filter_map(holder).collect()

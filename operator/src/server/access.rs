@@ -23,6 +23,10 @@ use crate::records::Key;
 
 /// How long a revoked token or right goes on working.
 const REMEMBERED: Duration = Duration::from_secs(30);
+/// How long a new right may take to work. Most of a tenant's questions are answered with no.
+const DENIAL_REMEMBERED: Duration = Duration::from_secs(120);
+/// A token that was accepted this recently is asked about again whatever flood there is of others.
+const FAMILIAR: Duration = Duration::from_secs(600);
 const ANSWER: Duration = Duration::from_secs(10);
 const CONCURRENT_REVIEWS: usize = 16;
 /// How many agents are let in each second.
@@ -38,8 +42,9 @@ pub enum Denial {
 
 pub struct Access {
     client: Client,
-    reviews: Semaphore,
-    /// Apart, so that a flood of either kind does not lock the other out.
+    /// These are all apart, so that a flood of one kind does not lock the others out.
+    token_reviews: Semaphore,
+    right_reviews: Semaphore,
     new_agents: Bucket,
     new_users: Bucket,
     users: Mutex<HashMap<String, Arc<User>>>,
@@ -49,15 +54,18 @@ pub struct User {
     info: UserInfo,
     since: Instant,
     requests: Bucket,
-    /// By namespace, and under None for all at once.
-    rights: tokio::sync::Mutex<HashMap<Option<Arc<str>>, bool>>,
+    rights: Arc<tokio::sync::Mutex<Rights>>,
 }
+
+/// By namespace, and under None for all at once: whether the user may read, and when that was asked.
+type Rights = HashMap<Option<Arc<str>>, (bool, Instant)>;
 
 impl Access {
     pub fn new(client: Client) -> Self {
         Self {
             client,
-            reviews: Semaphore::new(CONCURRENT_REVIEWS),
+            token_reviews: Semaphore::new(CONCURRENT_REVIEWS),
+            right_reviews: Semaphore::new(CONCURRENT_REVIEWS),
             new_agents: Bucket::new(AGENTS_PER_SECOND, AGENTS_PER_SECOND / 2),
             new_users: Bucket::new(20, 100),
             users: Mutex::default(),
@@ -89,18 +97,19 @@ impl Access {
     /// Counts a request of the token's user.
     pub async fn user_of(&self, token: &str) -> Result<Arc<User>, Denial> {
         let known = self.users().get(token).cloned();
-        let user = match known.filter(|user| user.since.elapsed() < REMEMBERED) {
-            Some(user) => user,
+        let user = match known {
+            Some(user) if user.since.elapsed() < REMEMBERED => user,
             None if !self.new_users.allows(Instant::now()) => return Err(Denial::TooFast),
-            None => {
+            Some(user) if !user.requests.allows(Instant::now()) => return Err(Denial::TooFast),
+            known => {
                 let user = Arc::new(User {
                     info: self.identify(token, None).await?,
                     since: Instant::now(),
                     requests: Bucket::new(20, 100),
-                    rights: Default::default(),
+                    rights: known.map(|user| user.rights.clone()).unwrap_or_default(),
                 });
                 let mut users = self.users();
-                users.retain(|_, user| user.since.elapsed() < REMEMBERED);
+                users.retain(|_, user| user.since.elapsed() < FAMILIAR);
                 users.insert(token.to_owned(), user.clone());
                 user
             }
@@ -118,10 +127,16 @@ impl Access {
         namespaces: impl FnOnce() -> BTreeSet<Arc<str>>,
     ) -> Result<Sight, Denial> {
         let mut rights = user.rights.lock().await;
+        rights.retain(|_, (may, time)| {
+            time.elapsed() < if *may { REMEMBERED } else { DENIAL_REMEMBERED }
+        });
         if !rights.contains_key(&None) {
-            rights.insert(None, self.may_read(&user.info, None).await?);
+            rights.insert(
+                None,
+                (self.may_read(&user.info, None).await?, Instant::now()),
+            );
         }
-        if rights.get(&None) == Some(&true) {
+        if matches!(rights.get(&None), Some((true, _))) {
             return Ok(Sight::All);
         }
         let mut namespaces = namespaces();
@@ -139,9 +154,9 @@ impl Access {
         let mut answers =
             stream::iter(Vec::from_iter(asked)).buffer_unordered(CONCURRENT_REVIEWS / 2);
         while let Some((name, may)) = answers.try_next().await? {
-            rights.insert(name, may);
+            rights.insert(name, (may, Instant::now()));
         }
-        namespaces.retain(|name| rights.get(&Some(name.clone())) == Some(&true));
+        namespaces.retain(|name| matches!(rights.get(&Some(name.clone())), Some((true, _))));
         Ok(Sight::Only(namespaces))
     }
 
@@ -154,7 +169,11 @@ impl Access {
             },
             ..TokenReview::default()
         };
-        let status = self.ask(&review).await?.status.unwrap_or_default();
+        let status = self
+            .ask(&review, &self.token_reviews)
+            .await?
+            .status
+            .unwrap_or_default();
         let is_for_us = audience
             .is_none_or(|audience| status.audiences.iter().flatten().any(|own| own == audience));
         status
@@ -189,13 +208,13 @@ impl Access {
             ..SubjectAccessReview::default()
         };
         Ok(self
-            .ask(&review)
+            .ask(&review, &self.right_reviews)
             .await?
             .status
             .is_some_and(|status| status.allowed))
     }
 
-    async fn ask<K>(&self, review: &K) -> Result<K, Denial>
+    async fn ask<K>(&self, review: &K, turns: &Semaphore) -> Result<K, Denial>
     where
         K: Resource<DynamicType = ()>
             + Clone
@@ -204,7 +223,7 @@ impl Access {
             + std::fmt::Debug,
     {
         let answer = async {
-            let _turn = self.reviews.acquire().await;
+            let _turn = turns.acquire().await;
             Api::all(self.client.clone())
                 .create(&PostParams::default(), review)
                 .await

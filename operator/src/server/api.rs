@@ -13,6 +13,7 @@ use axum::{Json, Router};
 use topo_formats::api::{self, Page, Scope, Search, TOKEN_HEADER};
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
+use tower_http::compression::predicate::SizeAbove;
 
 use super::access::{Denial, bearer};
 use super::{State, now, page};
@@ -54,11 +55,13 @@ pub fn routes(state: Arc<State>) -> Router {
         .route("/v1/namespaces/{namespace}/jobs/{name}", get(job))
         .route("/v1/search", get(search))
         .fallback(unknown);
+    // Nothing that is given without a token takes a compressor's memory.
+    let compression = CompressionLayer::new()
+        .quality(CompressionLevel::Fastest)
+        .compress_when(SizeAbove::new(1024));
     page::routes()
-        .route("/openapi.json", get(async || Json(api::document())))
-        .nest("/api", api.with_state(state))
+        .nest("/api", api.layer(compression).with_state(state))
         .layer(map_response(harden))
-        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
 }
 
 async fn harden(mut response: Response) -> Response {

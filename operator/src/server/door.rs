@@ -21,7 +21,7 @@ use crate::cluster::{Term, end_of};
 
 const MAX_CONNECTIONS: usize = 30_000;
 const HANDSHAKE: Duration = Duration::from_secs(10);
-/// A connection ends after one to two of these, so that no token is trusted for ever.
+/// A connection ends after one to two of these, also one that is idle.
 const LIFETIME: Duration = Duration::from_secs(3600);
 /// Room for the largest tokens that identity providers issue.
 const MAX_HEADER_BYTES: u32 = 64 << 10;

@@ -10,14 +10,16 @@ use tonic::server::NamedService;
 use tonic::{Request, Response, Status, Streaming};
 use topo_proto::telemetry::telemetry_server::{Telemetry, TelemetryServer};
 use topo_proto::telemetry::{Sample, Welcome};
-use topo_uplink::wire;
+use topo_uplink::{RENEW, wire};
 
 use super::access::{AGENTS_PER_SECOND, Denial, bearer};
 use super::bucket::Bucket;
 use super::{State, now};
 
-/// A stream that is silent for this long is ended. Agents sample once a minute at least.
+/// A stream that is silent for this long is ended.
 const SILENCE: Duration = Duration::from_secs(150);
+/// After one to two of these an agent is asked to show its token again. Its connection lasts longer.
+const LIFETIME: Duration = Duration::from_secs(25 * 60);
 
 pub fn routes(state: Arc<State>) -> Router {
     let service = TelemetryServer::new(Intake(state)).max_decoding_message_size(wire::MAX_BYTES);
@@ -68,7 +70,8 @@ async fn take(state: &State, node: &Arc<str>, mut samples: Streaming<Sample>) ->
     let _open = state.metrics.stream_opened();
     // The burst is for those that a busy leader finds waiting.
     let pace = Bucket::new(2, 60);
-    loop {
+    let end = Instant::now() + LIFETIME.mul_f64(1.0 + fastrand::f64());
+    while Instant::now() < end {
         let sample = match timeout(SILENCE, samples.message()).await {
             Ok(Ok(Some(_))) if !pace.allows(Instant::now()) => {
                 return Status::resource_exhausted("more than two samples a second");
@@ -83,6 +86,7 @@ async fn take(state: &State, node: &Arc<str>, mut samples: Streaming<Sample>) ->
         }
         state.metrics.took_sample();
     }
+    Status::new(RENEW, "open the stream anew")
 }
 
 impl From<Denial> for Status {

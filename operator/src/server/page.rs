@@ -1,8 +1,13 @@
-//! The page's files, which the build script makes from `ui/`. They hold no data, and need no token.
+//! The page's files, which the build script makes from `ui/`, and the API's description. They hold
+//! no data, and need no token.
+
+use std::sync::LazyLock;
 
 use axum::Router;
 use axum::http::header;
 use axum::routing::get;
+
+static DOCUMENT: LazyLock<String> = LazyLock::new(|| topo_formats::api::document().to_string());
 
 macro_rules! file {
     ($name:literal, $kind:literal) => {
@@ -21,4 +26,13 @@ pub fn routes() -> Router {
         .route("/", file!("index.html", "text/html"))
         .route("/page.js", file!("page.js", "text/javascript"))
         .route("/page.css", file!("page.css", "text/css"))
+        .route(
+            "/openapi.json",
+            get(async || {
+                (
+                    [(header::CONTENT_TYPE, "application/json")],
+                    DOCUMENT.as_str(),
+                )
+            }),
+        )
 }

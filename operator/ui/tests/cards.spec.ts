@@ -42,7 +42,7 @@ test("a NIC's card has its errors and congestion", async ({ page }) => {
   await page.locator(".device.nic.held").first().hover();
   await expect(row(page, "Port 1")).toHaveText(TRAFFIC);
   await expect(row(page, "Errors")).toHaveText("0/s");
-  await expect(row(page, "Congestion")).toHaveText("notices 0/s · waits 0/s");
+  await expect(row(page, "Congestion")).toHaveText("notices – · waits 0/s");
 });
 
 test("markup in an instance ID, a finding or the address stays text", async ({ page }) => {

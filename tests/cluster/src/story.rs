@@ -25,12 +25,19 @@ const STEP: Duration = Duration::from_millis(100);
 pub fn tell(cluster: &Cluster, nodes: &[Node]) -> Result<()> {
     let example = |name| fs::read_to_string(workspace().join("examples").join(name));
     let job = example("two-node-job.yaml")?;
+    // Topo lifts the memlock limit, but a sandbox does not let it.
+    let pod = |name| {
+        let main = "    - name: main\n";
+        let may_lock =
+            format!("{main}      securityContext: {{capabilities: {{add: [IPC_LOCK]}}}}\n");
+        example(name).map(|pod| pod.replace(main, &may_lock))
+    };
     // The first job finds its nodes equal. The second finds a pair taken on one, and gets other rails there.
     let manifests = [
         (job.clone(), 2),
-        (example("one-pair.yaml")?, 3),
+        (pod("one-pair.yaml")?, 3),
         (job.replace("train", "tune"), 5),
-        (example("four-pairs.yaml")?, 6),
+        (pod("four-pairs.yaml")?, 6),
     ];
     for (manifest, pods) in manifests {
         cluster.apply(&manifest)?;

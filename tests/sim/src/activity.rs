@@ -145,7 +145,6 @@ fn nic(folder: &Path, driver: &str, counts: &Counts) -> io::Result<()> {
             &[
                 "hw_counters/tx_rdma_retx_pkts",
                 "hw_counters/rx_rdma_cnp_pkts",
-                "hw_counters/resp_rx_outof_buf",
             ],
         ),
         "bnxt_en" => (
@@ -154,7 +153,7 @@ fn nic(folder: &Path, driver: &str, counts: &Counts) -> io::Result<()> {
             &[
                 "hw_counters/to_retransmits",
                 "hw_counters/rx_cnp_pkts",
-                "hw_counters/oos_drop_count",
+                "hw_counters/rx_roce_discards",
             ],
         ),
         "efa" => (

@@ -34,6 +34,8 @@ pub struct Vitals {
     pub xids: BTreeMap<u32, u64>,
     /// NVIDIA: the same for double-bit ECC errors.
     pub double_bit_errors: u64,
+    /// NVIDIA: NVML will not report those two.
+    pub refuses_listeners: bool,
 }
 
 /// The errors of one hardware block of an AMD GPU.

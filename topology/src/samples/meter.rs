@@ -147,7 +147,9 @@ impl Meter {
             congestion_per_second: events(Count::Congestion),
             waits_per_second: events(Count::Waits),
         };
-        (sample, totals(counters))
+        let mut totals = totals(counters);
+        totals.retain(|count, _| rates.contains_key(count));
+        (sample, totals)
     }
 }
 
@@ -171,7 +173,7 @@ fn throttle_between(before: &Residency, after: &Residency) -> Option<Throttle> {
     let cycles = after
         .cycles
         .checked_sub(before.cycles)
-        .filter(|&cycles| cycles > 0)?;
+        .filter(|&cycles| cycles > 0 && !after.throttlers.is_empty())?;
     let throttlers = before.throttlers.iter().zip(&after.throttlers);
     Some(Throttle::worst(throttlers.map(
         |(&(_, before), &(reason, after))| {

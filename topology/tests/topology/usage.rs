@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use topo_sim::{Activity, Work};
+use topo_topology::LinkLayer;
 use topo_topology::read::{Folder, amd_readings, port_reading};
 use topo_topology::samples::{Count, GpuReading, GpuSample, Throttle};
 
@@ -110,7 +111,8 @@ fn an_mi200s_table_names_the_throttler_and_has_no_traffic() {
     for (bits, wanted) in [
         (0, Throttle::None),
         (1, Throttle::Power),
-        (1 << 36 | 1, Throttle::Thermal),
+        (1 << 36, Throttle::None),
+        (1 << 37 | 1, Throttle::Thermal),
         (1 << 46, Throttle::Hardware),
     ] {
         let reading = reader()(&table(
@@ -191,7 +193,50 @@ fn every_drivers_port_counts_in_bytes() {
                 [(Count::Sent, 4096), (Count::Received, 4096)],
                 "{name}"
             );
-            assert!(counts.contains(&(Count::Errors, 0)), "{name}");
+            assert!(counts.len() > 2, "{name}");
         }
     }
+}
+
+#[test]
+fn an_older_table_has_its_links_in_the_firmwares_order() {
+    let root = render(&named("mi300x"), 0);
+    let gpus = Vec::from_iter(read_root(root.path()).gpus.iter().map(|gpu| gpu.address));
+    let peer = |revision, link: usize| {
+        let table = table(revision, &[(136 + 8 * link, 8, 1), (200 + 8 * link, 8, 1)]);
+        fs::write(
+            root.path()
+                .join(format!("sys/bus/pci/devices/{GPU}/gpu_metrics")),
+            table,
+        )
+        .unwrap();
+        amd_readings(&Folder(root.path()), &gpus)[0].links[0]
+            .peer
+            .unwrap()
+    };
+    assert_eq!([peer(7, 1), peer(7, 4)], [peer(8, 3), peer(8, 7)]);
+}
+
+#[test]
+fn a_counter_that_has_stopped_does_not_pass_for_no_errors() {
+    let root = render(&named("hgx-h100"), 0);
+    Activity::new(root.path())
+        .advance(Duration::from_secs(1), |_| WORK)
+        .unwrap();
+    let nics = read_root(root.path()).nics;
+    let nic = nics
+        .iter()
+        .find(|nic| nic.link_layer == Some(LinkLayer::Infiniband))
+        .unwrap();
+    let counts_errors = |value: &str| {
+        let file = format!(
+            "sys/class/infiniband/{}/ports/1/counters/link_downed",
+            nic.name()
+        );
+        fs::write(root.path().join(file), value).unwrap();
+        port_reading(&Folder(root.path()), nic, 1)
+            .iter()
+            .any(|(count, ..)| *count == Count::Errors)
+    };
+    assert_eq!([counts_errors("254"), counts_errors("255")], [true, false]);
 }

@@ -18,9 +18,13 @@ struct Watched {
 impl Watched {
     /// The job `train` has the first GPU of three nodes, and a fourth node is free.
     fn new() -> Self {
+        Self::of(|server| server.train(&[RAIL_0; 3]))
+    }
+
+    fn of(start_pods: impl FnOnce(&mut Server)) -> Self {
         let mut server = Server::with_nodes(4);
-        server.train(&[RAIL_0; 3]);
-        for rank in 0..3 {
+        start_pods(&mut server);
+        for rank in 0..4 {
             server.edit(Kind::Pod, &format!("train-{rank}"), |pod| {
                 pod["status"]["startTime"] = json!("1970-01-01T00:00:01Z")
             });
@@ -217,4 +221,34 @@ fn a_search_takes_words_in_any_case_and_order() {
     }
     assert_eq!(search("N3").unwrap().nodes, ["n3"]);
     assert!(matches!(search(&"a".repeat(400)), Err(Refusal::Invalid(_))));
+}
+
+#[test]
+fn a_quiet_group_of_a_leader_worker_set_does_not_lag() {
+    let mut watched = Watched::of(|server| {
+        for node in 0..4 {
+            let (name, prefix) = (format!("train-{node}"), "leaderworkerset.sigs.k8s.io");
+            let marks = format!(
+                "{prefix}/name=serve {prefix}/group-index={} {prefix}/worker-index={}",
+                node / 2,
+                node % 2
+            );
+            server.create(&name, "", &marks);
+            server.run(&name, node, RAIL_0);
+        }
+    });
+    watched.work(60, &[90, 10, 10, 10]);
+    assert_eq!(
+        watched.overview(&Scope::default()),
+        "High Low Low Low GpuLagging@n1"
+    );
+    let rails = watched
+        .scene(&Sight::All)
+        .overview(&Scope::default())
+        .unwrap()
+        .rails;
+    assert_eq!(
+        Vec::from_iter(rails.into_iter().map(|rail| rail.gpus)),
+        [[[0, 0], [1, 0]], [[2, 0], [3, 0]]]
+    );
 }

@@ -41,7 +41,7 @@ fn reading(
         let bytes = |field| metrics.as_ref()?.element(field, number)?.checked_mul(1024);
         Some(LinkReading {
             number: number as u32,
-            peer: peer(number as u32),
+            peer: metrics.as_ref()?.port_of(number).and_then(&peer),
             sent: bytes(Field::LinkKilobytesWritten)?,
             received: bytes(Field::LinkKilobytesRead)?,
         })
@@ -62,7 +62,8 @@ fn reading(
             memory_used_bytes: number("mem_info_vram_used"),
             power_watts: small(Field::SocketWatts),
             temperature_celsius: small(Field::HotspotCelsius),
-            throttle: get(Field::ThrottleBits).map(throttle_of_bits),
+            throttle: get(Field::ThrottleBits)
+                .map(|bits| throttle_of_bits(bits, get(Field::HotspotCelsius))),
             pcie_bytes_per_second: get(Field::PcieMegabits)
                 .and_then(|megabits| megabits.checked_mul(125_000)),
             ..GpuSample::new(gpu)
@@ -84,7 +85,11 @@ fn reading(
 }
 
 /// The low half is for power and current, 32 to 45 for heat, and 46 and 47 are PROCHOT.
-fn throttle_of_bits(bits: u64) -> Throttle {
+fn throttle_of_bits(mut bits: u64, hotspot_celsius: Option<u64>) -> Throttle {
+    // Radeon cards set the bit of their hottest spot even when they are cold.
+    if hotspot_celsius.is_some_and(|celsius| celsius < 85) {
+        bits &= !(1 << 36);
+    }
     Throttle::worst([
         (Throttle::Power, bits & 0xffff_ffff != 0),
         (Throttle::Thermal, bits >> 32 & 0x3fff != 0),

@@ -32,6 +32,7 @@ struct Place {
 
 pub struct Metrics<'a> {
     bytes: &'a [u8],
+    revision: u8,
     places: Vec<Place>,
 }
 
@@ -46,7 +47,11 @@ impl<'a> Metrics<'a> {
             9 => listed_places(bytes)?,
             _ => fixed_places(revision)?,
         };
-        Some(Self { bytes, places })
+        Some(Self {
+            bytes,
+            revision,
+            places,
+        })
     }
 
     pub fn get(&self, field: Field) -> Option<u64> {
@@ -63,7 +68,15 @@ impl<'a> Metrics<'a> {
         (value != u64::MAX >> (64 - 8 * place.width)).then_some(value)
     }
 
-    /// The numbers of the xGMI links that the table has room for.
+    /// The number that sysfs has for a link. Older drivers list links in the firmware's order.
+    pub fn port_of(&self, link: usize) -> Option<u32> {
+        match self.revision {
+            ..=7 => [0, 3, 1, 2, 7, 6, 4, 5].get(link).copied(),
+            _ => link.try_into().ok(),
+        }
+    }
+
+    /// The xGMI links that the table has room for.
     pub fn links(&self) -> std::ops::Range<usize> {
         let mut places = self.places.iter();
         0..places

@@ -3,7 +3,7 @@
 use super::{pci, rdma};
 use crate::read::tree::Tree;
 use crate::samples::{Count, PortReading};
-use crate::{Nic, NicAddress};
+use crate::{LinkLayer, Nic, NicAddress};
 
 /// The files that count bytes sent and received, and their unit. The first that a port has count.
 const BYTES: [(&str, &str, u64); 3] = [
@@ -18,35 +18,43 @@ const BYTES: [(&str, &str, u64); 3] = [
     ("counters/port_xmit_data", "counters/port_rcv_data", 4),
 ];
 
-/// All that a port has of these add up.
-const EVENTS: [(Count, &str); 20] = [
-    (Count::Errors, "counters/symbol_error"),
-    (Count::Errors, "counters/port_rcv_errors"),
-    (Count::Errors, "counters/port_xmit_discards"),
-    (Count::Errors, "counters/link_downed"),
-    (Count::Waits, "counters/port_xmit_wait"),
-    // mlx5
-    (Count::Errors, "hw_counters/out_of_buffer"),
+/// InfiniBand's own, each with the value at which it stops. Each read is a call to the firmware.
+const INFINIBAND_EVENTS: [(Count, &str, u64); 5] = [
+    (Count::Errors, "counters/symbol_error", 0xffff),
+    (Count::Errors, "counters/port_rcv_errors", 0xffff),
+    (Count::Errors, "counters/port_xmit_discards", 0xffff),
+    (Count::Errors, "counters/link_downed", 0xff),
+    (Count::Waits, "counters/port_xmit_wait", 0xffff_ffff),
+];
+
+/// mlx5's, on either link layer.
+const TRANSPORT_EVENTS: [(Count, &str); 2] = [
     (Count::Retransmits, "hw_counters/packet_seq_err"),
     (Count::Retransmits, "hw_counters/local_ack_timeout_err"),
+];
+
+/// Drops for want of a receive buffer are left out, since they are the application's doing.
+const ETHERNET_EVENTS: [(Count, &str); 12] = [
+    // mlx5
+    (Count::Errors, "hw_counters/rx_icrc_encapsulated"),
     (Count::Retransmits, "hw_counters/roce_adp_retrans"),
     (Count::Congestion, "hw_counters/rp_cnp_handled"),
     // bnxt_re
-    (Count::Errors, "hw_counters/oos_drop_count"),
+    (Count::Errors, "hw_counters/rx_roce_errors"),
+    (Count::Errors, "hw_counters/rx_roce_discards"),
     (Count::Retransmits, "hw_counters/to_retransmits"),
     (Count::Retransmits, "hw_counters/seq_err_naks_rcvd"),
     (Count::Congestion, "hw_counters/rx_cnp_pkts"),
     // ionic
-    (Count::Errors, "hw_counters/resp_rx_outof_buf"),
     (Count::Retransmits, "hw_counters/tx_rdma_retx_pkts"),
     (Count::Congestion, "hw_counters/rx_rdma_cnp_pkts"),
     // efa
     (Count::Errors, "hw_counters/rx_drops"),
-    (Count::Errors, "hw_counters/rdma_write_wr_err"),
     (Count::Retransmits, "hw_counters/retrans_pkts"),
 ];
 
-/// Reads those of the known counters that the port has.
+/// Reads those of the known counters that the port has. All of one kind add up, so a kind is left
+/// out once one of its counters has stopped.
 pub fn port_reading(tree: &dyn Tree, nic: &Nic, port: u32) -> PortReading {
     let Some(name) = &nic.rdma_device else {
         return Vec::new();
@@ -60,15 +68,29 @@ pub fn port_reading(tree: &dyn Tree, nic: &Nic, port: u32) -> PortReading {
         // Pollara's mark for a value that it does not have.
         value.filter(|&value| value != u64::MAX)
     };
-    let bytes = BYTES.into_iter().find_map(|(sent, received, unit)| {
-        let counter = |count, file| Some((count, file, value(file)?.wrapping_mul(unit)));
-        Some([
-            counter(Count::Sent, sent)?,
-            counter(Count::Received, received)?,
-        ])
-    });
-    let events = EVENTS
+    let counter = |(count, file)| Some((count, file, value(file)?));
+    let mut reading = PortReading::new();
+    let bytes = BYTES
         .into_iter()
-        .filter_map(|(count, file)| Some((count, file, value(file)?)));
-    bytes.into_iter().flatten().chain(events).collect()
+        .find(|(sent, ..)| tree.exists(&format!("{folder}/{sent}")));
+    if let Some((sent, received, unit)) = bytes {
+        let both = [(Count::Sent, sent), (Count::Received, received)]
+            .into_iter()
+            .filter_map(counter);
+        reading.extend(both.map(|(count, file, value)| (count, file, value.wrapping_mul(unit))));
+    }
+    reading.extend(TRANSPORT_EVENTS.into_iter().filter_map(counter));
+    if nic.link_layer != Some(LinkLayer::Infiniband) {
+        reading.extend(ETHERNET_EVENTS.into_iter().filter_map(counter));
+        return reading;
+    }
+    let mut stopped = Vec::new();
+    for (count, file, end) in INFINIBAND_EVENTS {
+        match value(file) {
+            Some(value) if value == end => stopped.push(count),
+            value => reading.extend(value.map(|value| (count, file, value))),
+        }
+    }
+    reading.retain(|(count, ..)| !stopped.contains(count));
+    reading
 }

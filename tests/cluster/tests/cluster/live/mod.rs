@@ -18,7 +18,8 @@ use crate::operator::{OPERATORS, leader, own};
 use crate::pod::container;
 
 const MARKUP: &str = "<img/src=x/onerror=alert(1)>";
-const VALUES: [&str; 3] = [
+const VALUES: [&str; 4] = [
+    "--set=monitoring.dashboard=true,monitoring.scrapers[0].ipBlock.cidr=10.0.0.0/8",
     "--set=operator.replicas=2",
     "--set=telemetry.intervalSeconds=2",
     "--set=ui.users[0].kind=Group,ui.users[0].name=system:serviceaccounts:tenant",

@@ -27,7 +27,12 @@ pub fn check(bed: &Bed) -> Result<()> {
     let tenant = token(bed, "tenant", "viewer")?;
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": tenant}});
     let plugin = json!({"apiVersion": credential["apiVersion"], "command": "echo", "args": [credential.to_string()], "interactiveMode": "Never"});
-    for user in [json!({"token": tenant}), json!({"exec": plugin})] {
+    let provider = json!({"name": "oidc", "config": {"id-token": tenant}});
+    for user in [
+        json!({"token": tenant}),
+        json!({"exec": plugin}),
+        json!({"auth-provider": provider}),
+    ] {
         let table = top_as(bed, user)?;
         assert!(
             table.contains("tenant/guest") && !table.contains("default/"),
