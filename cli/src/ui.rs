@@ -88,7 +88,11 @@ async fn relay(State(relay): State<Arc<Relay>>, uri: Uri, headers: HeaderMap) ->
         .send(target, encodings.into_iter().collect())
         .await
     {
-        Ok(answer) => answer.map(axum::body::Body::from),
+        Ok(mut answer) => {
+            // It came in chunks, and goes on whole.
+            answer.headers_mut().remove(header::TRANSFER_ENCODING);
+            answer.map(axum::body::Body::from)
+        }
         Err(error) => failure(StatusCode::BAD_GATEWAY, format!("{error:#}.")),
     }
 }

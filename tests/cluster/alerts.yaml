@@ -1,7 +1,8 @@
 # For `promtool test rules`. The node `bad` has every fault, and `good` what only looks like one.
 rule_files: [../../charts/topo/monitoring/rules.yaml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'topo_pair_healthy{node="bad", gpu="a", reason="GpuXid"}', values: 0x70}
       - {series: 'topo_pair_healthy{node="bad", gpu="b", reason="NicDown"}', values: 0x70}
       - {series: 'topo_pair_healthy{node="good", gpu="a", reason="GpuHeldElsewhere"}', values: 0x70}

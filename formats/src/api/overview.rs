@@ -64,6 +64,9 @@ pub struct GpuOutline {
     /// It is outside the scope, though its node is in it.
     #[serde(default, skip_serializing_if = "is_false")]
     pub outside: bool,
+    /// The same for those of a node's GPUs that one job holds, or one pod that works alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<usize>,
 }
 
 /// A node's NVLinks or xGMI links, by the GPUs' positions.

@@ -130,7 +130,9 @@ impl<'s, 'a> Node<'s, 'a> {
     /// What the samples show of a GPU, and the pod that it concerns.
     pub fn live_findings(&self, gpu: &Gpu) -> impl Iterator<Item = (Finding, Option<&Holder<'a>>)> {
         let holder = self.holders_of(gpu).next();
-        let slow = holder.and_then(|holder| {
+        // A GPU's fault says why it does little.
+        let is_well = self.report.topology.fault_of(gpu.address).is_none();
+        let slow = holder.filter(|_| is_well).and_then(|holder| {
             let usual = holder.team.and_then(|team| self.scene.usual_pace(team));
             self.pace(gpu, holder).finding(gpu, usual)
         });

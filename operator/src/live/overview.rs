@@ -38,6 +38,7 @@ impl Scene<'_> {
                             .and_then(|sample| sample.utilization_percent),
                         warned: !node.codes(gpu).is_empty(),
                         outside: !node.is_in(scope, gpu),
+                        team: team(node, gpu),
                     }
                 })),
             }
@@ -61,6 +62,12 @@ impl Scene<'_> {
             problem_count,
         })
     }
+}
+
+fn team(node: &Node, gpu: &Gpu) -> Option<usize> {
+    let own = node.holders_of(gpu).next()?;
+    node.holders()
+        .position(|other| std::ptr::eq(own, other) || own.team.is_some() && own.team == other.team)
 }
 
 fn wiring(gpus: &[Gpu]) -> Wiring {

@@ -47,7 +47,8 @@ test("a NIC's card has its errors and congestion", async ({ page }) => {
 
 test("markup in an instance ID, a finding or the address stays text", async ({ page }) => {
   await visit(page);
-  await drawn(page, "Node mi300x-1").hover({ position: { x: 8, y: 130 } });
+  const circle = drawn(page, "Node mi300x-1");
+  await circle.hover({ position: { x: 8, y: ((await circle.boundingBox())?.height ?? 0) / 2 } });
   await expect(row(page, "Instance ID")).toHaveText(`cloud:///i-0abc${MARKUP}`);
   await expect(problems(page)).toContainText(MARKUP);
   await expect(page.locator("img")).toHaveCount(0);

@@ -50,9 +50,9 @@ test("a node opens into its inside, with each finding at its place", async ({ pa
     .getByLabel("NUMA node 0")
     .getByLabel(/^PCIe switch/)
     .filter({ hasText: "GPU 2" });
-  await expect(branch.getByLabel("GPU 2", { exact: true }).getByLabel("error")).toBeVisible();
+  await expect(branch.getByLabel("GPU 2", { exact: true }).getByLabel("error")).toHaveCount(2);
   await expect(branch).toContainText(/mlx5_\d+.*rail 2/);
-  await expect(inside.getByLabel("error")).toHaveCount(1);
+  await expect(inside.getByLabel("error")).toHaveCount(2);
   await expect(inside.getByText("NVMe drive").first()).toBeVisible();
   await expect(inside.getByLabel("CPU slices").getByTitle("default/four-pairs")).toHaveCount(4);
 });
@@ -76,7 +76,11 @@ test("the keyboard alone reaches a node, its GPUs and its inside", async ({ page
   await expect(drawn(page, "Node mi300x-1")).toBeFocused();
   await expect(page.getByRole("tooltip")).toContainText("Instance ID");
   await page.keyboard.press("Tab");
-  await expect(page.getByRole("tooltip")).toContainText("GPU 0 of mi300x-1");
+  await expect(page.getByRole("tooltip")).toContainText("xGMI from GPU 0 to GPU 1");
+  await expect(async () => {
+    await page.keyboard.press("Tab");
+    await expect(page.getByRole("tooltip")).toContainText("GPU 0 of mi300x-1", { timeout: 1000 });
+  }).toPass({ intervals: [0], timeout: 60_000 });
   await page.keyboard.press("Escape");
   await expect(page.getByRole("tooltip")).toBeHidden();
   await page.keyboard.press("Enter");

@@ -114,7 +114,7 @@ impl Pace {
         match usual {
             Some(usual @ BUSY_PERCENT..) if own < usual / 2.0 => {
                 let message = format!(
-                    "GPU {index} has been {own:.0}% busy in the last minute, and most of its job's {usual:.0}%."
+                    "GPU {index} has been {own:.0}% busy in the last minute, against a median of {usual:.0}% in its job."
                 );
                 let fix = "Its rank may wait for data or a CPU, or have stopped. Read its log.";
                 Some(

@@ -1,6 +1,7 @@
 import { Link } from "../address";
 import type { Overview, Problem } from "../api/types";
 
+const PCI_ADDRESS = /^[\da-f]+:[\da-f]{2}:/;
 const SIGNS = { error: "✕", warning: "!", info: "i" };
 
 export function Badge({ problem: { severity, code, message } }: { problem: Problem }) {
@@ -45,13 +46,19 @@ export function Problems({ overview: { problems, problemCount } }: { overview: O
 }
 
 function Row({ problem }: { problem: Problem }) {
-  const { namespace, job, pod, node, message, fix } = problem;
+  const { namespace, job, pod, node, subject, message, fix } = problem;
   return (
     <tr>
       <td>
-        <Badge problem={problem} />
+        <Badge problem={problem} /> {PCI_ADDRESS.test(subject) && <small>{subject}</small>}
         <p>{message}</p>
-        {fix && <p class="quiet">{fix}</p>}
+        {fix && (
+          <p class="quiet">
+            {fix
+              .split("`")
+              .map((part, position) => (position % 2 ? <code key={position}>{part}</code> : part))}
+          </p>
+        )}
       </td>
       <td>
         {job && (

@@ -26,6 +26,12 @@ export function Legend({ overview }: { overview: Overview }) {
         </svg>{" "}
         Warning <b>{counts.warned.toLocaleString("en")}</b>
       </li>
+      <li>
+        <i class="stroke" /> Link in use
+      </li>
+      <li>
+        <i class="stroke rail" /> Rail
+      </li>
     </ul>
   );
 }

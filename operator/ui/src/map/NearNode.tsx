@@ -28,7 +28,9 @@ export function NearNode({
   const isSick = gpus.some((gpu) => gpu.state === "abnormal" && !gpu.outside);
   const link = (gpu: number, peer?: number) => {
     const [from, to] = [place(gpu), peer === undefined ? { x: 0, y: 0 } : place(peer)];
-    const isBusy = [gpu, peer ?? gpu].every((end) => gpus[end]?.state === "high" && !gpus[end].outside);
+    const isBusy = [gpu, peer ?? gpu].every(
+      (end) => gpus[end]?.state === "high" && !gpus[end].outside && gpus[end].team === gpus[gpu]?.team,
+    );
     const path = `M${from.x} ${from.y} ${to.x} ${to.y}`;
     const label = `${wiring?.name} from GPU ${gpu} to ${peer === undefined ? "the switches" : `GPU ${peer}`} of ${name}`;
     return (
@@ -75,6 +77,7 @@ export function NearNode({
             tabindex={tabindex}
             {...hinted({ kind: "gpu", node: name, gpu: index })}
           >
+            {gpu.outside && <rect class="backing" x={-10} y={-10} width={20} height={20} rx={3} />}
             <Square gpu={gpu} label={isDetailed ? index : undefined} />
           </g>
         );

@@ -36,7 +36,9 @@ export class Grid {
     const candidates = [Math.ceil(ideal), Math.floor(ideal), count].map((columns) =>
       Math.max(1, Math.min(count, columns)),
     );
-    this.columns = candidates.reduce((best, columns) => (scale(columns) > scale(best) ? columns : best));
+    // Rails look best within a row, so a wider grid wins if it is nearly as large.
+    const best = Math.max(...candidates.map(scale));
+    this.columns = Math.max(...candidates.filter((columns) => scale(columns) >= 0.85 * best));
     this.rows = Math.max(1, Math.ceil(count / this.columns));
   }
 

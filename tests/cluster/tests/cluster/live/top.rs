@@ -13,7 +13,7 @@ pub fn check(bed: &Bed) -> Result<()> {
     println!("{table}");
     let first = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());
     assert_eq!(
-        (first[0], first[2], first[8]),
+        (first[0], first[2], first[7]),
         ("h100-1", "abnormal", "1"),
         "{table}"
     );
