@@ -13,6 +13,6 @@ mod store;
 pub use enforcement::{CpuMode, Enforcement, Memlock, MemlockError, NetworkMode, RuntimeReport};
 pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts, NvidiaFacts};
 pub use resources::{DEFAULT_RESOURCE, GPU_DRIVERS, NETWORK_ANNOTATIONS, is_vendor_resource};
-pub use serving::{OPEN_METRICS, listen};
+pub use serving::{METRICS_TYPE, listen};
 pub use settings::{AllocatingNodes, Config, Settings, SettingsError};
 pub use store::{StateFile, Store, StoreError, replace_file};

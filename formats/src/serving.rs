@@ -3,8 +3,8 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
-/// The content type of `/metrics`.
-pub const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// The content type of `/metrics`. It is not OpenMetrics, which promtool cannot check.
+pub const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A non-blocking listener on every address of the pod, which may lack IPv6.
 pub fn listen(port: u16) -> io::Result<TcpListener> {

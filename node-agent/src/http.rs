@@ -8,7 +8,7 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use topo_crds::NodeTopologyStatus;
-use topo_formats::{OPEN_METRICS, listen};
+use topo_formats::{METRICS_TYPE, listen};
 
 use crate::metrics;
 use crate::sampler::Measurements;
@@ -32,7 +32,7 @@ pub async fn serve(
                 .as_deref()
                 .zip(Some(*is_connected.borrow())),
         );
-        text.map(|text| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+        text.map(|text| ([(header::CONTENT_TYPE, METRICS_TYPE)], text))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     let readiness = async move || match &*scans.borrow() {

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use tokio::net::TcpListener;
-use topo_formats::{OPEN_METRICS, listen};
+use topo_formats::{METRICS_TYPE, listen};
 
 use crate::metrics::Metrics;
 use crate::model::SharedModel;
@@ -17,7 +17,7 @@ pub async fn serve(model: SharedModel, metrics: Arc<Metrics>, port: u16) -> Resu
     let counted = model.clone();
     let metrics = async move || {
         let text = metrics.render(|| counted.lock().census());
-        text.map(|text| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+        text.map(|text| ([(header::CONTENT_TYPE, METRICS_TYPE)], text))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     let readiness = async move || match model.lock().is_synced() {

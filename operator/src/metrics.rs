@@ -1,8 +1,8 @@
-//! The operator's work and the views' verdicts, as OpenMetrics.
+//! The operator's work and the views' verdicts, as Prometheus metrics.
 
 use std::time::Duration;
 
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::prometheus_text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};

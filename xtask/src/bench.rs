@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use topo_rig::cargo;
+use topo_rig::{Profile, TOPO_IMAGE, build_topo_image, cargo};
 
 use crate::run;
 
@@ -29,10 +29,11 @@ impl Bench {
             crate::require_root()?;
         }
         let captures: Result<Vec<_>, _> = self.captures.iter().map(std::path::absolute).collect();
-        for (part, program) in [("reading", "kubectl-topo"), ("operator", "topo-operator")] {
-            if runs(part) {
-                run(cargo().args(["build", "--release", "--package", program]))?;
-            }
+        if runs("reading") {
+            run(cargo().args(["build", "--release", "--package=kubectl-topo"]))?;
+        }
+        if runs("operator") {
+            build_topo_image(Profile::Release, TOPO_IMAGE, None)?;
         }
         run(cargo()
             .args(["run", "--release", "--package=topo-bench", "--"])

@@ -1,8 +1,8 @@
-//! The node's state as OpenMetrics. No label holds free text.
+//! The node's state as Prometheus metrics. No label holds free text.
 
 mod usage;
 
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::prometheus_text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;

@@ -35,7 +35,13 @@ pub fn tell(cluster: &Cluster, nodes: &[Node]) -> Result<()> {
     // The first job finds its nodes equal. The second finds a pair taken on one, and gets other rails there.
     let manifests = [
         (job.clone(), 2),
-        (pod("one-pair.yaml")?, 3),
+        (
+            pod("one-pair.yaml")?.replace(
+                "topo.io/gpu-vendor: amd",
+                "kubernetes.io/hostname: mi300x-1",
+            ),
+            3,
+        ),
         (job.replace("train", "tune"), 5),
         (pod("four-pairs.yaml")?, 6),
     ];

@@ -3,8 +3,7 @@
 use std::io::{BufRead, BufReader, Write, stderr};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
-use topo_rig::Run;
+use anyhow::{Context, Result, ensure};
 
 use super::{standby, token};
 use crate::bed::{Bed, PROGRAMS};
@@ -41,11 +40,13 @@ pub fn check(bed: &Bed, selection: &str) -> Result<()> {
     tests
         .env("TOPO_UI", address)
         .env("TOPO_DIRECT", standby(bed)?);
+    let report = tests
+        .env("TOPO_TENANT_TOKEN", token(bed, "tenant", "viewer")?)
+        .output()?;
     println!(
         "{}",
-        tests
-            .env("TOPO_TENANT_TOKEN", token(bed, "tenant", "viewer")?)
-            .run()?
+        String::from_utf8_lossy(&[report.stdout, report.stderr].concat())
     );
+    ensure!(report.status.success(), "the page's tests have failed");
     Ok(())
 }

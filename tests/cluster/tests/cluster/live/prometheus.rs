@@ -1,5 +1,6 @@
 //! A real Prometheus, configured as the chart's PodMonitors say, with the chart's rules and dashboard.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +11,7 @@ use topo_testbed::{NAMESPACE, chart};
 
 use crate::bed::{Bed, eventually};
 use crate::chart::template;
+use crate::operator::own;
 
 const ADDRESS: &str = "127.0.0.1:9090";
 
@@ -80,7 +82,7 @@ fn start(bed: &Bed) -> Result<std::process::Child> {
         "-s",
         "templates/monitoring.yaml",
     ])?;
-    let job = |document| anyhow::Ok(scrape_config(bed, &Value::deserialize(document)?));
+    let job = |document| scrape_config(bed, &Value::deserialize(document)?);
     let jobs: Result<Vec<_>> = serde_yaml::Deserializer::from_str(&monitors)
         .map(job)
         .collect();
@@ -104,37 +106,37 @@ fn start(bed: &Bed) -> Result<std::process::Child> {
         .spawn()?)
 }
 
-/// What the Prometheus Operator makes of a PodMonitor.
-fn scrape_config(bed: &Bed, monitor: &Value) -> Value {
+/// What the Prometheus Operator makes of a PodMonitor. Debian's build cannot look for pods itself.
+fn scrape_config(bed: &Bed, monitor: &Value) -> Result<Value> {
     let endpoint = &monitor["spec"]["podMetricsEndpoints"][0];
-    let labels = monitor["spec"]["selector"]["matchLabels"]
-        .as_object()
-        .into_iter()
-        .flatten();
+    let labels =
+        BTreeMap::<String, String>::deserialize(&monitor["spec"]["selector"]["matchLabels"])?;
     let selector = topo_topology::join(
-        labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap())),
+        labels.iter().map(|(key, value)| format!("{key}={value}")),
         ",",
     );
-    let mut steps = vec![
-        json!({"action": "keep", "source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": endpoint["port"]}),
-        json!({"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"}),
-        json!({"source_labels": ["__meta_kubernetes_pod_name"], "target_label": "pod"}),
-    ];
-    let own = endpoint["relabelings"]
+    let pods: Value =
+        serde_json::from_str(&own(bed, &["get", "pods", "-l", &selector, "-o=json"])?)?;
+    let target = |pod: &Value| {
+        let containers = pod["spec"]["containers"].as_array()?.iter();
+        let mut ports = containers
+            .filter_map(|container| container["ports"].as_array())
+            .flatten();
+        let port = &ports.find(|port| port["name"] == endpoint["port"])?["containerPort"];
+        Some(json!({
+            "targets": [format!("{}:{port}", pod["status"]["podIP"].as_str()?)],
+            "labels": {"namespace": NAMESPACE, "pod": pod["metadata"]["name"], "__meta_kubernetes_pod_node_name": pod["spec"]["nodeName"]},
+        }))
+    };
+    let steps = endpoint["relabelings"]
         .to_string()
         .replace("sourceLabels", "source_labels")
         .replace("targetLabel", "target_label");
-    steps.extend(serde_json::from_str::<Vec<Value>>(&own).unwrap());
-    json!({
+    Ok(json!({
         "job_name": monitor["metadata"]["name"],
-        "kubernetes_sd_configs": [{
-            "role": "pod",
-            "kubeconfig_file": bed.kubeconfig(),
-            "namespaces": {"names": [monitor["metadata"]["namespace"]]},
-            "selectors": [{"role": "pod", "label": selector}],
-        }],
-        "relabel_configs": steps,
-    })
+        "static_configs": Vec::from_iter(pods["items"].as_array().into_iter().flatten().filter_map(target)),
+        "relabel_configs": serde_json::from_str::<Value>(&steps)?,
+    }))
 }
 
 fn ask(bed: &Bed, route: &str) -> Result<Value> {
