@@ -72,7 +72,7 @@ async fn relay(State(relay): State<Arc<Relay>>, uri: Uri, headers: HeaderMap) ->
         {
             return failure(
                 StatusCode::UNAUTHORIZED,
-                "Use the address that `kubectl topo ui` has printed.".into(),
+                "Open the address that `kubectl topo ui` has printed, or paste the token from its end.".into(),
             );
         }
         if !stays_in_the_api(path) {

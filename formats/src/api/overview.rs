@@ -43,6 +43,9 @@ pub struct NodeOutline {
     /// Its agent should send samples, and does not.
     #[serde(default, skip_serializing_if = "is_false")]
     pub silent: bool,
+    /// One of the scope's problems is on it, also one that is not among the worst.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub troubled: bool,
     /// A position in `wirings`.
     pub wiring: usize,
     /// In PCI order.

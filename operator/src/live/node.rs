@@ -160,7 +160,7 @@ impl<'s, 'a> Node<'s, 'a> {
             .machine
             .findings
             .iter()
-            .filter(|finding| device(finding).is_some_and(is_its));
+            .filter(|finding| is_serious(finding) && device(finding).is_some_and(is_its));
         let mut codes = BTreeSet::from_iter(of_node.map(|finding| finding.code.clone()));
         codes.extend(topology.fault_of(gpu.address).map(str::to_owned));
         for holder in self.holders_of(gpu) {

@@ -1,9 +1,9 @@
 //! The picture of a scope.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use topo_formats::api::{GpuOutline, Name, NodeOutline, Overview, Rail, Scope, Wiring};
-use topo_topology::Gpu;
+use topo_formats::api::{GpuOutline, Name, NodeOutline, Overview, Problem, Rail, Scope, Wiring};
+use topo_topology::{Code, Gpu, Severity};
 
 use super::node::Node;
 use super::{Refusal, Scene};
@@ -16,6 +16,18 @@ impl Scene<'_> {
     pub fn overview(&self, scope: &Scope) -> Result<Overview, Refusal> {
         let nodes = self.nodes(scope)?;
         let sample_seconds = self.model.settings().sample_interval;
+        let mut problems = self.problems(scope, &nodes);
+        // A node's notes, such as that its NICs are shared, are no trouble. A pod's idle GPU is.
+        let is_trouble = |problem: &&Problem| {
+            problem.finding.severity != Severity::Info
+                || problem.finding.code == Code::GpuIdle.name()
+        };
+        let troubled = HashSet::<_>::from_iter(
+            problems
+                .iter()
+                .filter(is_trouble)
+                .filter_map(|problem| problem.place.node.as_deref()),
+        );
         let mut wirings = Vec::new();
         let outlines = nodes.iter().map(|node| {
             let gpus = &node.report.topology.machine.gpus;
@@ -25,6 +37,7 @@ impl Scene<'_> {
                 name: node.name.to_owned(),
                 model: gpus.first().and_then(|gpu| gpu.model.clone()),
                 stale: !node.report.is_current,
+                troubled: troubled.contains(node.name),
                 silent: sample_seconds.is_some() && node.samples.is_none(),
                 wiring: known.unwrap_or_else(|| {
                     wirings.push(wiring);
@@ -44,7 +57,6 @@ impl Scene<'_> {
             }
         });
         let outlines = outlines.collect();
-        let mut problems = self.problems(scope, &nodes);
         let problem_count = problems.len();
         problems.truncate(MAX_PROBLEMS);
         let has_rails = scope.job.is_some() || nodes.len() <= MAX_NODES_WITH_RAILS;

@@ -6,10 +6,11 @@ use topo_topology::{Code, Finding, Severity};
 use super::node::Node;
 use super::{Scene, holder_is_in};
 use crate::model::Holder;
+use crate::records::Key;
 
 impl<'a> Scene<'a> {
     /// A job's findings repeat those of its pods, and a pod's those of its node. So a scope of many
-    /// nodes has the pods' only for those in no job, and one node or pod has none of a job's.
+    /// nodes has the pods' only for those in no job, and one node or pod only those of a job's that it causes.
     pub(super) fn problems(&self, scope: &Scope, nodes: &[Node<'_, 'a>]) -> Vec<Problem> {
         let is_wide = scope.node.is_none() && scope.pod.is_none();
         let mut problems = Vec::new();
@@ -51,7 +52,9 @@ impl<'a> Scene<'a> {
                 };
                 let findings = match is_wide {
                     true => holder.share.map(|share| share.findings.clone()),
-                    false => holder.view(node.report).map(|view| view.findings.clone()),
+                    false => holder
+                        .view(node.report)
+                        .map(|view| with_caused(view.findings.clone(), holder)),
                 };
                 for finding in findings.into_iter().flatten().filter(is_news) {
                     add(finding, Some(holder));
@@ -70,15 +73,25 @@ impl<'a> Scene<'a> {
     }
 
     fn job_problems(&self, scope: &Scope) -> impl Iterator<Item = Problem> {
-        let is_in =
-            |wanted: &Option<String>, own: &str| wanted.as_ref().is_none_or(|wanted| wanted == own);
-        let jobs = self.model.live_jobs().filter(move |(key, _)| {
+        let is_in = |key: &Key| {
             self.sight.includes(&key.namespace)
-                && is_in(&scope.namespace, &key.namespace)
-                && is_in(&scope.job, &key.name)
-        });
-        jobs.flat_map(|(key, job)| {
-            job.trouble.findings.iter().map(|finding| Problem {
+                && scope
+                    .namespace
+                    .as_ref()
+                    .is_none_or(|wanted| **wanted == *key.namespace)
+        };
+        // A job that is asked for may have finished.
+        let jobs = match self.key(scope, &scope.job).ok().flatten() {
+            Some(key) => Vec::from_iter(self.model.job(&key).map(|job| (key, job))),
+            None => Vec::from_iter(
+                self.model
+                    .live_jobs()
+                    .filter(|(key, job)| is_in(key) && !job.trouble.findings.is_empty())
+                    .map(|(key, job)| (key.clone(), job)),
+            ),
+        };
+        jobs.into_iter().flat_map(|(key, job)| {
+            job.trouble.findings.iter().map(move |finding| Problem {
                 finding: finding.clone(),
                 place: Scope {
                     namespace: Some(key.namespace.to_string()),
@@ -95,6 +108,28 @@ impl<'a> Scene<'a> {
         let finding = Severity::Warning.finding(Code::NodeStale, "node", message);
         (!node.report.is_current).then(|| finding.fix("Look at the node, and at Topo's pod on it."))
     }
+}
+
+/// Adds the findings of the pod's job that the pod causes, and does not have itself.
+fn with_caused(mut findings: Vec<Finding>, holder: &Holder) -> Vec<Finding> {
+    let Some((_, job)) = holder.job else {
+        return findings;
+    };
+    for code in job.trouble.causes.get(holder.name).into_iter().flatten() {
+        if findings.iter().all(|own| own.code != *code) {
+            let of_kind = job
+                .trouble
+                .findings
+                .iter()
+                .filter(|finding| finding.code == *code);
+            findings.extend(
+                of_kind
+                    .min_by_key(|finding| finding.subject != holder.name)
+                    .cloned(),
+            );
+        }
+    }
+    findings
 }
 
 fn place(node: &Node, holder: Option<&Holder>) -> Scope {

@@ -138,7 +138,7 @@ impl From<Denial> for Failure {
         let (status, message) = match denial {
             Denial::BadToken => (
                 StatusCode::UNAUTHORIZED,
-                "This needs a bearer token that the cluster accepts.",
+                "This needs a bearer token that the cluster accepts, which `kubectl topo ui` sends by itself.",
             ),
             Denial::TooFast => (
                 StatusCode::TOO_MANY_REQUESTS,

@@ -60,6 +60,9 @@ test("the page of a large cluster", async ({ page }) => {
   await problems(page).getByRole("link", { name: /^gpu-/ }).first().click();
   await page.getByRole("region", { name: /^Inside/ }).waitFor();
   await picture("node");
+  await page.locator(".pods a").first().click();
+  await page.locator(".one-pod").waitFor();
+  await picture("pod");
   await visit(page, process.env.TOPO_JOB);
   await page.getByRole("region", { name: "Ranks by rails" }).waitFor();
   await picture("job");

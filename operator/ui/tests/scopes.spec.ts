@@ -70,17 +70,15 @@ test("a pod's share stands out on its node, and the way back works", async ({ pa
 
 test("the keyboard alone reaches a node, its GPUs and its inside", async ({ page }) => {
   await visit(page);
-  await page.getByRole("application").focus();
+  await expect(page.getByRole("application")).toBeFocused();
   await page.keyboard.press("Tab");
   await page.keyboard.press("ArrowRight");
   await expect(drawn(page, "Node mi300x-1")).toBeFocused();
   await expect(page.getByRole("tooltip")).toContainText("Instance ID");
   await page.keyboard.press("Tab");
+  await expect(page.getByRole("tooltip")).toContainText("GPU 0 of mi300x-1");
+  for (let gpu = 0; gpu < 8; gpu++) await page.keyboard.press("Tab");
   await expect(page.getByRole("tooltip")).toContainText("xGMI from GPU 0 to GPU 1");
-  await expect(async () => {
-    await page.keyboard.press("Tab");
-    await expect(page.getByRole("tooltip")).toContainText("GPU 0 of mi300x-1", { timeout: 1000 });
-  }).toPass({ intervals: [0], timeout: 60_000 });
   await page.keyboard.press("Escape");
   await expect(page.getByRole("tooltip")).toBeHidden();
   await page.keyboard.press("Enter");

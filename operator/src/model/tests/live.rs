@@ -5,7 +5,7 @@ use topo_formats::api::{Page, Scope};
 use topo_topology::join;
 use topo_topology::samples::{GpuSample, Sample};
 
-use super::objects::RAIL_0;
+use super::objects::{RAIL_0, RAIL_1};
 use super::server::{Kind, NAMESPACE, Server};
 use crate::live::{Refusal, Samples, Scene, Sight};
 
@@ -71,13 +71,17 @@ impl Watched {
             .nodes
             .iter()
             .map(|node| format!("{:?}", node.gpus[0].state));
-        let problems = overview.problems.iter().map(|problem| {
-            format!(
-                "{}@{}",
-                problem.finding.code,
-                problem.place.node.as_deref().unwrap_or("job")
-            )
-        });
+        let problems = overview
+            .problems
+            .iter()
+            .filter(|problem| problem.finding.code != "NicShared")
+            .map(|problem| {
+                format!(
+                    "{}@{}",
+                    problem.finding.code,
+                    problem.place.node.as_deref().unwrap_or("job")
+                )
+            });
         join(states.chain(problems), " ")
     }
 }
@@ -251,4 +255,31 @@ fn a_quiet_group_of_a_leader_worker_set_does_not_lag() {
         Vec::from_iter(rails.into_iter().map(|rail| rail.gpus)),
         [[[0, 0], [1, 0]], [[2, 0], [3, 0]]]
     );
+}
+
+#[test]
+fn a_jobs_finding_shows_at_the_member_that_causes_it_and_after_its_end() {
+    let mut watched = Watched::of(|server| server.train(&[RAIL_0, RAIL_0, RAIL_1]));
+    let pod = |name: &str| Scope {
+        job: None,
+        pod: Some(name.into()),
+        ..job()
+    };
+    assert_eq!(watched.overview(&pod("train-0")), "NoData");
+    assert_eq!(watched.overview(&pod("train-2")), "Free RailsDiffer@n2");
+    // These nodes share their NICs, which is no warning.
+    let nodes = watched
+        .scene(&Sight::All)
+        .overview(&Scope::default())
+        .unwrap()
+        .nodes;
+    let warned = nodes
+        .iter()
+        .map(|node| node.gpus.iter().filter(|gpu| gpu.warned).count());
+    assert_eq!(Vec::from_iter(warned), [0, 0, 1, 0]);
+
+    (0..3).for_each(|rank| watched.server.end(&format!("train-{rank}"), "Succeeded"));
+    watched.server.wait(60);
+    assert_eq!(watched.overview(&job()), "RailsDiffer@job");
+    assert!(!watched.overview(&Scope::default()).contains("RailsDiffer"));
 }

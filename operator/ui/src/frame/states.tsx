@@ -27,9 +27,7 @@ export function Unavailable({ failure }: { failure?: Failure }) {
     case 401:
       return (
         <Notice title={token() ? "The token has expired, or is not valid" : "Sign in"}>
-          <p>
-            Run <code>kubectl topo ui</code>, or paste a token that your cluster accepts.
-          </p>
+          <p>{failure?.message}</p>
           <SignIn />
         </Notice>
       );

@@ -1,4 +1,5 @@
 // A job's ranks by its rails.
+import { useRef } from "preact/hooks";
 import { type Address, Link, adjust } from "../address";
 import { routes, useLive } from "../api/live";
 import type { JobMember, LiveGpu } from "../api/types";
@@ -15,7 +16,10 @@ const LEAST_PEAK = 1e9;
 export function JobGrid({ namespace, name, address }: { namespace: string; name: string; address: Address }) {
   const offset = Math.max(0, Math.floor(Number(address.offset)) || 0);
   const worstFirst = address.order !== "rank";
-  const { data: job, failure } = useLive(routes.job(namespace, name, { offset, limit: PAGE, worstFirst }));
+  const { data, failure } = useLive(routes.job(namespace, name, { offset, limit: PAGE, worstFirst }));
+  // The controls stay, with their focus, while other members load.
+  const last = useRef(data);
+  const job = (last.current = failure ? data : (data ?? last.current));
   if (!job) return <Unavailable failure={failure} />;
   const gpus = job.members.flatMap((member) => member.gpus);
   const railOf = (gpu: LiveGpu) => gpu.rail ?? undefined;

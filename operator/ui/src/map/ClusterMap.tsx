@@ -14,10 +14,12 @@ import { useSize, useViewport } from "./viewport";
 const MOST_AS_ELEMENTS = 160;
 /** From this scale on, there is room for a node's links and its GPUs' numbers. */
 const DETAILED = 0.75;
+/** Where a user zooms in, a node's place must not depend on the window. */
+const FIXED_SHAPE = { width: 4, height: 3 };
 const ZOOM_STEP = 1.6;
 
-const hasProblem = ({ stale, gpus }: NodeOutline) =>
-  stale || gpus.some((gpu) => !gpu.outside && (gpu.warned || gpu.state === "abnormal"));
+const hasProblem = ({ troubled, gpus }: NodeOutline) =>
+  troubled || gpus.some((gpu) => !gpu.outside && (gpu.warned || gpu.state === "abnormal"));
 
 export function ClusterMap({ overview, address }: { overview: Overview; address: Address }) {
   const element = useRef<HTMLDivElement>(null);
@@ -27,7 +29,10 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
     () => (onlyProblems ? overview.nodes.filter(hasProblem) : overview.nodes),
     [overview, onlyProblems],
   );
-  const grid = useMemo(() => new Grid(nodes.length, frame), [nodes.length, frame]);
+  const grid = useMemo(
+    () => new Grid(nodes.length, nodes.length > MOST_AS_ELEMENTS ? FIXED_SHAPE : frame),
+    [nodes.length, frame],
+  );
   const { view, centreOn, zoomBy, fit } = useViewport(element, grid, frame);
   const onMap = ({ x, y }: Point) => ({ x: (x - view.x) / view.k, y: (y - view.y) / view.k });
   const room = (frame.width * frame.height) / (CELL.width * CELL.height * view.k ** 2);
@@ -40,6 +45,10 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
     if (cursor.wasMoved)
       element.current?.querySelector<SVGElement>(".outline[tabindex='0']")?.focus({ preventScroll: true });
   }, [cursor]);
+  useEffect(() => {
+    if (document.activeElement === document.body)
+      element.current?.focus({ preventScroll: true, focusVisible: false } as FocusOptions);
+  }, []);
   const current = shown.includes(cursor.position) ? cursor.position : (shown[0] ?? cursor.position);
   const press = (event: KeyboardEvent) => {
     const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -grid.columns, ArrowDown: grid.columns }[event.key];
@@ -50,6 +59,8 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
       "0": fit,
     }[event.key];
     if (event.ctrlKey || event.metaKey || event.altKey) return;
+    // The node that has the focus may leave the frame.
+    if (zooming) element.current?.focus();
     zooming?.();
     if (!step) return;
     event.preventDefault();

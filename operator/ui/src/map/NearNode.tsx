@@ -31,7 +31,11 @@ export function NearNode({
     const isBusy = [gpu, peer ?? gpu].every(
       (end) => gpus[end]?.state === "high" && !gpus[end].outside && gpus[end].team === gpus[gpu]?.team,
     );
-    const path = `M${from.x} ${from.y} ${to.x} ${to.y}`;
+    const [dx, dy] = [to.x - from.x, to.y - from.y];
+    // It is drawn after the squares, so that Tab comes to those first, and must end at their edges.
+    const inset = from.side / 2 / Math.max(Math.abs(dx), Math.abs(dy), 1);
+    const end = peer === undefined ? 1 : 1 - inset;
+    const path = `M${from.x + dx * inset} ${from.y + dy * inset} ${from.x + dx * end} ${from.y + dy * end}`;
     const label = `${wiring?.name} from GPU ${gpu} to ${peer === undefined ? "the switches" : `GPU ${peer}`} of ${name}`;
     return (
       <g
@@ -39,7 +43,7 @@ export function NearNode({
         class={isBusy ? "line busy" : "line"}
         role="img"
         aria-label={label}
-        tabindex={isBusy ? tabindex : -1}
+        tabindex={tabindex}
         {...hinted({ kind: "link", node: name, gpu, peer })}
       >
         <path d={path} />
@@ -62,9 +66,6 @@ export function NearNode({
         tabindex={tabindex}
         {...hinted({ kind: "node", node: name })}
       />
-      {isDetailed && wiring?.direct.map(([gpu = 0, peer]) => link(gpu, peer))}
-      {isDetailed && wiring?.switched.map((gpu) => link(gpu))}
-      {isDetailed && Boolean(wiring?.switched.length) && <circle class="hub" r={5} />}
       {gpus.map((gpu, index) => {
         const { x, y, side } = place(index);
         return (
@@ -77,11 +78,13 @@ export function NearNode({
             tabindex={tabindex}
             {...hinted({ kind: "gpu", node: name, gpu: index })}
           >
-            {gpu.outside && <rect class="backing" x={-10} y={-10} width={20} height={20} rx={3} />}
             <Square gpu={gpu} label={isDetailed ? index : undefined} />
           </g>
         );
       })}
+      {isDetailed && wiring?.direct.map(([gpu = 0, peer]) => link(gpu, peer))}
+      {isDetailed && wiring?.switched.map((gpu) => link(gpu))}
+      {isDetailed && Boolean(wiring?.switched.length) && <circle class="hub" r={5} />}
       <text class="name" y={NODE_RADIUS + 16}>
         {shortened(name)}
       </text>

@@ -1,3 +1,4 @@
+import { useMemo } from "preact/hooks";
 import { open } from "../address";
 import type { NodeOutline, Overview } from "../api/types";
 import { hinted } from "../hint/HintLayer";
@@ -14,11 +15,12 @@ interface Props {
 
 /** On each rail, a job's nodes are joined one to the next. */
 export function Rails({ overview, nodes, grid, shown, current }: Props) {
-  const positions = new Map(shown.map((position) => [nodes[position], position]));
+  const positions = useMemo(() => new Map(nodes.map((node, position) => [node, position])), [nodes]);
+  const inFrame = new Set(shown);
   const lines = overview.rails.flatMap(({ job, rail, gpus }) => {
     const ends = gpus.flatMap(([number = 0, gpu = 0]) => {
       const node = overview.nodes[number];
-      const position = positions.get(node);
+      const position = node && positions.get(node);
       if (!node || position === undefined) return [];
       const [centre, offset] = [grid.centre(position), gpuPlace(gpu, node.gpus.length)];
       return [{ node: node.name, gpu, position, x: centre.x + offset.x, y: centre.y + offset.y, offset }];
@@ -26,7 +28,11 @@ export function Rails({ overview, nodes, grid, shown, current }: Props) {
     return ends.flatMap((from, step) => {
       const to = ends[step + 1];
       // In a long chain, the way from one row's end to the next one's start would cross all between.
-      return to && (ends.length <= 8 || to.x > from.x) ? [{ job, rail, from, to }] : [];
+      return to &&
+        (inFrame.has(from.position) || inFrame.has(to.position)) &&
+        (ends.length <= 8 || to.x > from.x)
+        ? [{ job, rail, from, to }]
+        : [];
     });
   });
   return (

@@ -3,7 +3,7 @@ import { STATES, memory, rate, withUnit } from "../format";
 import { Badge } from "../frame/Problems";
 import { hinted } from "../hint/HintLayer";
 import { Swatch } from "../map/Square";
-import { Mark, type Share } from "./shares";
+import { Mark, type Share, foremost } from "./shares";
 import type { Branch, Device } from "./tree";
 
 interface Context {
@@ -40,7 +40,7 @@ export function Branches({
           ({ gpus, nics }) => gpus.includes(address) || nics.includes(address),
         );
         const { name, text, swatch, subject } = describe(branch, context.node);
-        const holder = holders.find(({ className }) => className.endsWith("chosen")) ?? holders[0];
+        const holder = foremost(holders);
         return (
           <div
             key={address}

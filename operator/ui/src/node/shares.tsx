@@ -23,6 +23,10 @@ export function sharesOf({ pods }: NodeDetail, chosen: string | undefined): Shar
   });
 }
 
+/** The one whose colour a thing takes that several pods share. */
+export const foremost = (shares: Share[]): Share | undefined =>
+  shares.find(({ className }) => className.endsWith("chosen")) ?? shares[0];
+
 export function Mark({ share }: { share: Share }) {
   return (
     <b class={`mark ${share.className}`} title={share.id}>
