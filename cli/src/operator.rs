@@ -159,8 +159,7 @@ impl Operator {
             spec: TokenRequestSpec {
                 expiration_seconds: Some(MINTED_SECONDS.into()),
                 ..TokenRequestSpec::default()
-            }
-            .into(),
+            },
             ..TokenRequest::default()
         };
         let accounts = Api::<ServiceAccount>::namespaced(client, &self.namespace);
@@ -179,8 +178,7 @@ impl Operator {
             .with_context(context)?
             .and_then(|answer| answer.status)
             .with_context(context)?;
-        let token: Option<String> = status.token.into();
-        token.with_context(context)
+        Ok(status.token)
     }
 }
 

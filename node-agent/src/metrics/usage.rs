@@ -102,7 +102,7 @@ fn add_levels(registry: &mut Registry, status: &NodeTopologyStatus, gpus: &[(Lab
         .filter_map(|(labels, gpu)| Some((labels, gpu.throttle?)))
     {
         for (reason, name) in Throttle::REASONS {
-            let labels = [&labels[..], labels!(reason = name)].concat();
+            let labels = [&labels[..], &[("reason", name.to_owned())]].concat();
             throttled
                 .get_or_create(&labels)
                 .set((throttle == reason).into());

@@ -56,8 +56,11 @@ pub struct Scene<'a> {
     sight: &'a Sight,
     /// In seconds since 1970.
     now: i64,
-    usual_paces: RefCell<HashMap<&'a Key, HashMap<Option<u32>, Option<f32>>>>,
+    usual_paces: RefCell<HashMap<&'a Key, UsualPaces>>,
 }
+
+/// By group.
+type UsualPaces = HashMap<Option<u32>, Option<f32>>;
 
 impl<'a> Scene<'a> {
     pub fn new(model: &'a Model, samples: &'a Samples, sight: &'a Sight, now: i64) -> Self {

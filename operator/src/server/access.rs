@@ -1,5 +1,6 @@
 //! Asks the API server whose a token is, and what that user may read.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -130,11 +131,8 @@ impl Access {
         rights.retain(|_, (may, time)| {
             time.elapsed() < if *may { REMEMBERED } else { DENIAL_REMEMBERED }
         });
-        if !rights.contains_key(&None) {
-            rights.insert(
-                None,
-                (self.may_read(&user.info, None).await?, Instant::now()),
-            );
+        if let Entry::Vacant(everywhere) = rights.entry(None) {
+            everywhere.insert((self.may_read(&user.info, None).await?, Instant::now()));
         }
         if matches!(rights.get(&None), Some((true, _))) {
             return Ok(Sight::All);

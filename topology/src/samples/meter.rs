@@ -72,11 +72,14 @@ pub type PortReading = Vec<(Count, &'static str, u64)>;
 /// The counts since the meter was made. They never fall.
 pub type Totals = BTreeMap<Count, u64>;
 
+/// By what each counts, and its file.
+type PortCounters = BTreeMap<(Count, &'static str), Counter>;
+
 /// Remembers each device's last reading. Times are from any one monotonic clock.
 #[derive(Debug, Default)]
 pub struct Meter {
     gpus: BTreeMap<PciAddress, GpuMeter>,
-    ports: BTreeMap<(NicAddress, u32), BTreeMap<(Count, &'static str), Counter>>,
+    ports: BTreeMap<(NicAddress, u32), PortCounters>,
 }
 
 #[derive(Debug, Default)]
