@@ -114,13 +114,14 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
 #[ignore = "fetches Helm"]
 fn values_kept_from_a_release_without_the_operator_give_one() -> Result<()> {
     let profiles = r#"--set-json=profiles=[{"nodeSelector": {"a": "b"}}, {"nodeSelector": {"a": "c"}, "resourceName": "x.io/y"}]"#;
-    let deployment = template(&[
+    let objects = template(&[
         "-s",
         "templates/operator.yaml",
         "--set=operator=null,fabric=null",
         profiles,
     ])?;
-    let deployment: serde_json::Value = serde_yaml::from_str(&deployment)?;
+    let deployment = objects.rsplit("---\n").next().unwrap();
+    let deployment: serde_json::Value = serde_yaml::from_str(deployment)?;
     assert_eq!(deployment["spec"]["replicas"], 1);
     let arguments = &deployment["spec"]["template"]["spec"]["containers"][0]["args"];
     assert_eq!(arguments[2], "--resource-names=topo.io/gpu-nic-pair,x.io/y");
