@@ -8,8 +8,10 @@ WORKDIR /source
 COPY . .
 RUN cargo build --locked --release \
     --package topo-node-agent --package topo-device-plugin --package topo-operator
-# This one runs in users' images, whatever libraries they have.
+# These two run in users' images, whatever libraries they have.
 RUN cargo rustc --locked --release --package topo-exec --bin topo-exec -- -Ctarget-feature=+crt-static
+RUN cargo rustc --locked --profile plugin --package topo-profiler --lib --crate-type cdylib --features plugin \
+    -- -Clink-arg=-Wl,-z,nodelete
 
 # The libraries that the programs link, and those that NVML needs when it is loaded at run time.
 RUN set -eu; \
@@ -21,7 +23,7 @@ RUN set -eu; \
     for name in libdl.so.2 libgcc_s.so.1 libm.so.6 libpthread.so.0 librt.so.1; do \
         install "$system/$name" "/image$system/"; \
     done; \
-    install --strip target/release/topo-exec /image/usr/bin/
+    install --strip target/release/topo-exec target/plugin/libtopo_profiler.so /image/usr/bin/
 
 FROM scratch
 COPY --from=build /image /

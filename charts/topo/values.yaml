@@ -89,6 +89,16 @@ telemetry:
   enabled: true
   intervalSeconds: 5
 
+# Rings, trees, and verdicts on hung and slow jobs. They need telemetry.
+collectives:
+  # The GPU pods here get the profiler, as does any with the annotation topo.io/collectives: "true".
+  # "*" stands for all.
+  namespaces: []
+  # How long ranks wait before their job counts as hung. Keep it above the time for a checkpoint.
+  hangAfter: 5m
+  # A folder on the node for the profiler's counters. It should be in memory.
+  countersDir: /dev/shm/topo
+
 ui:
   # RBAC subjects who may run `kubectl topo ui` and `top`, besides the cluster's admins. Each sees
   # only the namespaces in which they may list PodTopologies.
@@ -168,6 +178,7 @@ kubelet:
   devicePluginsDir: /var/lib/kubelet/device-plugins
   # This one does.
   podResourcesDir: /var/lib/kubelet/pod-resources
+  podLogsDir: /var/log/pods
 nri:
   # The folder of the container runtime's nri.sock.
   socketDir: /var/run/nri

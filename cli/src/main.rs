@@ -1,6 +1,7 @@
 //! `kubectl topo`.
 
 mod cluster;
+mod collectives;
 mod find;
 mod input;
 mod job;
@@ -9,6 +10,7 @@ mod operator;
 mod output;
 mod plan;
 mod pod;
+mod report;
 mod show;
 mod top;
 mod ui;
@@ -74,6 +76,10 @@ enum Command {
         #[command(flatten)]
         namespace: Namespace,
     },
+    /// Show a job's communicators, rings and trees, and which rank or link holds it up.
+    Collectives(collectives::Options),
+    /// Save all that Topo knows of a job in one file.
+    Report(report::Options),
     /// List GPUs with their use and their traffic (sent/received) as of now.
     Top(top::Top),
     /// Open the live view of the cluster in a browser.
@@ -104,6 +110,8 @@ fn run(options: Options) -> Result<()> {
             all,
             namespace,
         } => job::run(&find::job(&namespace, &name)?, all, options.output)?,
+        Command::Collectives(command) => command.run(options.output)?,
+        Command::Report(command) => command.run(options.output)?,
         Command::Top(top) => top.run(options.output)?,
         Command::Ui(ui) => return ui.run(),
     };

@@ -6,6 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 use tabwriter::TabWriter;
+use topo_collectives::verdict::Verdict;
 use topo_topology::alignment::Alignment;
 use topo_topology::{Finding, Pair, Topology, join, printable};
 
@@ -93,6 +94,33 @@ pub fn finding(finding: &Finding) -> String {
     let heading = paragraph("", &format!("{severity} {code} ({subject})"));
     let fix = fix.as_ref().map(|fix| paragraph("    Fix: ", fix));
     heading + &paragraph("    ", message) + &fix.unwrap_or_default()
+}
+
+/// With their times, the latest first.
+pub fn verdicts(verdicts: &[Verdict]) -> String {
+    let one = |verdict: &Verdict| {
+        let Verdict {
+            kind,
+            cause,
+            since,
+            until,
+            message,
+            fix,
+            ..
+        } = verdict;
+        let doubt = if verdict.suspected { ", suspected" } else { "" };
+        let time = until.as_ref().map_or(format!("since {since}"), |until| {
+            format!("from {since} to {until}")
+        });
+        let fix = fix
+            .as_ref()
+            .filter(|_| verdict.is_open())
+            .map(|fix| paragraph("    Fix: ", fix));
+        paragraph("", &format!("{kind} ({cause}{doubt}) {time}"))
+            + &paragraph("    ", message)
+            + &fix.unwrap_or_default()
+    };
+    titled("Verdicts:", verdicts.iter().map(one).collect())
 }
 
 pub fn optional(value: Option<impl ToString>) -> String {

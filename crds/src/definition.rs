@@ -67,6 +67,7 @@ impl JobTopology {
             wide(column("Worst-Path", "string", ".status.summary.worstPath")),
             column("Age", "date", ".metadata.creationTimestamp"),
             column("Reason", "string", ".status.summary.reason"),
+            column("Verdict", "string", ".status.summary.verdict"),
         ];
         definition::<Self>("Namespaced", "jtopo", columns)
     }

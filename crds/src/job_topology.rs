@@ -5,6 +5,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use topo_collectives::verdict::Verdict;
 use topo_topology::alignment::Alignment;
 use topo_topology::{Finding, PathClass, ranges};
 
@@ -41,6 +42,9 @@ pub struct JobTopologyStatus {
     /// What is wrong or worth knowing. The first is the reason for the alignment.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
+    /// The last five verdicts on its collectives, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub verdicts: Vec<Verdict>,
     /// The figures that `kubectl get` shows. They count all, also what is cut from the lists.
     pub summary: JobSummary,
 }
@@ -69,6 +73,7 @@ impl JobTopologyStatus {
             rails: cell(ranges(rails.copied())),
             worst_path: PathClass::worst(members.iter().filter_map(|member| member.path)),
             reason: reason(alignment, &findings),
+            verdict: None,
         };
         Self {
             workload,
@@ -77,8 +82,19 @@ impl JobTopologyStatus {
             independent,
             members,
             findings,
+            verdicts: Vec::new(),
             summary,
         }
+    }
+
+    /// Sets the verdicts, and their column.
+    pub fn set_verdicts(&mut self, verdicts: Vec<Verdict>) {
+        let open = verdicts.iter().filter(|verdict| verdict.is_open());
+        self.summary.verdict = open
+            .map(|verdict| verdict.kind)
+            .min()
+            .map(|kind| kind.to_string());
+        self.verdicts = verdicts;
     }
 }
 
@@ -194,4 +210,7 @@ pub struct JobSummary {
     /// The code of the finding that keeps it from being aligned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The kind of the worst verdict that holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<String>,
 }

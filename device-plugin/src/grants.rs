@@ -51,7 +51,12 @@ pub fn issue(
     let path = manifest_path(state, ids);
     write_manifest(&path, &grant.manifest)
         .with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(response(inventory, grant, &path, &workload::program(state)))
+    Ok(response(
+        inventory,
+        grant,
+        &path,
+        &workload::path(state, workload::PROGRAM),
+    ))
 }
 
 /// Whether Topo, and not another plugin of the same name, gave a container these devices.
@@ -213,6 +218,7 @@ mod tests {
                 &nri::Mount {
                     destination,
                     source,
+                    ..nri::Mount::default()
                 },
                 || recorded,
             )

@@ -16,6 +16,7 @@ mod nics;
 mod nri;
 mod offer;
 mod probes;
+mod profiler;
 mod registration;
 #[cfg(test)]
 mod samples;
@@ -59,6 +60,8 @@ struct Options {
     /// The name of this plugin's socket. Two plugins on one node need different names.
     #[arg(long, default_value = "topo.sock")]
     socket_name: String,
+    #[command(flatten)]
+    profiler: profiler::Profiler,
     /// The port for /healthz and /readyz.
     #[arg(long, default_value_t = 8081)]
     port: u16,
@@ -76,8 +79,10 @@ async fn main() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let shared = Arc::new(Shared::new(Store::open(&options.state_dir)?));
 
-    if let Err(error) = workload::install(&options.state_dir) {
-        warn!("cannot install topo-exec: {error:#}");
+    for name in [workload::PROGRAM, topo_profiler::LIBRARY] {
+        if let Err(error) = workload::install(&options.state_dir, name) {
+            warn!("cannot install {name}: {error:#}");
+        }
     }
     let host = nics::Host {
         proc: options.host_proc,
@@ -97,7 +102,7 @@ async fn main() -> Result<()> {
         stopped = inventory::follow(&shared) => stopped,
         stopped = registration::keep(&shared, plugins, &options.socket_name) => stopped,
         stopped = shared.lead() => stopped,
-        stopped = nri::keep(&shared, &options.nri_dir, plugins) => stopped,
+        stopped = nri::keep(&shared, &options.nri_dir, plugins, &options.profiler) => stopped,
         stopped = nics::keep(&shared, host) => stopped,
         stopped = holders::follow(&shared, pod_resources, plugins) => stopped,
         stopped = probes::serve(shared.clone(), options.port) => stopped,

@@ -1,4 +1,4 @@
-//! Puts `topo-exec` where the runtime can mount it into containers.
+//! Puts `topo-exec` and the profiler where the runtime can mount them into containers.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-const PROGRAM: &str = "topo-exec";
+pub const PROGRAM: &str = "topo-exec";
 
-pub fn program(state: &Path) -> PathBuf {
-    state.join("bin").join(PROGRAM)
+pub fn path(state: &Path, name: &str) -> PathBuf {
+    state.join("bin").join(name)
 }
 
 /// By rename, so that running containers keep the copy that they have.
-pub fn install(state: &Path) -> Result<()> {
+pub fn install(state: &Path, name: &str) -> Result<()> {
     let (source, target) = (
-        std::env::current_exe()?.with_file_name(PROGRAM),
-        program(state),
+        std::env::current_exe()?.with_file_name(name),
+        path(state, name),
     );
     let folder = target.with_file_name("");
     fs::create_dir_all(&folder)?;

@@ -1,6 +1,7 @@
 //! The files in a node's state folder. Each has one writer.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use topo_topology::health::Ledger;
@@ -8,6 +9,11 @@ use topo_topology::read::{NvmlGpu, VirtualFunction};
 use topo_topology::{Allocation, Layout, NicAddress, Topology};
 
 use crate::{Enforcement, RuntimeReport, StateFile, Store};
+
+/// A container's file for the profiler, which the plugin makes and the agent reads.
+pub fn counter_file(folder: &Path, pod_uid: &str, container: &str) -> PathBuf {
+    folder.join(format!("{pod_uid}_{container}"))
+}
 
 /// From the agent to the device plugin: all that it needs to serve the kubelet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

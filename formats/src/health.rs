@@ -32,9 +32,10 @@ impl From<HealthValues> for Rules {
     }
 }
 
-#[derive(Deserialize)]
+/// A time as the chart's values spell it.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
-struct Time(Duration);
+pub struct Time(pub Duration);
 
 impl TryFrom<String> for Time {
     type Error = String;
@@ -47,6 +48,6 @@ impl TryFrom<String> for Time {
         let time = [('s', 1), ('m', 60), ('h', 3600)]
             .into_iter()
             .find_map(in_unit);
-        time.ok_or_else(|| format!("health: {text:?} is not a time such as 30s, 5m or 1h"))
+        time.ok_or_else(|| format!("{text:?} is not a time such as 30s, 5m or 1h"))
     }
 }

@@ -11,7 +11,8 @@ mod settings;
 mod store;
 
 pub use enforcement::{CpuMode, Enforcement, Memlock, MemlockError, NetworkMode, RuntimeReport};
-pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts, NvidiaFacts};
+pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts, NvidiaFacts, counter_file};
+pub use health::Time;
 pub use resources::{DEFAULT_RESOURCE, GPU_DRIVERS, NETWORK_ANNOTATIONS, is_vendor_resource};
 pub use serving::{METRICS_TYPE, listen};
 pub use settings::{AllocatingNodes, Config, Settings, SettingsError};

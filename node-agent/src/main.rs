@@ -4,6 +4,7 @@ mod agent;
 mod announcer;
 mod budget;
 mod cluster;
+mod collectives;
 mod enforcement;
 mod glance;
 mod host;
@@ -64,6 +65,8 @@ struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=15))]
     sample_interval: Option<u64>,
     #[command(flatten)]
+    folders: collectives::Folders,
+    #[command(flatten)]
     destination: Destination,
     /// The port for /healthz, /readyz and /metrics.
     #[arg(long, default_value_t = 8080)]
@@ -99,7 +102,8 @@ async fn run(options: Options) -> Result<()> {
     let tray = Tray::new(options.sample_interval.map(Duration::from_secs));
     let (director, scans) =
         scanner::start(host.clone(), store.clone(), options.cdi_dir, tray.clone())?;
-    let measurements = sampler::start(&host, scans.clone(), tray)?;
+    let follower = collectives::Follower::new(options.folders, store.clone());
+    let measurements = sampler::start(&host, scans.clone(), tray, follower)?;
     let (connection, is_connected) = watch::channel(false);
     let send_samples = cluster::send_samples(
         client.clone(),

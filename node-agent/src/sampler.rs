@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+use topo_collectives::Report;
 use topo_topology::health::{Nvml, RasCounts, Vitals};
 use topo_topology::read::{self, Tree};
 use topo_topology::samples::{
@@ -12,6 +13,7 @@ use topo_topology::samples::{
 };
 use topo_topology::{Gpu, GpuVendor, Nic, PciAddress};
 
+use crate::collectives::Follower;
 use crate::host::Host;
 use crate::nvidia::Tray;
 use crate::scanner::{Scan, Scans};
@@ -22,6 +24,7 @@ use crate::sysfs::Sysfs;
 pub struct Measurement {
     pub gpus: Vec<(GpuSample, Totals)>,
     pub ports: Vec<(PortSample, Totals)>,
+    pub reports: Vec<Report>,
 }
 
 impl Measurement {
@@ -37,7 +40,12 @@ impl Measurement {
 pub type Measurements = watch::Receiver<Option<Arc<Measurement>>>;
 
 /// With no interval in the tray, nothing is ever measured.
-pub fn start(host: &Host, scans: Scans, tray: Tray) -> std::io::Result<Measurements> {
+pub fn start(
+    host: &Host,
+    scans: Scans,
+    tray: Tray,
+    follower: Follower,
+) -> std::io::Result<Measurements> {
     let (sender, measurements) = watch::channel(None);
     let Some(interval) = tray.interval else {
         return Ok(measurements);
@@ -49,6 +57,7 @@ pub fn start(host: &Host, scans: Scans, tray: Tray) -> std::io::Result<Measureme
         interval,
         epoch: Instant::now(),
         meter: Meter::default(),
+        follower,
         gpus: BTreeMap::new(),
     };
     let run = move || loop {
@@ -72,6 +81,7 @@ struct Sampler {
     interval: Duration,
     epoch: Instant,
     meter: Meter,
+    follower: Follower,
     /// NVML keeps its own time, so a round may find no new reading of a GPU.
     gpus: BTreeMap<PciAddress, (Instant, GpuSample, Totals)>,
 }
@@ -119,6 +129,7 @@ impl Sampler {
         Some(Measurement {
             gpus: gpus.collect(),
             ports: ports.collect(),
+            reports: self.follower.look(self.epoch.elapsed(), self.interval),
         })
     }
 }

@@ -74,6 +74,7 @@ impl Engine {
                 }
                 if !leads {
                     brake = Brake::default();
+                    model.forget_verdicts();
                 }
                 has_led = leads;
                 metrics.set_leader(leads);
@@ -113,6 +114,7 @@ impl Engine {
                     }
                 }
                 changed = term.changed() => changed?,
+                () = model.bell().notified() => {}
                 () = sleep_until(alarm.unwrap_or(now).into()), if alarm.is_some() => {}
             }
         }

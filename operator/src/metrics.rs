@@ -125,7 +125,7 @@ impl Metrics {
 }
 
 fn add_census(registry: &mut Registry, census: &Census) {
-    let [pods, jobs, each_job] = [(); 3].map(|()| Family::<Labels, Gauge>::default());
+    let [pods, jobs, each_job, verdicts] = [(); 4].map(|()| Family::<Labels, Gauge>::default());
     let of = |alignment: &Alignment| vec![("alignment", alignment.to_string())];
     for alignment in &Alignment::ALL {
         let count = |count: usize| count.try_into().unwrap_or(i64::MAX);
@@ -144,6 +144,36 @@ fn add_census(registry: &mut Registry, census: &Census) {
         labels.extend(of(alignment));
         each_job.get_or_create(&labels).set(1);
     }
+    for (key, verdict) in &census.verdicts {
+        let culprit = verdict.culprits.first().cloned().unwrap_or_default();
+        let labels = vec![
+            ("namespace", key.namespace.to_string()),
+            ("jobtopology", key.name.to_string()),
+            ("verdict", verdict.kind.to_string()),
+            ("cause", verdict.cause.clone()),
+            (
+                "rank",
+                culprit
+                    .rank
+                    .map(|rank| rank.to_string())
+                    .unwrap_or_default(),
+            ),
+            ("culprit_pod", culprit.pod.unwrap_or_default()),
+            ("culprit_node", culprit.node.unwrap_or_default()),
+        ];
+        // They come from a stored object, which others may have written.
+        if labels
+            .iter()
+            .all(|(_, value)| !value.contains(['"', '\\', '\n']))
+        {
+            verdicts.get_or_create(&labels).set(1);
+        }
+    }
+    registry.register(
+        "job_verdict",
+        "1 for each verdict that holds on a job's collectives",
+        verdicts,
+    );
     registry.register("pods", "GPU pods that have not ended", pods);
     registry.register("jobs", "Jobs that have not finished", jobs);
     registry.register(

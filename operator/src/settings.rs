@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use topo_formats::{DEFAULT_RESOURCE, is_vendor_resource};
+use topo_formats::{DEFAULT_RESOURCE, Time, is_vendor_resource};
 use topo_topology::alignment::CrossRail;
 
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -25,6 +25,9 @@ pub struct Settings {
     /// How often the agents sample. Without it, no samples are taken in.
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..=15))]
     pub sample_interval: Option<u32>,
+    /// How long ranks wait before their job counts as hung.
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = |text: &str| Time::try_from(text.to_owned()))]
+    pub hang_after: Time,
 }
 
 impl Settings {

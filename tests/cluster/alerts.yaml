@@ -22,9 +22,18 @@ tests:
       - {series: 'topo_node_findings{node="bad", code="GpuXid"}', values: 1x70}
       - {series: 'topo_node_findings{node="mig", code="GpuLost"}', values: 1x70}
       - {series: 'topo_node_findings{node="good", code="GpuMig"}', values: 1x70}
+      - {series: 'topo_job_verdict{namespace="ml", jobtopology="job-a", verdict="Hung", cause="RankAbsent", rank="3", culprit_node="bad"}', values: 1x70}
+      - {series: 'topo_job_verdict{namespace="ml", jobtopology="job-b", verdict="Waiting", cause="RankAbsent", rank="0", culprit_node="good"}', values: 1x70}
       - {series: topo_stale_nodes, values: 0x30 2x40}
       - {series: topo_operator_leader, values: 1x40 0x30}
     alert_rule_test:
+      - eval_time: 68m
+        alertname: TopoJobHung
+        exp_alerts:
+          - exp_labels: {namespace: ml, jobtopology: job-a, cause: RankAbsent, rank: "3", culprit_node: bad, severity: critical}
+            exp_annotations:
+              summary: ml/job-a hangs (RankAbsent) on bad.
+              description: Run `kubectl topo report -n ml job-a` before you restart it.
       - eval_time: 68m
         alertname: TopoGpuFault
         exp_alerts:

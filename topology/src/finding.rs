@@ -222,6 +222,28 @@ pub enum Code {
     GpuLagging,
     /// A GPU has lowered its clocks for heat, or on a signal from its board.
     GpuThrottled,
+    /// NCCL or RCCL sends over TCP.
+    SocketFallback,
+    /// NCCL or RCCL copies a NIC's traffic through host memory.
+    GpuDirectOff,
+    /// A rank sends through a NIC that is farther from its GPU than its pair's.
+    OtherNic,
+    /// A rank has not entered an operation in which others wait.
+    RankAbsent,
+    /// A rank's process is stopped or has ended, while others wait.
+    RankStopped,
+    /// Others wait for a rank of which nothing is known.
+    RankMissing,
+    /// A rank has queued an operation, and its GPU does not get on with it.
+    GpuStalled,
+    /// A sender has data and its receiver has room, and nothing arrives.
+    LinkBlocked,
+    /// A job's GPUs are busy, and nothing passes between them.
+    LinksSilent,
+    /// A rank keeps arriving late.
+    RankLate,
+    /// A link is far slower than its peers.
+    LinkSlow,
 }
 
 impl Code {

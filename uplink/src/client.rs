@@ -20,12 +20,13 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Streaming};
-use topo_proto::telemetry::Welcome;
+use topo_collectives::Report;
 use topo_proto::telemetry::telemetry_client::TelemetryClient;
+use topo_proto::telemetry::{self, Welcome};
 use topo_topology::samples::Sample;
 use tracing::{info, warn};
 
-use crate::{Beacon, RENEW, SERVER_NAME, cryptography, wire};
+use crate::{Beacon, RENEW, SERVER_NAME, cryptography, reports, wire};
 
 const CONNECTING: Duration = Duration::from_secs(20);
 /// A leader whose node is lost closes no connection, and is found out by pings.
@@ -33,6 +34,32 @@ const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const SHORTEST_SPREAD: Duration = Duration::from_secs(2);
 const LONGEST_SPREAD: Duration = Duration::from_secs(60);
+
+/// One message of a stream.
+pub struct Delivery {
+    /// The node's devices.
+    pub sample: Sample,
+    /// Its containers' collectives.
+    pub reports: Vec<Report>,
+}
+
+impl From<Sample> for Delivery {
+    fn from(sample: Sample) -> Self {
+        Self {
+            sample,
+            reports: Vec::new(),
+        }
+    }
+}
+
+impl Delivery {
+    fn encode(&self) -> telemetry::Sample {
+        telemetry::Sample {
+            containers: reports::encode(&self.reports),
+            ..wire::encode(&self.sample)
+        }
+    }
+}
 
 /// Keeps a stream to the operator's leader.
 pub struct Uplink<T, S> {
@@ -52,7 +79,7 @@ impl<T, S, Samples> Uplink<T, S>
 where
     T: Fn() -> io::Result<String>,
     S: Fn() -> Samples,
-    Samples: Stream<Item = Sample> + Send + 'static,
+    Samples: Stream<Item: Into<Delivery> + Send> + Send + 'static,
 {
     /// Never ends. All agents lose a leader at once, so each comes back at a random time.
     pub async fn run(self) -> Infallible {
@@ -94,7 +121,7 @@ where
     /// Opens one stream, and returns the first answer with the rest.
     pub async fn open(
         &self,
-        samples: impl Stream<Item = Sample> + Send + 'static,
+        samples: impl Stream<Item: Into<Delivery>> + Send + 'static,
     ) -> Result<(Welcome, Streaming<Welcome>)> {
         // From the API server's cache, so that thousands of agents cost etcd nothing.
         let lease = self.leases.get_with(&self.lease, &GetParams::any()).await;
@@ -106,7 +133,7 @@ where
             channel.map_err(|error| anyhow!("cannot reach {address}: {}", error.root_cause()))?;
 
         let token = (self.token)().context("cannot read the token")?;
-        let mut request = Request::new(samples.map(|sample| wire::encode(&sample)));
+        let mut request = Request::new(samples.map(|delivery| delivery.into().encode()));
         request
             .metadata_mut()
             .insert("authorization", format!("Bearer {}", token.trim()).parse()?);

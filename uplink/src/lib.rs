@@ -6,6 +6,7 @@
 
 mod beacon;
 mod client;
+pub mod reports;
 pub mod wire;
 
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 
 pub use beacon::Beacon;
-pub use client::Uplink;
+pub use client::{Delivery, Uplink};
 
 /// The audience of the agents' tokens, which the API server itself does not accept.
 pub const AUDIENCE: &str = "topo.io/telemetry";

@@ -5,8 +5,8 @@ use topo_proto::telemetry as message;
 use topo_topology::PciAddress;
 use topo_topology::samples::{GpuSample, PeerTraffic, PortSample, Sample, Throttle, Traffic};
 
-/// The largest message that the operator reads. One of eight GPUs has 2 KiB.
-pub const MAX_BYTES: usize = 128 << 10;
+/// The largest message that the operator reads. One of eight GPUs has 2 KiB, without collectives.
+pub const MAX_BYTES: usize = 1 << 20;
 const MAX_GPUS: usize = 64;
 const MAX_PORTS: usize = 512;
 const THROTTLES: [(Throttle, message::Throttle); 4] = [
@@ -60,6 +60,7 @@ pub fn encode(sample: &Sample) -> message::Sample {
     message::Sample {
         gpus: sample.gpus.iter().map(gpu).collect(),
         ports: sample.ports.iter().map(port).collect(),
+        containers: Vec::new(),
     }
 }
 

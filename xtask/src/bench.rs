@@ -8,7 +8,7 @@ use topo_rig::{Profile, TOPO_IMAGE, build_topo_image, cargo};
 
 use crate::run;
 
-const PARTS: [&str; 4] = ["choosing", "reading", "node", "operator"];
+const PARTS: [&str; 5] = ["choosing", "reading", "collectives", "node", "operator"];
 
 #[derive(Args)]
 pub struct Bench {

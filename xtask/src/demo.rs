@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use clap::Args;
 use topo_rig::{Cluster, Run};
+use topo_testbed::ring::Ring;
 use topo_testbed::story::{self, NODES};
 use topo_testbed::{Node, Programs};
 
@@ -34,9 +35,11 @@ impl Demo {
         }
         let cluster = topo_testbed::start(CLUSTER, &nodes, &programs)?;
         eprintln!("Installing the chart with Helm.");
-        topo_testbed::install(&cluster, &[])?;
+        topo_testbed::install(&cluster, &["--set=collectives.hangAfter=10s"])?;
         eprintln!("Running the pods in examples/.");
         story::tell(&cluster, &nodes)?;
+        eprintln!("Running a job of six ranks, and making one of them stay away.");
+        Ring::start(&cluster, true)?.hang(&cluster)?;
         let page = backstage::start(&cluster, &programs)?;
         show(&cluster, &programs, &page)
     }
@@ -85,13 +88,19 @@ fn show(cluster: &Cluster, programs: &Programs, page: &str) -> Result<()> {
     print!("{}", cluster.kubectl(["get", "nodetopologies"])?);
     let columns = "-o=custom-columns=:.metadata.name,:.spec.nodeName";
     let pods = cluster.kubectl(["get", "pods", "--no-headers", columns])?;
-    let pods = pods.lines().filter(|line| !line.starts_with("tune"));
+    let pods = pods
+        .lines()
+        .filter(|line| !line.starts_with("tune") && !line.starts_with("pretrain"));
     for (pod, node) in pods.filter_map(|line| line.split_once(' ')) {
         println!("\n$ kubectl logs {pod}  # on {}", node.trim());
         print!("{}", cluster.kubectl(["logs", pod])?);
     }
     let (node, _) = NODES[0];
-    for command in [["show", node], ["job", "train"]] {
+    for command in [
+        ["show", node],
+        ["job", "train"],
+        ["collectives", "pretrain"],
+    ] {
         println!("\n$ kubectl topo {}", command.join(" "));
         print!(
             "{}",

@@ -52,6 +52,9 @@ spec:
     - jsonPath: .status.summary.reason
       name: Reason
       type: string
+    - jsonPath: .status.summary.verdict
+      name: Verdict
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -183,6 +186,9 @@ spec:
                   reason:
                     description: The code of the finding that keeps it from being aligned.
                     type: string
+                  verdict:
+                    description: The kind of the worst verdict that holds.
+                    type: string
                   worstPath:
                     description: The worst known path from a GPU to its NIC.
                     type: string
@@ -191,6 +197,83 @@ spec:
                 - pending
                 - nodes
                 type: object
+              verdicts:
+                description: The last five verdicts on its collectives, the latest first.
+                items:
+                  description: What holds up a job, or has.
+                  properties:
+                    cause:
+                      description: A stable name for what was found, such as `RankAbsent` or `LinkBlocked`.
+                      type: string
+                    channel:
+                      description: 'For a link: its channel.'
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    communicator:
+                      description: The hash of the communicator in which it shows.
+                      type: string
+                    culprits:
+                      description: Up to eight, the likeliest first. For a link, its sender and its receiver.
+                      items:
+                        description: One rank, and where it is.
+                        properties:
+                          findings:
+                            description: The codes of what is wrong with that hardware, or with its pod's if its GPU is not known.
+                            items:
+                              type: string
+                            type: array
+                          gpu:
+                            description: Its GPU.
+                            type: string
+                          nics:
+                            description: The NICs of that GPU's pair, or for a wrong path the one in use.
+                            items:
+                              type: string
+                            type: array
+                          node:
+                            description: Its node.
+                            type: string
+                          pid:
+                            description: Its process there.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          pod:
+                            description: Its pod.
+                            type: string
+                          rank:
+                            description: Its rank in its largest communicator.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                        type: object
+                      type: array
+                    fix:
+                      description: What to do about it.
+                      type: string
+                    kind:
+                      description: '`Waiting`, which is no alarm and becomes `Hung` if it lasts; `Straggler`; or `WrongPath`.'
+                      type: string
+                    message:
+                      description: The evidence.
+                      type: string
+                    since:
+                      description: When it began, in the form of RFC 3339.
+                      type: string
+                    suspected:
+                      description: The evidence fits other causes too, or several culprits.
+                      type: boolean
+                    until:
+                      description: When the job got over it. Absent while it holds, and if the job ended first.
+                      type: string
+                  required:
+                  - kind
+                  - cause
+                  - since
+                  - message
+                  type: object
+                type: array
               workload:
                 description: What the pods belong to.
                 properties:

@@ -47,6 +47,12 @@ groups:
         annotations:
           summary: "The GPUs of pod {{ $labels.namespace }}/{{ $labels.pod }} have done nothing for an hour."
           description: "See `kubectl topo top -n {{ $labels.namespace }} pod/{{ $labels.pod }}`."
+      - alert: TopoJobHung
+        expr: max by (namespace, jobtopology, cause, rank, culprit_node) (topo_job_verdict{verdict="Hung"})
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.jobtopology }} hangs ({{ $labels.cause }}){{ with $labels.culprit_node }} on {{ . }}{{ end }}."
+          description: "Run `kubectl topo report -n {{ $labels.namespace }} {{ $labels.jobtopology }}` before you restart it."
       - alert: TopoJobMisaligned
         expr: max by (namespace, jobtopology) (topo_job_alignment{alignment="Misaligned"})
         for: 10m

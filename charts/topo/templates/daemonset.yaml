@@ -1,4 +1,6 @@
 {{- include "topo.checkCpuRanges" . -}}
+{{- $collectives := .Values.collectives | default dict -}}
+{{- $counters := $collectives.countersDir | default "/dev/shm/topo" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -61,6 +63,8 @@ spec:
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: /var/lib/topo}
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            - {name: counters, mountPath: /var/run/topo/counters}
             - {name: settings, mountPath: /etc/topo, readOnly: true}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
             - {name: telemetry-token, mountPath: /var/run/secrets/topo.io, readOnly: true}
@@ -70,6 +74,12 @@ spec:
           args:
             - {{ print "--state-dir=" .Values.stateDir | quote }}
             - --socket-name=topo-$(POD_UID).sock
+            {{- if include "topo.sampleInterval" . }}
+            - {{ print "--host-counters-dir=" $counters | quote }}
+            {{- end }}
+            {{- with $collectives.namespaces }}
+            - {{ print "--profiled-namespaces=" (join "," .) | quote }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: POD_UID
@@ -97,6 +107,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: nri, mountPath: /var/run/nri, readOnly: true}
+            - {name: counters, mountPath: /var/run/topo/counters}
             {{- if include "topo.movesNics" . }}
             - {name: proc, mountPath: /host/proc, readOnly: true}
             {{- end }}
@@ -112,6 +123,11 @@ spec:
           hostPath: {path: {{ print (trimSuffix "/" .Values.hostRoot) "/var/run/cdi" | quote }}, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}
+        # For the lines that NCCL and RCCL print. Nothing else of a log is kept.
+        - name: pod-logs
+          hostPath: {path: {{ .Values.kubelet.podLogsDir | default "/var/log/pods" | quote }}, type: DirectoryOrCreate}
+        - name: counters
+          hostPath: {path: {{ $counters | quote }}, type: DirectoryOrCreate}
         - name: device-plugins
           hostPath: {path: {{ .Values.kubelet.devicePluginsDir | quote }}, type: Directory}
         - name: pod-resources

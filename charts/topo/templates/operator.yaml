@@ -64,6 +64,9 @@ spec:
             {{- with include "topo.sampleInterval" . }}
             - --sample-interval={{ . }}
             {{- end }}
+            {{- with (.Values.collectives | default dict).hangAfter }}
+            - --hang-after={{ . }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: POD_NAME

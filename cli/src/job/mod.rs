@@ -11,7 +11,9 @@ use topo_crds::{JOB_TOPOLOGY_LABEL, JobTopology, JobTopologyStatus, Member};
 use topo_topology::{Finding, counted, join, printable};
 
 use self::fold::{Alike, fold, left_out};
-use crate::output::{Format, Row, finding, optional, paragraph, sections, table, titled, verdict};
+use crate::output::{
+    Format, Row, finding, optional, paragraph, sections, table, titled, verdict, verdicts,
+};
 use crate::workload::reference;
 
 const MAX_FINDINGS: usize = 8;
@@ -26,6 +28,7 @@ pub fn run(object: &JobTopology, all: bool, format: Option<Format>) -> Result<St
         .context("the JobTopology has no status")?;
     Ok(sections([
         headline(status),
+        verdicts(&status.verdicts),
         members(&status.members, all)?,
         unlisted(object, status),
         titled("Rails:", grid::draw(&status.members, all)?),

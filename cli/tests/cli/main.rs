@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod bad_input;
+mod collectives;
 mod commands;
 mod jobs;
 mod nodes;

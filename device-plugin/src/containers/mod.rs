@@ -70,6 +70,10 @@ impl Containers {
         self.is_synchronized
     }
 
+    pub fn has_pod(&self, uid: &str) -> bool {
+        self.pods.values().any(|pod| pod.uid == uid)
+    }
+
     pub fn knows_kubelet(&self) -> bool {
         self.kubelets_cpus.is_some()
     }

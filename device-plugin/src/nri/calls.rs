@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prost::Message;
 use tokio::time::timeout;
-use topo_formats::MovedNics;
+use topo_formats::{MovedNics, is_vendor_resource};
 use topo_proto::nri::{
     self, ContainerState, CreateContainerResponse, Event, EventRequest, Request,
     StateChangeRequest, SynchronizeRequest,
@@ -14,6 +14,7 @@ use tracing::{debug, info, warn};
 
 use super::messages;
 use crate::containers::{Container, Containers, Pod, Rules};
+use crate::profiler::Profiler;
 use crate::state::Shared;
 use crate::{checkpoint, grants};
 
@@ -35,6 +36,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(1500);
 pub struct Calls<'a> {
     pub shared: &'a Shared,
     pub device_plugins: &'a Path,
+    pub profiler: &'a Profiler,
 }
 
 impl Calls<'_> {
@@ -64,7 +66,14 @@ impl Calls<'_> {
             known.keep_loans(&moved);
             known.updates(None, rules)
         });
+        self.sweep_counters();
         messages::updates(updates).encode_to_vec()
+    }
+
+    fn sweep_counters(&self) {
+        let known = self.shared.containers();
+        self.profiler
+            .sweep(|uid| !known.is_synchronized() || known.has_pod(uid));
     }
 
     pub fn disconnected(&self, cause: String) {
@@ -120,6 +129,7 @@ impl Calls<'_> {
             }
             Event::StopPodSandbox | Event::RemovePodSandbox => {
                 self.change(|known, _| known.stop_pod(&sandbox.id));
+                self.sweep_counters();
             }
             Event::StartContainer | Event::Unknown => {}
         }
@@ -139,6 +149,7 @@ impl Calls<'_> {
         let new = self.container(container, &pod.uid, || {
             checkpoint::read(self.device_plugins)
         });
+        let has_pairs = new.manifest.is_some();
         let (adjustment, updates) = self.change(|known, rules| known.create(pod, new, rules));
         if let Some(adjustment) = &adjustment {
             let cpus = adjustment.cpuset.cpus.to_string();
@@ -147,11 +158,39 @@ impl Calls<'_> {
                 sandbox.name, container.name, cpus, "adjusted"
             );
         }
+        let mut adjustment =
+            adjustment.map(|adjustment| messages::adjustment(&container.id, adjustment));
+        if self.profiler.is_wanted(sandbox, container)
+            && (has_pairs || self.has_vendors_gpus(sandbox, container))
+        {
+            match self
+                .profiler
+                .equip(self.shared.store.folder(), sandbox, container)
+            {
+                Ok((mounts, variable)) => {
+                    let adjustment = adjustment.get_or_insert_default();
+                    adjustment.mounts.extend(mounts);
+                    adjustment.env.push(variable);
+                }
+                Err(error) => warn!(
+                    sandbox.namespace,
+                    sandbox.name, "cannot add the profiler: {error:#}"
+                ),
+            }
+        }
         CreateContainerResponse {
-            adjustment: adjustment
-                .map(|adjustment| messages::adjustment(&container.id, adjustment)),
+            adjustment,
             updates: messages::updates(updates).updates,
         }
+    }
+
+    fn has_vendors_gpus(&self, sandbox: &nri::Sandbox, container: &nri::Container) -> bool {
+        let mut records = checkpoint::read(self.device_plugins).into_iter().flatten();
+        records.any(|entry| {
+            entry.pod_uid == sandbox.uid
+                && entry.container == container.name
+                && is_vendor_resource(&entry.resource)
+        })
     }
 
     /// Another plugin's new pod can have the very devices of a manifest that has yet to be swept.

@@ -112,7 +112,7 @@ pub fn contents(container: &nri::Container, manifest: Option<&Manifest>) -> Cont
     }
 }
 
-fn variable<'a>(container: &'a nri::Container, name: &str) -> Option<&'a str> {
+pub fn variable<'a>(container: &'a nri::Container, name: &str) -> Option<&'a str> {
     let mut assignments = container.env.iter().rev();
     assignments.find_map(|text| text.strip_prefix(name)?.strip_prefix('='))
 }
@@ -170,6 +170,7 @@ pub fn adjustment(container: &str, adjustment: Adjustment) -> ContainerAdjustmen
             resources: Some(setting(&adjustment.cpuset)),
         }),
         rlimits: limit.into_iter().collect(),
+        mounts: Vec::new(),
     }
 }
 

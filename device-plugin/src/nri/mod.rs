@@ -19,7 +19,9 @@ use tracing::{info, warn};
 
 use self::calls::Calls;
 use self::connection::Connection;
+pub use self::messages::variable;
 use crate::folder::Arrivals;
+use crate::profiler::Profiler;
 use crate::state::Shared;
 
 const SOCKET: &str = "nri.sock";
@@ -30,11 +32,17 @@ const RESTART_TIME: Duration = Duration::from_secs(5);
 /// The first answer to the runtime can repin containers only if the kubelet's CPU policy is known.
 const WAIT_FOR_KUBELET: Duration = Duration::from_secs(1);
 
-pub async fn keep(shared: &Shared, folder: &Path, device_plugins: &Path) -> Result<()> {
+pub async fn keep(
+    shared: &Shared,
+    folder: &Path,
+    device_plugins: &Path,
+    profiler: &Profiler,
+) -> Result<()> {
     let (calls, socket) = (
         &Calls {
             shared,
             device_plugins,
+            profiler,
         },
         &folder.join(SOCKET),
     );

@@ -1,5 +1,6 @@
 //! What the operator's HTTP API takes and gives. An unknown value is absent.
 
+mod collectives;
 mod detail;
 mod openapi;
 mod overview;
@@ -8,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topo_topology::Finding;
 
+pub use collectives::{Collectives, Selection};
 pub use detail::{GpuList, History, JobDetail, JobMember, LiveGpu, LiveNic, NodeDetail, PodShare};
 pub use openapi::document;
 pub use overview::{GpuOutline, NodeOutline, Overview, Rail, Wiring};

@@ -4,7 +4,10 @@ use schemars::JsonSchema;
 use schemars::generate::{SchemaGenerator, SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{Failure, GpuList, JobDetail, Matches, NodeDetail, Overview, Page, Scope, Search};
+use super::{
+    Collectives, Failure, GpuList, JobDetail, Matches, NodeDetail, Overview, Page, Scope, Search,
+    Selection,
+};
 
 /// The OpenAPI 3.1 document.
 pub fn document() -> Value {
@@ -12,7 +15,8 @@ pub fn document() -> Value {
     let mut types = settings
         .with(|settings| settings.definitions_path = "/components/schemas".into())
         .into_generator();
-    let [scope, page, search] = [
+    let [selection, scope, page, search] = [
+        query::<Selection>(&mut types),
         query::<Scope>(&mut types),
         query::<Page>(&mut types),
         query::<Search>(&mut types),
@@ -25,6 +29,8 @@ pub fn document() -> Value {
         "/api/v1/nodes/{name}": get::<NodeDetail>(&mut types, "node", "The inside of a node", &[&[part("name")]]),
         "/api/v1/namespaces/{namespace}/jobs/{name}":
             get::<JobDetail>(&mut types, "job", "A job's members, by its JobTopology's name", &[&["namespace", "name"].map(part), &page]),
+        "/api/v1/namespaces/{namespace}/jobs/{name}/collectives":
+            get::<Collectives>(&mut types, "collectives", "A job's communicators and verdicts", &[&["namespace", "name"].map(part), &selection]),
         "/api/v1/search": get::<Matches>(&mut types, "search", "Jobs, nodes and pods by name", &[&search]),
     });
     let token = json!({"type": "http", "scheme": "bearer", "description": "A token that the cluster's API server accepts"});

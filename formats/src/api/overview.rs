@@ -83,14 +83,17 @@ pub struct Wiring {
     pub direct: Vec<[usize; 2]>,
 }
 
-/// The GPUs of one job that use one rail, on two nodes or more.
+/// GPUs of one job on different nodes: two that its library connects, or else all that use one rail.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rail {
     /// Its JobTopology.
     pub job: Name,
-    /// The rail's number.
+    /// The rail's number, at the first GPU.
     pub rail: u32,
+    /// The job's logs or counters show this connection.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub observed: bool,
     /// One GPU of each node: a position in `nodes`, and one in that node's `gpus`.
     pub gpus: Vec<[usize; 2]>,
 }

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use futures::stream;
 use kube::{Api, Client};
 use tokio::sync::watch;
-use topo_uplink::Uplink;
+use topo_uplink::reports::Sent;
+use topo_uplink::{Delivery, Uplink};
 
 use crate::sampler::Measurements;
 
@@ -26,18 +27,23 @@ pub async fn send_samples(
     measurements: Measurements,
     is_connected: watch::Sender<bool>,
 ) -> Infallible {
-    let next = async |mut measurements: Measurements| loop {
+    let next = async |(mut measurements, mut sent): (Measurements, Sent)| loop {
         measurements.changed().await.ok()?;
         let latest = measurements.borrow_and_update().clone();
         if let Some(measurement) = latest {
-            return Some((measurement.sample(), measurements));
+            let mut delivery = Delivery {
+                sample: measurement.sample(),
+                reports: measurement.reports.clone(),
+            };
+            sent.spare(&mut delivery.reports);
+            return Some((delivery, (measurements, sent)));
         }
     };
     let uplink = Uplink {
         leases: Api::default_namespaced(client),
         lease: destination.operator_lease,
         token: || std::fs::read_to_string(&destination.telemetry_token),
-        samples: || stream::unfold(measurements.clone(), next),
+        samples: || stream::unfold((measurements.clone(), Sent::default()), next),
         is_connected,
     };
     uplink.run().await

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
@@ -78,11 +79,16 @@ impl Writer {
         match action {
             Action::PutPod(view, news) => {
                 if let Some(news) = news {
-                    self.announce(news).await?;
+                    self.announce(news, None).await?;
                 }
                 patch(&api, name, &apply, Patch::Apply(view)).await
             }
-            Action::PutJob(view) => patch(&api, name, &apply, Patch::Apply(view)).await,
+            Action::PutJob(view, news) => {
+                for news in news {
+                    self.announce(news, view.owner_references().first()).await?;
+                }
+                patch(&api, name, &apply, Patch::Apply(view)).await
+            }
             Action::Finish => {
                 let params = PatchParams {
                     field_manager: Some(MANAGER.into()),
@@ -139,8 +145,16 @@ impl Writer {
     }
 
     /// An Event that is refused does not keep the view from being written.
-    async fn announce(&self, news: &Announcement) -> Result<(), Failure> {
-        let event = news.clone().event(MANAGER, None, Timestamp::now());
+    async fn announce(
+        &self,
+        news: &Announcement,
+        owner: Option<&OwnerReference>,
+    ) -> Result<(), Failure> {
+        let mut event = news.clone().event(MANAGER, None, Timestamp::now());
+        if let Some(owner) = owner {
+            event.involved_object.api_version = Some(owner.api_version.clone());
+            event.involved_object.kind = Some(owner.kind.clone());
+        }
         let api =
             Api::<Event>::namespaced(self.client.clone(), &event.namespace().unwrap_or_default());
         match api.create(&PostParams::default(), &event).await {
@@ -148,7 +162,7 @@ impl Writer {
             Err(kube::Error::Api(status)) if status.code == 409 => {}
             Err(error) => match Failure::from(error) {
                 Failure::Refused(cause) => {
-                    warn!("the Event on pod {} is refused: {cause}", news.name)
+                    warn!("the Event on {} is refused: {cause}", news.name)
                 }
                 unavailable => return Err(unavailable),
             },

@@ -3,10 +3,12 @@
 //! Every answer is made from a [`Scene`], which knows who is looking. Only its [`Node`](node::Node)s
 //! give out pods, and so only they must know what to hide.
 
+mod collectives;
 mod detail;
 mod node;
 mod overview;
 mod problems;
+mod rails;
 mod samples;
 mod search;
 
@@ -17,6 +19,7 @@ use std::sync::Arc;
 use topo_formats::api::Scope;
 use topo_topology::samples::Pace;
 
+pub use self::collectives::Watches;
 use self::node::Node;
 pub use self::samples::Samples;
 use crate::model::{Holder, Model, Team};

@@ -1,9 +1,11 @@
 //! One node as a user may see it: its report joined with its pods and its samples.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use topo_collectives::verdict::{Verdict, VerdictKind};
 use topo_formats::api::{PodName, Scope};
-use topo_topology::samples::{GpuSample, GpuState, Pace, throttled};
+use topo_topology::samples::{GpuSample, GpuState, Pace, Traffic, throttled};
 use topo_topology::{Code, Finding, Gpu, NicAddress, Pair, PathClass, PciAddress, Severity};
 
 use super::samples::NodeSamples;
@@ -95,8 +97,53 @@ impl<'s, 'a> Node<'s, 'a> {
         samples.iter().find(|sample| sample.address == gpu.address)
     }
 
+    pub fn traffic(&self, nic: &NicAddress) -> Option<Traffic> {
+        let ports = self.samples?.latest.ports.iter();
+        Traffic::total(
+            ports
+                .filter(|port| port.nic == *nic)
+                .map(|port| port.traffic),
+        )
+    }
+
+    /// An agent speaks only for the pods on its own node.
+    pub fn reports_of(
+        &self,
+        holder: &Holder,
+    ) -> impl Iterator<Item = &'a Arc<topo_collectives::Report>> {
+        let reports = self
+            .samples
+            .into_iter()
+            .flat_map(|samples| &samples.reports);
+        reports.filter(|report| {
+            holder.pod.is_some_and(|pod| pod.uid == report.pod_uid) && report.pod == holder.name
+        })
+    }
+
+    /// The alarms that hold on a GPU's job, and name it or its whole pod.
+    fn blames(&self, gpu: &Gpu) -> impl Iterator<Item = &'a Verdict> {
+        self.holders_of(gpu).flat_map(|holder| {
+            let verdicts = holder
+                .job
+                .into_iter()
+                .flat_map(|(_, job)| &job.trouble.verdicts);
+            verdicts.filter(|verdict| {
+                let mut culprits = verdict
+                    .culprits
+                    .iter()
+                    .filter(|culprit| culprit.pod.as_deref() == Some(holder.name));
+                verdict.is_open()
+                    && verdict.is_alarm()
+                    && culprits.any(|culprit| culprit.gpu.is_none_or(|own| own == gpu.address))
+            })
+        })
+    }
+
     pub fn state(&self, gpu: &Gpu) -> GpuState {
-        let has_fault = self.report.topology.fault_of(gpu.address).is_some();
+        let is_hung = self
+            .blames(gpu)
+            .any(|verdict| verdict.kind == VerdictKind::Hung);
+        let has_fault = is_hung || self.report.topology.fault_of(gpu.address).is_some();
         let utilization = self
             .sample(gpu)
             .and_then(|sample| sample.utilization_percent);
@@ -142,31 +189,43 @@ impl<'s, 'a> Node<'s, 'a> {
             .map(move |finding| (finding, holder))
     }
 
-    /// The codes of the faults and warnings that concern a GPU.
+    /// Whether a finding is on this GPU or its NIC. None if it is on no device.
+    fn concerns(&self, gpu: &Gpu, finding: &Finding) -> Option<bool> {
+        let device: PciAddress = finding.subject.parse().ok()?;
+        Some(
+            device == gpu.address
+                || self
+                    .pair(gpu)
+                    .is_some_and(|pair| pair.nics.contains(&NicAddress::Pci(device))),
+        )
+    }
+
+    /// The codes of the faults and warnings on a GPU and its NICs.
+    pub fn device_codes(&self, gpu: &Gpu) -> BTreeSet<String> {
+        let topology = &self.report.topology;
+        let findings = topology
+            .machine
+            .findings
+            .iter()
+            .filter(|finding| is_serious(finding) && self.concerns(gpu, finding) == Some(true));
+        let codes = findings.map(|finding| finding.code.clone());
+        codes
+            .chain(topology.fault_of(gpu.address).map(str::to_owned))
+            .collect()
+    }
+
+    /// With those of its pods and their jobs.
     pub fn codes(&self, gpu: &Gpu) -> BTreeSet<String> {
         if self.is_hidden(gpu) {
             return BTreeSet::new();
         }
-        let topology = &self.report.topology;
-        let is_its = |device: PciAddress| {
-            device == gpu.address
-                || self
-                    .pair(gpu)
-                    .is_some_and(|pair| pair.nics.contains(&NicAddress::Pci(device)))
-        };
-        let device = |finding: &Finding| finding.subject.parse().ok();
-        let is_serious = |finding: &Finding| finding.severity != Severity::Info;
-        let of_node = topology
-            .machine
-            .findings
-            .iter()
-            .filter(|finding| is_serious(finding) && device(finding).is_some_and(is_its));
-        let mut codes = BTreeSet::from_iter(of_node.map(|finding| finding.code.clone()));
-        codes.extend(topology.fault_of(gpu.address).map(str::to_owned));
+        let mut codes = self.device_codes(gpu);
+        codes.extend(self.blames(gpu).map(|verdict| verdict.kind.to_string()));
         for holder in self.holders_of(gpu) {
             let own = holder.share.map_or(&[][..], |share| &share.findings);
-            let concerns =
-                |finding: &&Finding| is_serious(finding) && device(finding).is_none_or(is_its);
+            let concerns = |finding: &&Finding| {
+                is_serious(finding) && self.concerns(gpu, finding) != Some(false)
+            };
             codes.extend(
                 own.iter()
                     .filter(concerns)
@@ -223,13 +282,17 @@ impl<'s, 'a> Node<'s, 'a> {
         }
     }
 
-    fn pair(&self, gpu: &Gpu) -> Option<&'a Pair> {
+    pub fn pair(&self, gpu: &Gpu) -> Option<&'a Pair> {
         self.report
             .topology
             .pairs
             .iter()
             .find(|pair| pair.gpu == gpu.address)
     }
+}
+
+fn is_serious(finding: &Finding) -> bool {
+    finding.severity != Severity::Info
 }
 
 fn holds(holder: &Holder, gpu: &Gpu) -> bool {

@@ -1,11 +1,12 @@
 //! The picture of a scope.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
-use topo_formats::api::{GpuOutline, Name, NodeOutline, Overview, Problem, Rail, Scope, Wiring};
+use topo_formats::api::{GpuOutline, NodeOutline, Overview, Problem, Scope, Wiring};
 use topo_topology::{Code, Gpu, Severity};
 
 use super::node::Node;
+use super::rails::rails;
 use super::{Refusal, Scene};
 
 const MAX_PROBLEMS: usize = 200;
@@ -105,34 +106,4 @@ fn wiring(gpus: &[Gpu]) -> Wiring {
         switched,
         direct,
     }
-}
-
-fn rails(scope: &Scope, nodes: &[Node]) -> Vec<Rail> {
-    let mut rails: BTreeMap<_, BTreeMap<usize, usize>> = BTreeMap::new();
-    for (position, node) in nodes.iter().enumerate() {
-        for (index, gpu) in node
-            .gpus()
-            .enumerate()
-            .filter(|(_, gpu)| node.is_in(scope, gpu))
-        {
-            if let Some(team) = node.holders_of(gpu).find_map(|holder| holder.team)
-                && let Some(rail) = node.route(gpu).rail
-            {
-                rails
-                    .entry((team, rail))
-                    .or_default()
-                    .entry(position)
-                    .or_insert(index);
-            }
-        }
-    }
-    let spanning = rails.into_iter().filter(|(_, gpus)| gpus.len() > 1);
-    Vec::from_iter(spanning.map(|(((job, _), rail), gpus)| Rail {
-        job: Name {
-            namespace: job.namespace.to_string(),
-            name: job.name.to_string(),
-        },
-        rail,
-        gpus: gpus.into_iter().map(<[usize; 2]>::from).collect(),
-    }))
 }

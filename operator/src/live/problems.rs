@@ -1,5 +1,6 @@
 //! What is wrong in a scope, worst first.
 
+use topo_collectives::verdict::Verdict;
 use topo_formats::api::{Problem, Scope};
 use topo_topology::{Code, Finding, Severity};
 
@@ -86,19 +87,29 @@ impl<'a> Scene<'a> {
             None => Vec::from_iter(
                 self.model
                     .live_jobs()
-                    .filter(|(key, job)| is_in(key) && !job.trouble.findings.is_empty())
+                    .filter(|(key, job)| {
+                        is_in(key) && job.trouble.findings.len() + job.trouble.verdicts.len() > 0
+                    })
                     .map(|(key, job)| (key.clone(), job)),
             ),
         };
         jobs.into_iter().flat_map(|(key, job)| {
-            job.trouble.findings.iter().map(move |finding| Problem {
-                finding: finding.clone(),
-                place: Scope {
-                    namespace: Some(key.namespace.to_string()),
-                    job: Some(key.name.to_string()),
-                    ..Scope::default()
-                },
-            })
+            let verdicts = job
+                .trouble
+                .verdicts
+                .iter()
+                .filter(|verdict| verdict.is_open())
+                .map(Verdict::finding);
+            verdicts
+                .chain(job.trouble.findings.iter().cloned())
+                .map(move |finding| Problem {
+                    finding,
+                    place: Scope {
+                        namespace: Some(key.namespace.to_string()),
+                        job: Some(key.name.to_string()),
+                        ..Scope::default()
+                    },
+                })
         })
     }
 
@@ -115,6 +126,20 @@ fn with_caused(mut findings: Vec<Finding>, holder: &Holder) -> Vec<Finding> {
     let Some((_, job)) = holder.job else {
         return findings;
     };
+    let names_it = |verdict: &&Verdict| {
+        verdict.is_open()
+            && verdict
+                .culprits
+                .iter()
+                .any(|culprit| culprit.pod.as_deref() == Some(holder.name))
+    };
+    findings.extend(
+        job.trouble
+            .verdicts
+            .iter()
+            .filter(names_it)
+            .map(Verdict::finding),
+    );
     for code in job.trouble.causes.get(holder.name).into_iter().flatten() {
         if findings.iter().all(|own| own.code != *code) {
             let of_kind = job

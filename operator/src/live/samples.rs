@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use topo_collectives::Report;
 use topo_topology::samples::Sample;
 use topo_topology::{NicAddress, PciAddress};
 
@@ -18,6 +19,7 @@ pub struct Samples(HashMap<Arc<str>, NodeSamples>);
 #[derive(Default)]
 pub struct NodeSamples {
     pub latest: Sample,
+    pub reports: Vec<Arc<Report>>,
     pub received: i64,
     /// The time between its last two.
     pub gap: i64,
@@ -29,6 +31,28 @@ pub struct NodeSamples {
 impl Samples {
     pub fn put(&mut self, node: &Arc<str>, sample: Sample, now: i64) {
         self.0.entry(node.clone()).or_default().put(sample, now);
+    }
+
+    /// An agent sends a journal only when it has changed.
+    pub fn put_reports(&mut self, node: &Arc<str>, reports: Vec<Report>) {
+        let known = &mut self.0.entry(node.clone()).or_default().reports;
+        let complete = |mut report: Report| {
+            if report.journal.is_none() && !report.is_new {
+                let last = known.iter().find(|last| {
+                    (&last.pod_uid, &last.container) == (&report.pod_uid, &report.container)
+                });
+                report.journal = last.and_then(|last| last.journal.clone());
+            }
+            Arc::new(report)
+        };
+        *known = reports.into_iter().map(complete).collect();
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.0
+            .values()
+            .flat_map(|node| &node.reports)
+            .map(Arc::as_ref)
     }
 
     pub fn get(&self, node: &str) -> Option<&NodeSamples> {

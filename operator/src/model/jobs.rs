@@ -66,6 +66,7 @@ impl Model {
     }
 
     pub(super) fn plan_job(&mut self, key: &Key, now: Instant) -> Plan {
+        self.settle_verdicts(key);
         if !self.pods_by_job.get(key).any(|pod| self.is_live(pod)) {
             let plan = self.plan_end(key);
             if matches!(plan, Plan::Nothing) {
@@ -93,7 +94,7 @@ impl Model {
         }
         match self.job_views.barred_until(key, wanted.fingerprint, now) {
             Some(until) => Plan::LookAgain(until),
-            None => Plan::Do(Action::PutJob(Box::new(view))),
+            None => Plan::Do(self.put_job(key, view)),
         }
     }
 
@@ -115,13 +116,16 @@ impl Model {
             .job_view(key)
             .filter(|view| record_of(view).members >= stored.members)
         {
-            Some(view) => Plan::Do(Action::PutJob(Box::new(view))),
+            Some(view) => Plan::Do(self.put_job(key, view)),
             None => Plan::Do(Action::Finish),
         }
     }
 
     fn job_view(&self, key: &Key) -> Option<JobTopology> {
         let mut view = self.whole_job_view(key)?;
+        view.status
+            .iter_mut()
+            .for_each(|status| status.set_verdicts(self.verdicts(key).to_vec()));
         view.status = view.status.map(Bounded::bounded);
         Some(view)
     }
@@ -149,7 +153,7 @@ impl Model {
 
     pub(super) fn job_written(&mut self, key: &Key, action: Action, version: Version) {
         let stored = match action {
-            Action::PutJob(view) => Some(record_of(&view)),
+            Action::PutJob(view, _) => Some(record_of(&view)),
             Action::Finish => self.job_views.get(key).map(|stored| StoredJob {
                 verdict: stored
                     .verdict
@@ -165,7 +169,9 @@ impl Model {
 /// Whether the new view would lose members, and bring no worse news.
 fn only_shrinks(stored: &StoredJob, wanted: &StoredJob) -> bool {
     let alignment = |job: &StoredJob| job.verdict.map(|(_, alignment)| alignment);
-    wanted.members < stored.members && alignment(wanted) >= alignment(stored)
+    wanted.members < stored.members
+        && alignment(wanted) >= alignment(stored)
+        && wanted.trouble.verdicts == stored.trouble.verdicts
 }
 
 fn record_of(view: &JobTopology) -> StoredJob {

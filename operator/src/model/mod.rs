@@ -17,6 +17,7 @@ mod reading;
 mod shelf;
 #[cfg(test)]
 mod tests;
+mod verdicts;
 mod write;
 
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -24,6 +25,8 @@ use std::mem::{Discriminant, discriminant};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+use topo_collectives::verdict::Verdict;
 use topo_crds::JobPhase;
 use topo_topology::alignment::Alignment;
 
@@ -66,6 +69,8 @@ pub struct Model {
     departures: HashMap<Key, Departures>,
     pod_views: Shelf<StoredPod>,
     job_views: Shelf<StoredJob>,
+    /// Those that the stored views do not have yet.
+    verdicts: HashMap<Key, Vec<Verdict>>,
     queue: Queue,
     /// The writes under way when a list ended. It may be newer than their answers.
     overtaken: HashSet<Subject>,
@@ -89,6 +94,7 @@ impl Model {
             departures: HashMap::new(),
             pod_views: Shelf::default(),
             job_views: Shelf::default(),
+            verdicts: HashMap::new(),
             queue: Queue::default(),
             overtaken: HashSet::new(),
             round: None,
@@ -265,6 +271,10 @@ impl Model {
                 .filter(|(_, (phase, _))| *phase != JobPhase::Finished)
                 .map(|(key, (_, alignment))| (key, alignment))
                 .collect(),
+            verdicts: self
+                .open_verdicts()
+                .map(|(job, verdict)| (job.clone(), verdict.clone()))
+                .collect(),
             stale_nodes: self.nodes.stale(),
             queued: self.queue.len(),
         }
@@ -275,20 +285,26 @@ impl Model {
 pub struct Census {
     pub pods: Vec<Alignment>,
     pub jobs: Vec<(Key, Alignment)>,
+    pub verdicts: Vec<(Key, Verdict)>,
     pub stale_nodes: usize,
     pub queued: usize,
 }
 
-/// The engine changes the model, and the servers read it.
+/// The engine changes the model. The servers read it, and add verdicts.
 #[derive(Clone)]
-pub struct SharedModel(Arc<Mutex<Model>>);
+pub struct SharedModel(Arc<(Mutex<Model>, Notify)>);
 
 impl SharedModel {
     pub fn new(model: Model) -> Self {
-        Self(Arc::new(Mutex::new(model)))
+        Self(Arc::new((Mutex::new(model), Notify::new())))
+    }
+
+    /// Tells the engine that a write may be due.
+    pub fn bell(&self) -> &Notify {
+        &self.0.1
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Model> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -90,6 +90,10 @@ impl Model {
         self.job_views.get(key)
     }
 
+    pub fn job_of(&self, pod: &Key) -> Option<Key> {
+        Some(pod.sibling(&self.pods.get(pod)?.membership.as_ref()?.job))
+    }
+
     pub fn nodes_of_job(&self, job: &Key) -> BTreeSet<&str> {
         let pods = self.pods_by_job.get(job).filter_map(|key| self.pod(key));
         pods.filter_map(|pod| pod.node.as_deref()).collect()

@@ -47,7 +47,8 @@ pub struct Write {
 pub enum Action {
     /// The Event goes first, so that a crash between the two cannot lose it.
     PutPod(Box<PodTopology>, Option<Box<Announcement>>),
-    PutJob(Box<JobTopology>),
+    /// Its Events are about the view's first owner.
+    PutJob(Box<JobTopology>, Vec<Announcement>),
     /// Sets a job's phase, and leaves the rest of its last view.
     Finish,
     /// Unless the object has changed since this version.

@@ -8,11 +8,21 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use topo_collectives::verdict::Verdict;
 use topo_crds::{JOB_TOPOLOGY_LABEL, JobPhase, JobTopologyStatus, MemberPhase, PodTopologyStatus};
 use topo_topology::alignment::{Alignment, Share};
 use topo_topology::{Finding, Severity};
 
 use super::{Fields, Metadata};
+
+const SERVERS: [&str; 6] = [
+    "DaemonSet",
+    "Deployment",
+    "LeaderWorkerSet",
+    "RayService",
+    "ReplicaSet",
+    "StatefulSet",
+];
 
 /// A status that cannot be read is kept as wrong, so that it is written anew.
 #[derive(Clone, Deserialize)]
@@ -115,6 +125,9 @@ pub struct Trouble {
     pub findings: Vec<Finding>,
     /// By pod, the codes of those that it causes.
     pub causes: BTreeMap<String, Vec<String>>,
+    pub verdicts: Vec<Verdict>,
+    /// It is of a kind that waits for requests.
+    pub serves: bool,
 }
 
 impl Trouble {
@@ -132,6 +145,8 @@ impl Trouble {
         Self {
             is_independent: status.independent,
             causes: causes.collect(),
+            verdicts: status.verdicts.clone(),
+            serves: SERVERS.contains(&status.workload.kind.as_str()),
             findings,
         }
     }

@@ -10,7 +10,8 @@ use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use topo_formats::api::{self, Page, Scope, Search, TOKEN_HEADER};
+use topo_collectives::{MAX_CHANNELS, picture};
+use topo_formats::api::{self, Collectives, Page, Scope, Search, Selection, TOKEN_HEADER};
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::SizeAbove;
@@ -53,6 +54,10 @@ pub fn routes(state: Arc<State>) -> Router {
         .route("/v1/gpus", get(gpus))
         .route("/v1/nodes/{name}", get(node))
         .route("/v1/namespaces/{namespace}/jobs/{name}", get(job))
+        .route(
+            "/v1/namespaces/{namespace}/jobs/{name}/collectives",
+            get(collectives),
+        )
         .route("/v1/search", get(search))
         .fallback(unknown);
     // Nothing that is given without a token takes a compressor's memory.
@@ -62,6 +67,52 @@ pub fn routes(state: Arc<State>) -> Router {
     page::routes()
         .nest("/api", api.layer(compression).with_state(state))
         .layer(map_response(harden))
+}
+
+/// The journals are unpacked with no lock held, and off the thread that takes the streams.
+async fn collectives(
+    viewer: Viewer,
+    path: Segments<(String, String)>,
+    selection: Parameters<Selection>,
+) -> Result<Response, Failure> {
+    let (
+        (namespace, name),
+        Selection {
+            communicator,
+            channel,
+        },
+    ) = (path?.0, selection?.0);
+    if channel >= Some(MAX_CHANNELS) {
+        return Err(Refusal::Invalid("No communicator has that many channels.").into());
+    }
+    let turn = viewer.state.unpacking.clone().acquire_owned().await;
+    let Json((sources, verdicts)) = viewer.look(|scene| Ok(scene.collectives(namespace, name)?))?;
+    let answer = move || {
+        let _turn = turn;
+        let too_large = Refusal::Invalid(
+            "The job has too many connections to give at once. Ask for one channel.",
+        );
+        let mut communicators = picture(&sources, channel).or(Err(too_large))?;
+        for (_, other) in communicators
+            .iter_mut()
+            .enumerate()
+            .filter(|(position, _)| communicator.is_some_and(|chosen| chosen != *position))
+        {
+            (other.members, other.rings, other.trees, other.links) = Default::default();
+        }
+        Ok(Json(Collectives {
+            communicators,
+            verdicts,
+        })
+        .into_response())
+    };
+    let failed = |_| {
+        Failure(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "The job's logs cannot be read.".into(),
+        )
+    };
+    tokio::task::spawn_blocking(answer).await.map_err(failed)?
 }
 
 async fn harden(mut response: Response) -> Response {

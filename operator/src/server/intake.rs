@@ -10,7 +10,7 @@ use tonic::server::NamedService;
 use tonic::{Request, Response, Status, Streaming};
 use topo_proto::telemetry::telemetry_server::{Telemetry, TelemetryServer};
 use topo_proto::telemetry::{Sample, Welcome};
-use topo_uplink::{RENEW, wire};
+use topo_uplink::{RENEW, reports, wire};
 
 use super::access::{AGENTS_PER_SECOND, Denial, bearer};
 use super::bucket::Bucket;
@@ -76,12 +76,18 @@ async fn take(state: &State, node: &Arc<str>, mut samples: Streaming<Sample>) ->
             Ok(Ok(Some(_))) if !pace.allows(Instant::now()) => {
                 return Status::resource_exhausted("more than two samples a second");
             }
-            Ok(Ok(Some(sample))) => wire::decode(&sample),
+            Ok(Ok(Some(message))) => {
+                wire::decode(&message).map(|sample| (sample, reports::decode(message.containers)))
+            }
             Ok(Err(status)) => return status,
             Ok(Ok(None)) | Err(_) => return Status::cancelled("no more samples"),
         };
         match sample {
-            Ok(sample) => state.samples().put(node, sample, now()),
+            Ok((sample, reports)) => {
+                let mut known = state.samples();
+                known.put(node, sample, now());
+                known.put_reports(node, reports);
+            }
             Err(error) => return Status::invalid_argument(error.to_string()),
         }
         state.metrics.took_sample();

@@ -7,6 +7,7 @@ mod bucket;
 mod certificate;
 mod door;
 mod intake;
+mod judge;
 mod page;
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -17,7 +18,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use topo_formats::listen;
 use topo_uplink::Beacon;
 
@@ -52,6 +53,8 @@ struct State {
     model: SharedModel,
     samples: Mutex<Samples>,
     access: Access,
+    /// Unpacking a large job's journals takes much memory.
+    unpacking: Arc<Semaphore>,
     metrics: Arc<Metrics>,
 }
 
@@ -121,6 +124,7 @@ impl Server {
             model,
             samples: Mutex::default(),
             access: Access::new(client),
+            unpacking: Arc::new(Semaphore::new(1)),
             metrics,
         });
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -180,6 +184,7 @@ impl Server {
             stopped = secure.admit(https) => stopped,
             stopped = renew => stopped,
             stopped = sweep => stopped,
+            never = judge::run(&state, term.clone()) => match never {},
         }
     }
 }

@@ -4,7 +4,17 @@ import { useEffect, useState } from "preact/hooks";
 import type { Scope } from "./api/types";
 
 const SCOPE = ["namespace", "job", "pod", "node"] as const;
-const OPTIONS = ["theme", "only", "order", "offset", "at"] as const;
+const OPTIONS = [
+  "theme",
+  "only",
+  "order",
+  "offset",
+  "at",
+  "view",
+  "communicator",
+  "channel",
+  "type",
+] as const;
 
 export type Address = Partial<Record<(typeof SCOPE)[number] | (typeof OPTIONS)[number], string | null>>;
 
@@ -21,10 +31,10 @@ export const scopeOf = (address: Address): Scope => pick(SCOPE, (key) => address
 
 const href = (address: Address) =>
   `?${new URLSearchParams(pick([...SCOPE, ...OPTIONS], (key) => address[key]))}`;
-const hrefOf = (scope: Scope) => href({ ...scope, theme: currentAddress().theme });
+const hrefOf = (scope: Address) => href({ ...scope, theme: currentAddress().theme });
 const announce = () => dispatchEvent(new PopStateEvent("popstate"));
 
-export function open(scope: Scope): void {
+export function open(scope: Address): void {
   history.pushState(null, "", hrefOf(scope));
   announce();
 }
@@ -45,7 +55,7 @@ export function useAddress(): Address {
   return address;
 }
 
-export function Link({ to, children }: { to: Scope; children: ComponentChildren }) {
+export function Link({ to, children }: { to: Address; children: ComponentChildren }) {
   const follow = (event: MouseEvent) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();

@@ -6,6 +6,7 @@ import "./style/frame.css";
 import "./style/map.css";
 import "./style/node.css";
 import "./style/job.css";
+import "./style/collectives.css";
 
 adoptToken();
 render(<App />, document.body);

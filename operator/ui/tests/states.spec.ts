@@ -73,3 +73,8 @@ test("it says that telemetry is off @off", async ({ page }) => {
   await drawn(page, "GPU 0 of h100-1: No data").hover();
   await expect(page.getByRole("tooltip")).toContainText("Utilisation–");
 });
+
+test("a job without logs or counters says how to get them", async ({ page }) => {
+  await visit(page, "?namespace=default&job=job-train&view=collectives");
+  await expect(page.getByRole("heading", { name: "No communicators" })).toBeVisible();
+});

@@ -153,8 +153,12 @@ pub struct Container {
 pub struct Mount {
     #[prost(string, tag = "1")]
     pub destination: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub kind: ::prost::alloc::string::String,
     #[prost(string, tag = "3")]
     pub source: ::prost::alloc::string::String,
+    #[prost(string, repeated, tag = "4")]
+    pub options: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct LinuxContainer {
@@ -224,6 +228,8 @@ pub struct ContainerAdjustment {
         ::prost::alloc::string::String,
         ::prost::alloc::string::String,
     >,
+    #[prost(message, repeated, tag = "3")]
+    pub mounts: ::prost::alloc::vec::Vec<Mount>,
     #[prost(message, repeated, tag = "4")]
     pub env: ::prost::alloc::vec::Vec<Variable>,
     #[prost(message, optional, tag = "6")]

@@ -12,6 +12,8 @@ pub struct Sample {
     pub gpus: ::prost::alloc::vec::Vec<Gpu>,
     #[prost(message, repeated, tag = "2")]
     pub ports: ::prost::alloc::vec::Vec<Port>,
+    #[prost(message, repeated, tag = "3")]
+    pub containers: ::prost::alloc::vec::Vec<Container>,
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Gpu {
@@ -75,6 +77,108 @@ pub struct Port {
     #[prost(float, optional, tag = "7")]
     pub waits_per_second: ::core::option::Option<f32>,
 }
+/// One container's part in its job's collectives.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Container {
+    #[prost(string, tag = "1")]
+    pub namespace: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub pod: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub pod_uid: ::prost::alloc::string::String,
+    #[prost(string, tag = "4")]
+    pub name: ::prost::alloc::string::String,
+    /// The agent has only just begun to look at it.
+    #[prost(bool, tag = "5")]
+    pub is_new: bool,
+    #[prost(message, repeated, tag = "6")]
+    pub progress: ::prost::alloc::vec::Vec<Progress>,
+    #[prost(message, repeated, tag = "7")]
+    pub contacts: ::prost::alloc::vec::Vec<Contact>,
+    #[prost(message, repeated, tag = "8")]
+    pub detours: ::prost::alloc::vec::Vec<Detour>,
+    /// What its log has told. Unless it is new, none means that the stream's last one still holds.
+    #[prost(bytes = "vec", optional, tag = "9")]
+    pub journal: ::core::option::Option<::prost::alloc::vec::Vec<u8>>,
+}
+/// One rank of one communicator, by the profiler.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct Progress {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(fixed64, tag = "2")]
+    pub communicator: u64,
+    #[prost(uint32, tag = "3")]
+    pub rank: u32,
+    #[prost(uint32, optional, tag = "4")]
+    pub ranks: ::core::option::Option<u32>,
+    #[prost(string, optional, tag = "5")]
+    pub gpu: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(uint64, optional, tag = "6")]
+    pub entered: ::core::option::Option<u64>,
+    /// As in the profiler's file.
+    #[prost(uint32, tag = "7")]
+    pub operation: u32,
+    #[prost(bool, tag = "8")]
+    pub is_running: bool,
+    #[prost(uint32, tag = "9")]
+    pub still_seconds: u32,
+    #[prost(uint32, tag = "10")]
+    pub lateness_microseconds: u32,
+    #[prost(message, repeated, tag = "11")]
+    pub flows: ::prost::alloc::vec::Vec<Flow>,
+}
+#[derive(Clone, Copy, PartialEq, ::prost::Message)]
+pub struct Flow {
+    #[prost(uint32, tag = "1")]
+    pub channel: u32,
+    #[prost(uint32, tag = "2")]
+    pub peer: u32,
+    #[prost(bool, tag = "3")]
+    pub is_send: bool,
+    #[prost(bool, tag = "4")]
+    pub is_point_to_point: bool,
+    #[prost(uint32, optional, tag = "5")]
+    pub in_operation: ::core::option::Option<u32>,
+    #[prost(uint64, tag = "6")]
+    pub ready: u64,
+    #[prost(uint64, tag = "7")]
+    pub moved: u64,
+    #[prost(uint64, tag = "8")]
+    pub bytes: u64,
+    #[prost(float, tag = "9")]
+    pub operations_per_second: f32,
+    #[prost(float, tag = "10")]
+    pub inside: f32,
+    #[prost(float, tag = "11")]
+    pub on_wire: f32,
+    #[prost(float, tag = "12")]
+    pub wire_rate: f32,
+    #[prost(uint32, tag = "13")]
+    pub step_bytes: u32,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Contact {
+    #[prost(fixed64, tag = "1")]
+    pub communicator: u64,
+    #[prost(uint32, tag = "2")]
+    pub rank: u32,
+    #[prost(string, tag = "3")]
+    pub gpu: ::prost::alloc::string::String,
+    #[prost(uint32, repeated, tag = "4")]
+    pub peers: ::prost::alloc::vec::Vec<u32>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct Detour {
+    #[prost(enumeration = "Way", tag = "1")]
+    pub way: i32,
+    #[prost(uint32, tag = "2")]
+    pub rank: u32,
+    #[prost(string, optional, tag = "3")]
+    pub gpu: ::core::option::Option<::prost::alloc::string::String>,
+    #[prost(string, optional, tag = "4")]
+    pub nic: ::core::option::Option<::prost::alloc::string::String>,
+}
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
 pub enum Throttle {
@@ -106,6 +210,38 @@ impl Throttle {
             "THROTTLE_POWER" => Some(Self::Power),
             "THROTTLE_THERMAL" => Some(Self::Thermal),
             "THROTTLE_HARDWARE" => Some(Self::Hardware),
+            _ => None,
+        }
+    }
+}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum Way {
+    Unknown = 0,
+    Sockets = 1,
+    NoGpuDirect = 2,
+    OtherNic = 3,
+}
+impl Way {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unknown => "WAY_UNKNOWN",
+            Self::Sockets => "WAY_SOCKETS",
+            Self::NoGpuDirect => "WAY_NO_GPU_DIRECT",
+            Self::OtherNic => "WAY_OTHER_NIC",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "WAY_UNKNOWN" => Some(Self::Unknown),
+            "WAY_SOCKETS" => Some(Self::Sockets),
+            "WAY_NO_GPU_DIRECT" => Some(Self::NoGpuDirect),
+            "WAY_OTHER_NIC" => Some(Self::OtherNic),
             _ => None,
         }
     }

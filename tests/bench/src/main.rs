@@ -1,6 +1,7 @@
 //! Measures Topo against its speed targets, and fails if it misses one.
 
 mod choosing;
+mod collectives;
 mod node;
 mod operator;
 mod process;
@@ -26,6 +27,7 @@ struct Options {
 enum Part {
     Choosing,
     Reading,
+    Collectives,
     Node,
     Operator,
 }
@@ -37,6 +39,7 @@ fn main() -> Result<()> {
         missed.extend(match part {
             Part::Choosing => choosing::measure()?,
             Part::Reading => reading::measure(&options.captures)?,
+            Part::Collectives => collectives::measure()?,
             Part::Node => node::measure()?,
             Part::Operator => operator::measure(&options.nodes)?,
         });

@@ -1,6 +1,7 @@
 //! Topo installed on a real cluster of simulated machines, for the demo and the cluster tests.
 
 mod programs;
+pub mod ring;
 pub mod story;
 
 use std::fs;

@@ -141,6 +141,14 @@ fn work(allocations: &[Allocation], address: &str, age: Duration) -> Work {
     let wave = (age.as_secs_f64() / 7.0).sin();
     let percent = match (pod.as_str(), position) {
         ("one-pair", _) | ("four-pairs", 2) => 0,
+        // A GPU that waits in an operation spins, and the absent rank's does nothing.
+        (pod, _) if pod.starts_with("pretrain") => {
+            let is_absent = pod.starts_with("pretrain-1") && position == 1;
+            return Work {
+                percent: if is_absent { 0 } else { 100 },
+                ..Work::default()
+            };
+        }
         (pod, 1) if pod.starts_with("tune-1") => 14 + fastrand::u8(..8),
         (pod, _) if pod.starts_with("tune") => (72.0 + 9.0 * wave) as u8 + fastrand::u8(..5),
         _ => (93.0 + 2.0 * wave) as u8 + fastrand::u8(..4),

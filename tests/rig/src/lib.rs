@@ -26,7 +26,10 @@ mod wait;
 mod workspace;
 
 pub use cluster::{Cluster, Daemon, Host, KUBELET_DROP_INS, MACHINE_ROOT};
-pub use image::{BUSYBOX_IMAGE, Image, Profile, TOPO_IMAGE, build_topo_image};
+pub use image::{
+    BUSYBOX_IMAGE, Image, Profile, RING_IMAGE, TOPO_IMAGE, build_profiler, build_ring,
+    build_ring_image, build_topo_image,
+};
 pub use run::Run;
 pub use tools::{Tools, cached, debian_mirror};
 pub use wait::wait_for;

@@ -19,13 +19,16 @@ mod activity;
 mod corpus;
 mod description;
 mod from_machine;
+mod nccl_log;
 mod random;
 mod render;
 mod stand_ins;
+pub mod training;
 
 pub use activity::{Activity, Work};
 pub use corpus::corpus;
 pub use description::*;
+pub use nccl_log::NcclLog;
 pub use random::random_machine;
 pub use render::{DEVICE_MAJOR, Options};
 pub use stand_ins::install_nvidia_stand_ins;

@@ -6,4 +6,5 @@ mod objects;
 mod pods;
 mod random;
 mod server;
+mod verdicts;
 mod workloads;

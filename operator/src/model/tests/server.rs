@@ -61,6 +61,7 @@ impl Server {
             agent_labels: vec![("app".into(), "topo".into())],
             domain_labels: vec!["rack".into()],
             sample_interval: Some(5),
+            hang_after: topo_formats::Time(Duration::from_secs(300)),
             ..Settings::default()
         };
         let start = Instant::now();
@@ -171,7 +172,10 @@ impl Server {
                 self.events.extend(news.as_deref().cloned());
                 self.apply(kind, name, json!(view))
             }
-            Action::PutJob(view) => self.apply(kind, name, json!(view)),
+            Action::PutJob(view, news) => {
+                self.events.extend(news.iter().cloned());
+                self.apply(kind, name, json!(view))
+            }
             Action::Finish => self.edit(kind, name, |job| {
                 job["status"]["phase"] = json!("Finished");
             }),

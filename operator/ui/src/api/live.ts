@@ -38,6 +38,11 @@ export const routes = {
     name: string,
     page: operations["job"]["parameters"]["query"],
   ): Route<Answer<"job">> => route(["namespaces", namespace, "jobs", name], page),
+  collectives: (
+    namespace: string,
+    name: string,
+    selection: operations["collectives"]["parameters"]["query"],
+  ): Route<Answer<"collectives">> => route(["namespaces", namespace, "jobs", name, "collectives"], selection),
   search: (q: string): Route<Answer<"search">> => route(["search"], { q }),
 };
 

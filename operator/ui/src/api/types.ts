@@ -3,6 +3,10 @@ import type { components } from "./schema";
 
 type Schemas = components["schemas"];
 
+export type Communicator = Schemas["Communicator"];
+export type Connection = Schemas["Link"];
+export type Rank = Schemas["Member"];
+export type Verdict = Schemas["Verdict"];
 export type GpuOutline = Schemas["GpuOutline"];
 export type GpuState = Schemas["GpuState"];
 export type JobDetail = Schemas["JobDetail"];

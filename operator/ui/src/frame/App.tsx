@@ -2,6 +2,7 @@ import { useEffect } from "preact/hooks";
 import { type Address, scopeOf, useAddress } from "../address";
 import { routes, useLive } from "../api/live";
 import type { Overview } from "../api/types";
+import { Collectives } from "../collectives/Collectives";
 import { HintLayer } from "../hint/HintLayer";
 import { JobGrid } from "../job/JobGrid";
 import { ClusterMap } from "../map/ClusterMap";
@@ -41,6 +42,9 @@ export function App() {
 function Picture({ address, overview }: { address: Address; overview: Overview }) {
   const { namespace, job, pod } = address;
   const [first] = overview.nodes;
+  if (namespace && job && address.view === "collectives") {
+    return <Collectives namespace={namespace} job={job} address={address} />;
+  }
   const detail =
     (address.node || pod) && first ? (
       <Inside node={first.name} pod={pod ? `${namespace}/${pod}` : undefined} />

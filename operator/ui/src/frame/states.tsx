@@ -93,6 +93,17 @@ export function Empty({ address: { namespace, job, pod, node } }: { address: Add
   );
 }
 
+export function NoCommunicators() {
+  return (
+    <Notice title="No communicators">
+      <p>
+        Topo learns of them from running pods that set <code>NCCL_DEBUG=INFO</code>, or have the annotation{" "}
+        <code>topo.io/collectives: "true"</code>.
+      </p>
+    </Notice>
+  );
+}
+
 export function Banners({ live, overview }: { live: Live<unknown>; overview: Overview }) {
   const { nodes, sampleSeconds, restricted } = overview;
   const stale = nodes.filter((node) => node.stale).length;

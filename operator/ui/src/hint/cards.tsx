@@ -11,26 +11,36 @@ interface End {
   gpu: number;
 }
 
-export type Subject =
+/** It has its rows already, or they are asked for. */
+export type Subject = ({ kind: "facts" } & Content) | OnNode;
+
+type OnNode =
   | { kind: "node"; node: string }
   | ({ kind: "gpu" } & End)
   | { kind: "nic"; node: string; address: string }
   /** Without a peer, it leads to the switches. */
   | ({ kind: "link"; peer?: number } & End)
-  | ({ kind: "rail"; rail: number; job: string; other: End } & End);
+  | ({ kind: "rail"; rail: number; observed?: boolean; job: string; other: End } & End);
 
-type Rows = [string, string][];
+export type Rows = [string, string][];
 
-interface Content {
+export interface Content {
   title: string;
   rows: Rows;
 }
 
-export function Card({ subject }: { subject: Subject }) {
+export const Card = ({ subject }: { subject: Subject }) =>
+  subject.kind === "facts" ? <Facts content={subject} /> : <LiveCard subject={subject} />;
+
+function LiveCard({ subject }: { subject: OnNode }) {
   const own = useLive(routes.node(subject.node), POINTING_MS);
   const other = useLive(subject.kind === "rail" ? routes.node(subject.other.node) : undefined, POINTING_MS);
   const content = own.data && describe(subject, own.data, other);
   if (!content) return <p class="quiet">{own.failure?.message ?? `${subject.node}…`}</p>;
+  return <Facts content={content} />;
+}
+
+function Facts({ content }: { content: Content }) {
   return (
     <>
       <h3>{content.title}</h3>
@@ -46,7 +56,7 @@ export function Card({ subject }: { subject: Subject }) {
   );
 }
 
-function describe(subject: Subject, node: NodeDetail, other: Live<NodeDetail>): Content | undefined {
+function describe(subject: OnNode, node: NodeDetail, other: Live<NodeDetail>): Content | undefined {
   if (subject.kind === "node") return nodeCard(node);
   if (subject.kind === "nic") {
     const nic = node.nics.find(({ address }) => address === subject.address);
@@ -61,7 +71,8 @@ function describe(subject: Subject, node: NodeDetail, other: Live<NodeDetail>): 
   const rows = ends.flatMap(({ node, nics }): Rows =>
     nics.map((nic) => [`${node} ${nic.name}`, traffic(nic.traffic)]),
   );
-  return { title: `Rail ${subject.rail} of ${subject.job}`, rows };
+  const source = subject.observed ? "the job's logs or counters" : "the pods' rails";
+  return { title: `Rail ${subject.rail} of ${subject.job}`, rows: [...rows, ["Known from", source]] };
 }
 
 const linkName = ({ vendor }: LiveGpu) => (vendor === "amd" ? "xGMI" : "NVLink");

@@ -40,6 +40,7 @@ export function JobGrid({ namespace, name, address }: { namespace: string; name:
           {job.phase} · {counted(job.total, job.independent ? "independent replica" : "member")}
           {job.usualUtilizationPercent != null && ` · median use ${job.usualUtilizationPercent}%`}
         </span>
+        <Link to={{ namespace, job: name, view: "collectives" }}>Collectives</Link>
         <span class="key quiet">
           <i class="use" /> use <i class="sent" /> NIC Tx, over {Math.round(span / 60)} min
         </span>

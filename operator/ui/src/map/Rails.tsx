@@ -13,11 +13,11 @@ interface Props {
   current: number;
 }
 
-/** On each rail, a job's nodes are joined one to the next. */
+/** The connections that a job is seen to have. Failing those, its nodes are joined one to the next on each rail. */
 export function Rails({ overview, nodes, grid, shown, current }: Props) {
   const positions = useMemo(() => new Map(nodes.map((node, position) => [node, position])), [nodes]);
   const inFrame = new Set(shown);
-  const lines = overview.rails.flatMap(({ job, rail, gpus }) => {
+  const lines = overview.rails.flatMap(({ job, rail, gpus, observed }) => {
     const ends = gpus.flatMap(([number = 0, gpu = 0]) => {
       const node = overview.nodes[number];
       const position = node && positions.get(node);
@@ -31,13 +31,13 @@ export function Rails({ overview, nodes, grid, shown, current }: Props) {
       return to &&
         (inFrame.has(from.position) || inFrame.has(to.position)) &&
         (ends.length <= 8 || to.x > from.x)
-        ? [{ job, rail, from, to }]
+        ? [{ job, rail, observed, from, to }]
         : [];
     });
   });
   return (
     <>
-      {lines.map(({ job, rail, from, to }) => {
+      {lines.map(({ job, rail, observed, from, to }) => {
         const [label, bow] = [
           `Rail ${rail} of ${job.name} from ${from.node} to ${to.node}`,
           Math.sign(from.offset.y + to.offset.y || -1),
@@ -49,13 +49,21 @@ export function Rails({ overview, nodes, grid, shown, current }: Props) {
         const path = `M${start.x} ${start.y}C${start.x} ${start.y + reach} ${end.x} ${end.y + reach} ${end.x} ${end.y}`;
         return (
           <g
-            key={job.namespace + label}
+            key={[job.namespace, label, from.gpu, to.gpu].join()}
             class="line rail"
             role="img"
             aria-label={label}
             tabindex={from.position === current ? 0 : -1}
             onClick={() => open({ namespace: job.namespace, job: job.name })}
-            {...hinted({ kind: "rail", rail, job: job.name, node: from.node, gpu: from.gpu, other: to })}
+            {...hinted({
+              kind: "rail",
+              rail,
+              observed,
+              job: job.name,
+              node: from.node,
+              gpu: from.gpu,
+              other: to,
+            })}
           >
             <path d={path} />
             <path class="reach" d={path} />

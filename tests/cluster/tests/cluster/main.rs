@@ -3,7 +3,9 @@
 
 mod allocation;
 mod bed;
+mod browser;
 mod chart;
+mod collectives;
 mod confinement;
 mod cpus;
 mod crashes;

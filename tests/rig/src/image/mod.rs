@@ -4,6 +4,7 @@ mod busybox;
 mod elf;
 mod layer;
 mod oci;
+mod ring;
 mod topo;
 
 use std::path::Path;
@@ -13,7 +14,8 @@ use anyhow::{Context, Result, ensure};
 pub use self::busybox::BUSYBOX_IMAGE;
 pub(crate) use self::busybox::busybox_image;
 use self::layer::Layer;
-pub use self::topo::{Profile, TOPO_IMAGE, build_topo_image};
+pub use self::ring::{RING_IMAGE, build_ring, build_ring_image};
+pub use self::topo::{Profile, TOPO_IMAGE, build_profiler, build_topo_image};
 use crate::files;
 
 /// An image of one layer. Equal contents give an equal archive, byte for byte.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::Image;
-use crate::Run;
+use crate::{Run, files};
 
 /// The name under which tests and the demo load Topo's image.
 pub const TOPO_IMAGE: &str = concat!("localhost/topo:", env!("CARGO_PKG_VERSION"));
@@ -45,9 +45,39 @@ pub fn build_topo_image(profile: Profile, name: &str, output: Option<&Path>) -> 
         .run()?;
     let binary = executable(&messages, STATIC_PACKAGE)?;
     image.add_static_binary(&binary)?;
+    image.add_file(
+        Path::new("/usr/bin").join(topo_profiler::LIBRARY),
+        files::read(build_profiler()?)?,
+    );
     let archive = output.map_or_else(|| binary.with_file_name("topo-image.tar"), Path::to_owned);
     image.write(&archive)?;
     Ok(archive)
+}
+
+/// Compiles the profiler plugin, always as it is shipped, and returns the library.
+pub fn build_profiler() -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        filenames: Vec<PathBuf>,
+    }
+    let options = [
+        "--lib",
+        "--crate-type=cdylib",
+        "--features=plugin",
+        "--profile=plugin",
+    ];
+    // The library unloads a plugin with its last communicator, and this one has a thread.
+    let messages = cargo("rustc", &["topo-profiler"], Profile::Debug)
+        .args(options)
+        .args(["--", "-Clink-arg=-Wl,-z,nodelete"])
+        .run()?;
+    let artifacts = messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let library = artifacts
+        .flat_map(|artifact| artifact.filenames)
+        .find(|path| path.ends_with(topo_profiler::LIBRARY));
+    library.context("cargo built no profiler")
 }
 
 fn cargo(action: &str, packages: &[&str], profile: Profile) -> Command {

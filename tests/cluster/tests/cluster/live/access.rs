@@ -64,6 +64,10 @@ fn a_user_sees_only_their_namespaces(bed: &Bed) -> Result<()> {
     }
     assert_eq!(statuses, [200, 200, 403, 200, 403, 200, 404, 403, 200]);
     assert!(get("nodes/mi300x-1", Some(&tenant))?.1.contains("guest"));
+    let collectives = "namespaces/default/jobs/job-train/collectives";
+    for (token, status) in [(None, 401), (Some(&*tenant), 403), (Some(&*all), 200)] {
+        assert_eq!(get(collectives, token)?.0, status);
+    }
     for mistake in ["gpus?limit=-1", "overview?job=job-train"] {
         assert_eq!(get(mistake, Some(&all))?.0, 400, "{mistake}");
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{STATES, VALUES, browser, states};
+use super::{STATES, VALUES, browse, states};
 use crate::bed::{Bed, eventually};
 use crate::operator::{expect_metric, leader, own};
 
@@ -25,7 +25,7 @@ pub fn check(bed: &Bed) -> Result<()> {
     assert!(bed.topo(&["top"])?.contains("Telemetry is off"));
     eventually(|| agent_has_metric(bed, "topo_pair_healthy"), true)?;
     assert!(!agent_has_metric(bed, "topo_gpu_utilization_ratio")?);
-    browser::check(bed, "--grep=@off")?;
+    browse(bed, "--grep=@off")?;
 
     bed.install(&VALUES)?;
     eventually(|| states(bed), STATES)?;

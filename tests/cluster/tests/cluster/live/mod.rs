@@ -1,7 +1,6 @@
 //! The live view, with the demo's pods at work and a tenant of one namespace beside them.
 
 mod access;
-mod browser;
 mod lasting;
 mod prometheus;
 mod top;
@@ -45,8 +44,16 @@ fn samples_reach_the_api_the_page_and_prometheus() -> Result<()> {
     top::check(bed)?;
     access::check(bed)?;
     prometheus::check(bed)?;
-    browser::check(bed, "--grep-invert=@off")?;
+    browse(bed, "--grep-invert=@off|@hung")?;
     lasting::check(bed)
+}
+
+fn browse(bed: &Bed, selection: &str) -> Result<()> {
+    let variables = [
+        ("TOPO_DIRECT", standby(bed)?),
+        ("TOPO_TENANT_TOKEN", token(bed, "tenant", "viewer")?),
+    ];
+    crate::browser::check(bed, selection, &variables)
 }
 
 /// Its pod sets a variable that a finding quotes.

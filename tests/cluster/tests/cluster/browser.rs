@@ -5,11 +5,10 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{standby, token};
 use crate::bed::{Bed, PROGRAMS};
 
-/// `selection` is an option of Playwright's.
-pub fn check(bed: &Bed, selection: &str) -> Result<()> {
+/// `selection` is an option of Playwright's, and `variables` are for the tests.
+pub fn check(bed: &Bed, selection: &str, variables: &[(&str, String)]) -> Result<()> {
     if Command::new("chromium").arg("--version").output().is_err() {
         assert!(
             std::env::var_os("TOPO_REQUIRE_CHROMIUM").is_none(),
@@ -37,11 +36,9 @@ pub fn check(bed: &Bed, selection: &str) -> Result<()> {
         .arg("--prefix")
         .arg(topo_testbed::page())
         .args(["test", "--", selection]);
-    tests
-        .env("TOPO_UI", address)
-        .env("TOPO_DIRECT", standby(bed)?);
     let report = tests
-        .env("TOPO_TENANT_TOKEN", token(bed, "tenant", "viewer")?)
+        .env("TOPO_UI", address)
+        .envs(variables.iter().cloned())
         .output()?;
     println!(
         "{}",

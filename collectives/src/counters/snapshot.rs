@@ -1,0 +1,55 @@
+//! A copy of a counter file. The job can write anything into that, and make it any size.
+
+use crate::layout::{self, flow, header, seat};
+
+/// The parts that are in use, word by word.
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    /// Counts of different generations have nothing to do with each other.
+    pub generation: u64,
+    /// The seats.
+    pub seats: Vec<[u64; seat::WORDS]>,
+    /// The flows.
+    pub flows: Vec<[u64; flow::WORDS]>,
+}
+
+impl Snapshot {
+    /// `fill` reads from an offset, and says whether the file has all of that. None for a file that no
+    /// plugin has begun, or that is cut short.
+    pub fn read(fill: impl Fn(&mut [u8], u64) -> bool) -> Option<Self> {
+        let head: [u64; header::WORDS] = *records(&fill, 0, 1)?.first()?;
+        (head[header::MAGIC] == layout::MAGIC).then_some(())?;
+        let count = |word: usize, most: usize| head[word].min(most as u64) as usize;
+        Some(Self {
+            generation: head[header::GENERATION],
+            seats: records(
+                &fill,
+                layout::FIRST_SEAT,
+                count(header::SEATS, layout::SEATS),
+            )?,
+            flows: records(
+                &fill,
+                layout::FIRST_FLOW,
+                count(header::FLOWS, layout::FLOWS),
+            )?,
+        })
+    }
+}
+
+fn records<const WORDS: usize>(
+    fill: &impl Fn(&mut [u8], u64) -> bool,
+    first: usize,
+    count: usize,
+) -> Option<Vec<[u64; WORDS]>> {
+    let mut records = vec![[[0; 8]; WORDS]; count];
+    let is_whole = fill(
+        records.as_flattened_mut().as_flattened_mut(),
+        first as u64 * 8,
+    );
+    is_whole.then(|| {
+        records
+            .into_iter()
+            .map(|words| words.map(u64::from_ne_bytes))
+            .collect()
+    })
+}

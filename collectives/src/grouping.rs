@@ -1,0 +1,97 @@
+//! Finds which workers' seats are in the same communicator.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::worker::{Badge, Seat, Worker};
+
+#[derive(Clone, Copy)]
+pub struct Claim<'a> {
+    pub worker: &'a Worker,
+    /// The worker's position, and the seat's among its own.
+    pub place: (usize, usize),
+    pub seat: &'a Seat,
+    pub badge: Badge,
+}
+
+/// All that the ranks of one communicator print alike.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Name {
+    id: Option<u64>,
+    /// The parent's group, how often that had been split, and the colour.
+    split: Option<(Option<usize>, Option<u32>, i64)>,
+    ranks: u32,
+}
+
+/// Each group is in the order of its ranks. The groups are in the order in which workers joined them.
+pub fn groups(workers: &[Worker]) -> Vec<Vec<Claim<'_>>> {
+    let (mut numbers, mut groups) = (HashMap::new(), Vec::<Vec<Claim>>::new());
+    for (position, worker) in workers.iter().enumerate() {
+        let (mut repeats, mut by_pointer) = (HashMap::<Name, usize>::new(), HashMap::new());
+        for (own, seat) in worker.seats.iter().enumerate() {
+            let Some(badge) = seat.badge else { continue };
+            let split = badge.split.map(|split| {
+                (
+                    by_pointer.get(&split.parent).copied(),
+                    split.count,
+                    split.color,
+                )
+            });
+            let name = Name {
+                id: badge.id,
+                split,
+                ranks: badge.ranks,
+            };
+            // Old releases print no ID, and some give each split of one colour the same.
+            let repeat = *repeats
+                .entry(name)
+                .and_modify(|count| *count += 1)
+                .or_default();
+            let number = *numbers.entry((name, repeat)).or_insert_with(|| {
+                groups.push(Vec::new());
+                groups.len() - 1
+            });
+            by_pointer.insert(badge.pointer, number);
+            groups[number].push(Claim {
+                worker,
+                place: (position, own),
+                seat,
+                badge,
+            });
+        }
+    }
+    let mut groups = Vec::from_iter(groups.into_iter().flat_map(untangle));
+    groups.sort_by_key(|group| {
+        group
+            .first()
+            .map(|claim| (claim.place.1, &claim.worker.host, claim.worker.pid))
+    });
+    groups
+}
+
+/// A rank that is claimed twice shows that a name fits several communicators. Those that each fill
+/// one host can be told apart. Of the others only rank 0 is sure, which knows the rings.
+fn untangle(mut claims: Vec<Claim>) -> Vec<Vec<Claim>> {
+    claims.sort_by_key(|claim| claim.badge.rank);
+    let is_one = |claims: &[Claim]| claims.is_sorted_by(|a, b| a.badge.rank < b.badge.rank);
+    if is_one(&claims) {
+        return vec![claims];
+    }
+    let mut hosts = BTreeMap::<_, Vec<_>>::new();
+    for claim in &claims {
+        hosts.entry(&claim.worker.host).or_default().push(*claim);
+    }
+    let is_whole = |claims: &Vec<Claim>| {
+        is_one(claims)
+            && claims
+                .iter()
+                .all(|claim| claim.badge.ranks as usize == claims.len())
+    };
+    if hosts.values().all(is_whole) {
+        return hosts.into_values().collect();
+    }
+    claims
+        .into_iter()
+        .filter(|claim| claim.badge.rank == 0)
+        .map(|claim| vec![claim])
+        .collect()
+}

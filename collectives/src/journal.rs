@@ -1,0 +1,152 @@
+//! A container's workers, packed to be sent and kept. An operator keeps those of all jobs, and
+//! unpacks one channel of one job when somebody looks.
+//!
+//! It is deflated text, with a line of JSON for each channel. Other releases read it too.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::sync::Arc;
+
+use flate2::Compression;
+use flate2::read::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+
+use crate::log::TooMuch;
+use crate::worker::{Owner, Seat, Worker};
+use crate::{MAX_CHANNELS, MAX_RANKS};
+
+const MAX_TEXT: u64 = 64 << 20;
+
+/// The packed bytes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Journal(pub Arc<[u8]>);
+
+impl Journal {
+    /// The last channels are left out if they would make it larger than this.
+    pub const MAX_BYTES: usize = 128 << 10;
+
+    /// None if not even one channel fits.
+    pub fn pack(workers: &[Worker]) -> Option<Self> {
+        let of_seats = workers
+            .iter()
+            .flat_map(|worker| &worker.seats)
+            .filter_map(|seat| seat.channels);
+        let of_links = workers
+            .iter()
+            .flat_map(|worker| &worker.connections)
+            .map(|connection| connection.link.channel + 1);
+        let all = of_seats.chain(of_links).max().unwrap_or(1).max(1);
+        let mut counts =
+            std::iter::successors(Some(all), |count| Some(count / 2).filter(|&half| half > 0));
+        counts.find_map(|channels| {
+            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(4));
+            for channel in 0..channels {
+                let line = serde_json::to_vec(&Vec::from_iter(
+                    workers.iter().map(|worker| worker.of_channel(channel)),
+                ));
+                encoder
+                    .write_all(&line.ok()?)
+                    .and_then(|()| encoder.write_all(b"\n"))
+                    .ok()?;
+            }
+            encoder
+                .finish()
+                .ok()
+                .filter(|bytes| bytes.len() <= Self::MAX_BYTES)
+                .map(|bytes| Self(bytes.into()))
+        })
+    }
+
+    /// With one channel, or all. What cannot be read is left out. `room` is in bytes of text.
+    pub fn unpack(&self, channel: Option<u32>, room: &mut usize) -> Result<Vec<Worker>, TooMuch> {
+        let text = BufReader::new(DeflateDecoder::new(&self.0[..]).take(MAX_TEXT));
+        let lines =
+            (0..=channel.unwrap_or(MAX_CHANNELS)).zip(text.split(b'\n').map_while(Result::ok));
+        let mut workers = Vec::<Worker>::new();
+        // The first also gives the members of communicators that lack the channel.
+        for (own, line) in
+            lines.filter(|(own, _)| *own == 0 || channel.is_none_or(|wanted| wanted == *own))
+        {
+            *room = room.checked_sub(line.len()).ok_or(TooMuch)?;
+            let read: Vec<Worker> = serde_json::from_slice(&line).unwrap_or_default();
+            let read = read
+                .iter()
+                .filter(|worker| worker.is_sound())
+                .map(|worker| worker.of_channel(channel.unwrap_or(own)));
+            match own {
+                0 => workers.extend(read),
+                _ => workers
+                    .iter_mut()
+                    .zip(read)
+                    .for_each(|(worker, more)| worker.absorb(more)),
+            }
+        }
+        Ok(workers)
+    }
+}
+
+impl Worker {
+    pub(crate) fn of_channel(&self, channel: u32) -> Self {
+        let seat = |seat: &Seat| Seat {
+            orders: seat
+                .orders
+                .iter()
+                .filter(|order| order.channel == channel)
+                .cloned()
+                .collect(),
+            neighbours: seat
+                .neighbours
+                .iter()
+                .filter(|row| row.channel == channel)
+                .cloned()
+                .collect(),
+            branches: seat
+                .branches
+                .iter()
+                .filter(|branch| branch[0] == channel)
+                .copied()
+                .collect(),
+            ..*seat
+        };
+        Self {
+            host: self.host.clone(),
+            pid: self.pid,
+            library: self.library.clone(),
+            seats: self.seats.iter().map(seat).collect(),
+            connections: self
+                .connections
+                .iter()
+                .filter(|connection| connection.link.channel == channel)
+                .cloned()
+                .collect(),
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        if self.seats.len() != other.seats.len() {
+            return;
+        }
+        self.connections.extend(other.connections);
+        for (seat, more) in self.seats.iter_mut().zip(other.seats) {
+            seat.orders.extend(more.orders);
+            seat.neighbours.extend(more.neighbours);
+            seat.branches.extend(more.branches);
+        }
+    }
+
+    /// Whether it is within the limits that a reader keeps to.
+    fn is_sound(&self) -> bool {
+        let is_seat = |seat: &usize| *seat < self.seats.len();
+        let is_within = |seat: &Seat| {
+            seat.channels <= Some(MAX_CHANNELS)
+                && seat.badge.is_none_or(|badge| badge.ranks <= MAX_RANKS)
+        };
+        self.seats.iter().all(is_within)
+            && self
+                .connections
+                .iter()
+                .all(|connection| match &connection.owner {
+                    Owner::Seat(seat) => is_seat(seat),
+                    Owner::OneOf(seats) => seats.iter().all(is_seat),
+                })
+    }
+}

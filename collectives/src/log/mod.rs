@@ -1,0 +1,226 @@
+//! Reads what the libraries print under `NCCL_DEBUG=INFO`.
+
+mod container;
+mod cursor;
+mod header;
+mod message;
+mod scribe;
+
+use std::sync::Arc;
+
+use fnv::FnvHashMap;
+
+pub use self::container::ContainerLog;
+use self::header::Header;
+use self::message::Message;
+use self::scribe::Scribe;
+use crate::worker::Worker;
+
+/// The library's longest lines are a tenth of this.
+const LONGEST_LINE: usize = 64 << 10;
+/// A worker counts as this many facts, and one of its communicators as this many.
+const WORKER_FACTS: usize = 16;
+const SEAT_FACTS: usize = 4;
+
+/// A log has more in it than its reader may keep.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it tells of more ranks and connections than Topo keeps")]
+pub struct TooMuch;
+
+/// Reads one log, which any number of processes may have written to.
+pub struct Reader {
+    /// The start of a line whose end has not come yet.
+    carry: Vec<u8>,
+    room: usize,
+    library: Option<Arc<str>>,
+    scribes: Vec<Scribe>,
+    /// By host, process and device, in the form of [`Self::scribe`].
+    by_name: FnvHashMap<Box<[u8]>, usize>,
+    /// By process, thread and device, the last to speak.
+    by_thread: FnvHashMap<[u32; 3], usize>,
+    nics: Nics,
+    network: Arc<str>,
+}
+
+/// By host, process, network and number. One of a process's threads lists them for all.
+type Nics = FnvHashMap<(Arc<str>, u32, &'static str, u32), Arc<str>>;
+
+impl Reader {
+    /// It keeps at most `room` facts, each of under 200 bytes: a connection, or a step of a ring or tree.
+    pub fn new(room: usize) -> Self {
+        Self {
+            carry: Vec::new(),
+            room,
+            library: None,
+            scribes: Vec::new(),
+            by_name: FnvHashMap::default(),
+            by_thread: FnvHashMap::default(),
+            nics: Nics::default(),
+            network: Arc::default(),
+        }
+    }
+
+    /// Reads on. `bytes` may end anywhere.
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), TooMuch> {
+        let mut start = 0;
+        // A progress bar ends its lines with a carriage return.
+        for end in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+            if self.carry.is_empty() {
+                self.read(&bytes[start..end])?;
+            } else {
+                self.hold(&bytes[start..end]);
+                let line = std::mem::take(&mut self.carry);
+                self.read(&line)?;
+            }
+            start = end + 1;
+        }
+        self.hold(&bytes[start..]);
+        Ok(())
+    }
+
+    /// The workers, and the room that is left. A last line with no end is taken as torn.
+    pub fn finish(mut self) -> Result<(Vec<Worker>, usize), TooMuch> {
+        let line = [&std::mem::take(&mut self.carry), &b"~"[..]].concat();
+        let is_last_word = line.ends_with(b" COMPLETE~");
+        self.read(&line[..line.len() - usize::from(is_last_word)])?;
+        let workers = self.scribes.into_iter().map(|scribe| Worker {
+            library: self.library.clone(),
+            ..scribe.worker
+        });
+        Ok((
+            workers.filter(|worker| !worker.seats.is_empty()).collect(),
+            self.room,
+        ))
+    }
+
+    /// The workers so far.
+    pub fn workers(&self) -> Vec<Worker> {
+        let seated = self
+            .scribes
+            .iter()
+            .map(|scribe| &scribe.worker)
+            .filter(|worker| !worker.seats.is_empty());
+        seated
+            .map(|worker| Worker {
+                library: self.library.clone(),
+                ..worker.clone()
+            })
+            .collect()
+    }
+
+    /// How many more facts it may keep. Whatever changes its workers lowers this.
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    fn hold(&mut self, bytes: &[u8]) {
+        container::keep(
+            &mut self.carry,
+            &bytes[bytes.len().saturating_sub(LONGEST_LINE)..],
+        );
+    }
+
+    fn read(&mut self, line: &[u8]) -> Result<(), TooMuch> {
+        if self.library.is_none() {
+            self.library = message::library(line).map(Arc::from);
+        }
+        let line = &line[line.len().saturating_sub(LONGEST_LINE)..];
+        let Some((mut header, message)) =
+            header::split(line).and_then(|(header, text)| Some((header, message::parse(text)?)))
+        else {
+            return Ok(());
+        };
+        if let Message::Life(_, device, _) = message {
+            header.device = device;
+        }
+        let position = self.scribe(&header)?;
+        let scribe = &mut self.scribes[position];
+        let (host, pid, seats) = (
+            scribe.worker.host.clone(),
+            header.pid,
+            scribe.worker.seats.len(),
+        );
+        let facts = match message {
+            Message::Nics(network, names) => {
+                let before = self.nics.len();
+                self.nics.extend(
+                    names
+                        .into_iter()
+                        .map(|(number, name)| ((host.clone(), pid, network, number), name.into())),
+                );
+                (self.nics.len() - before) * 2
+            }
+            Message::Connection(connection) => {
+                let end = connection.end.as_ref().map(|end| {
+                    if self.network.as_bytes() != end.network {
+                        self.network = String::from_utf8_lossy(end.network).into();
+                    }
+                    // Plugins such as IBext list their devices in the words of the built-in networks.
+                    let family = ["IB", "Socket"]
+                        .into_iter()
+                        .find(|family| self.network.starts_with(family));
+                    crate::End {
+                        network: self.network.clone(),
+                        device: end.device,
+                        nic: family.and_then(|family| {
+                            self.nics.get(&(host, pid, family, end.device)).cloned()
+                        }),
+                        gpu_direct: end.gpu_direct,
+                        relay: end.relay,
+                        nic_traffic: None,
+                    }
+                });
+                scribe.connect(header.thread, &connection, end)
+            }
+            message => scribe.note(header.thread, message),
+        };
+        let added = scribe.worker.seats.len() - seats;
+        self.spend(facts + added * SEAT_FACTS)
+    }
+
+    fn scribe(
+        &mut self,
+        &Header {
+            host,
+            pid,
+            thread,
+            device,
+        }: &Header,
+    ) -> Result<usize, TooMuch> {
+        let last = self.by_thread.get(&[pid, thread, device]).copied();
+        let host_of = |position: usize| self.scribes[position].worker.host.as_bytes();
+        if let Some(last) = last.filter(|&last| host_of(last) == host) {
+            return Ok(last);
+        }
+        // Containers of different hosts have the same numbers.
+        let name = [host, &pid.to_le_bytes(), &device.to_le_bytes()].concat();
+        let is_torn =
+            |last: &usize| host.ends_with(host_of(*last)) || host_of(*last).ends_with(host);
+        let position = match self.by_name.get(&*name).copied().or(last.filter(is_torn)) {
+            Some(position) => position,
+            None => {
+                self.spend(WORKER_FACTS)?;
+                let host = String::from_utf8_lossy(host).into();
+                self.scribes.push(Scribe::new(Worker {
+                    host,
+                    pid,
+                    ..Worker::default()
+                }));
+                *self
+                    .by_name
+                    .entry(name.into())
+                    .or_insert(self.scribes.len() - 1)
+            }
+        };
+        let is_new = self
+            .by_thread
+            .insert([pid, thread, device], position)
+            .is_none();
+        self.spend(is_new.into()).map(|()| position)
+    }
+
+    fn spend(&mut self, facts: usize) -> Result<(), TooMuch> {
+        self.room = self.room.checked_sub(facts).ok_or(TooMuch)?;
+        Ok(())
+    }
+}

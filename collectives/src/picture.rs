@@ -1,0 +1,190 @@
+//! A running job's communicators, from its logs and its counters together.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use topo_topology::samples::Traffic;
+
+use crate::counters::Progress;
+use crate::log::TooMuch;
+use crate::{Communicator, Link, Member, Phase, Report, Tally, Transport, assemble};
+
+/// In bytes of the journals' text.
+const ROOM: usize = 96 << 20;
+
+/// One container, and where it runs.
+pub struct Source {
+    /// What its node says of it.
+    pub report: Arc<Report>,
+    /// That node.
+    pub node: Arc<str>,
+    /// What the node's NICs carry, by their names.
+    pub nics: Vec<(String, Traffic)>,
+}
+
+type Counted<'a> = (&'a Source, &'a Progress);
+
+/// With one channel, or all. The communicators and their order are the same for each.
+pub fn picture(sources: &[Source], channel: Option<u32>) -> Result<Vec<Communicator>, TooMuch> {
+    let (mut workers, mut room) = (Vec::new(), ROOM);
+    for Source { report, .. } in sources {
+        for mut worker in report
+            .journal
+            .as_ref()
+            .map_or(Ok(Vec::new()), |journal| journal.unpack(channel, &mut room))?
+        {
+            worker.host = report.pod.as_str().into();
+            workers.push(worker);
+        }
+    }
+    let mut communicators = assemble(&workers);
+    add_counters(&mut communicators, sources, channel);
+    let by_pod = HashMap::from_iter(sources.iter().map(|source| (&*source.report.pod, source)));
+    communicators
+        .iter_mut()
+        .for_each(|communicator| locate(communicator, &by_pod));
+    Ok(communicators)
+}
+
+fn add_counters(communicators: &mut Vec<Communicator>, sources: &[Source], channel: Option<u32>) {
+    let mut counted = BTreeMap::<u64, Vec<Counted>>::new();
+    for source in sources {
+        for progress in &source.report.progress {
+            counted
+                .entry(progress.communicator)
+                .or_default()
+                .push((source, progress));
+        }
+    }
+    let mut logged = HashMap::<_, Vec<usize>>::new();
+    for (position, communicator) in communicators.iter().enumerate() {
+        for member in communicator
+            .members
+            .iter()
+            .filter(|member| matches!(member.phase, Phase::Starting | Phase::Ready))
+        {
+            logged
+                .entry((member.host.clone(), member.pid, member.rank))
+                .or_default()
+                .push(position);
+        }
+    }
+    for (hash, seats) in counted {
+        let id = Some(format!("{hash:#x}"));
+        let holders = |(source, seat): &Counted| {
+            logged.get(&(source.report.pod.as_str().into(), seat.pid, seat.rank))
+        };
+        let mut fitting = seats.iter().find_map(holders).cloned().unwrap_or_default();
+        // Before NCCL 2.26 the hash is not the log's ID, and only the members tell.
+        let named = fitting
+            .iter()
+            .copied()
+            .find(|&position| communicators[position].id == id);
+        fitting.retain(|&position| {
+            let Communicator { ranks, members, .. } = &communicators[position];
+            let fits = |counted: &Counted| {
+                counted.1.ranks.is_none_or(|own| own == *ranks)
+                    && holders(counted).is_none_or(|all| all.contains(&position))
+            };
+            seats.iter().all(fits)
+                && members.len() <= seats.len()
+                && members.iter().all(|member| member.operations.is_none())
+        });
+        let position = named
+            .or(fitting.first().copied().filter(|_| fitting.len() == 1))
+            .unwrap_or_else(|| {
+                let ranks = seats
+                    .iter()
+                    .map(|(_, seat)| seat.ranks.unwrap_or(seat.rank + 1))
+                    .max()
+                    .unwrap_or(0);
+                communicators.push(Communicator {
+                    id,
+                    ranks,
+                    ..Communicator::default()
+                });
+                communicators.len() - 1
+            });
+        count(&mut communicators[position], &seats, channel);
+    }
+}
+
+fn count(communicator: &mut Communicator, seats: &[Counted], channel: Option<u32>) {
+    let mut members = BTreeMap::from_iter(
+        communicator
+            .members
+            .drain(..)
+            .map(|member| (member.rank, member)),
+    );
+    let mut links =
+        BTreeMap::from_iter(communicator.links.drain(..).map(|link| (link.key(), link)));
+    for (source, seat) in seats {
+        let unlogged = || Member {
+            rank: seat.rank,
+            host: source.report.pod.as_str().into(),
+            node: None,
+            pid: seat.pid,
+            gpu: seat.gpu,
+            phase: Phase::Ready,
+            operations: None,
+        };
+        members.entry(seat.rank).or_insert_with(unlogged).operations = seat.entered;
+        let highest = seat.flows.iter().map(|flow| flow.channel + 1).max();
+        if communicator.rings.is_empty() {
+            communicator.channels = communicator.channels.max(highest);
+        }
+        for flow in seat
+            .flows
+            .iter()
+            .filter(|flow| channel.is_none_or(|wanted| wanted == flow.channel))
+        {
+            let ends = if flow.is_send {
+                [seat.rank, flow.peer]
+            } else {
+                [flow.peer, seat.rank]
+            };
+            let unlogged = Link::new(flow.channel, ends, flow.is_point_to_point, Transport::Net);
+            let link = links.entry(unlogged.key()).or_insert(unlogged);
+            let end = if flow.is_send {
+                &mut link.sent
+            } else {
+                &mut link.received
+            };
+            *end = Some(Tally {
+                steps: flow.moved,
+                bytes: flow.bytes,
+            });
+        }
+    }
+    (communicator.members, communicator.links) = (
+        members.into_values().collect(),
+        links.into_values().collect(),
+    );
+}
+
+fn locate(communicator: &mut Communicator, by_pod: &HashMap<&str, &Source>) {
+    let mut by_rank = HashMap::new();
+    for member in &mut communicator.members {
+        if let Some(source) = by_pod.get(&*member.host) {
+            member.node = Some(source.node.clone());
+            by_rank.insert(member.rank, source);
+        }
+    }
+    for link in &mut communicator.links {
+        for (rank, end) in [(link.from, &mut link.sender), (link.to, &mut link.receiver)] {
+            if let Some((end, source)) = end.as_mut().zip(by_rank.get(&rank)) {
+                let traffic = |name: &str| {
+                    source
+                        .nics
+                        .iter()
+                        .find(|(own, _)| own == name)
+                        .map(|(_, traffic)| *traffic)
+                };
+                end.nic_traffic = end
+                    .nic
+                    .as_ref()
+                    .and_then(|names| Traffic::total(names.split('+').map(traffic)));
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Finds the link or the rank that the others keep waiting for.
+//!
+//! Nodes' clocks differ, so arrivals are not compared across them. The rank that comes last is the
+//! one that spends the least time inside an operation.
+
+use std::collections::{BTreeMap, HashMap};
+
+use topo_topology::Code;
+
+use super::roll::{Process, Roll, Seat, Team};
+use super::symptom::Symptom;
+use crate::counters::{Flow, Progress};
+
+/// What costs a job less than this share of its time is not reported.
+const LEAST_COST: f32 = 0.2;
+/// A link is slow at this fraction of its peers' rate.
+const SLOW: f32 = 0.25;
+/// Shares of time that are this close do not tell two ranks apart.
+const NOISE: f32 = 0.1;
+
+pub fn find(roll: &Roll) -> Option<Symptom> {
+    slow_link(roll).or_else(|| late_rank(roll))
+}
+
+/// Of two in the middle, the higher.
+fn median(values: &mut [f32]) -> Option<f32> {
+    let middle = values.len() / 2;
+    (values.len() > 1).then(|| *values.select_nth_unstable_by(middle, f32::total_cmp).1)
+}
+
+/// A link's peers are those that carry steps of its size, in communicators of its size.
+fn slow_link(roll: &Roll) -> Option<Symptom> {
+    let senders = || {
+        let seats = roll
+            .teams
+            .iter()
+            .flat_map(|team| team.seats.iter().map(move |seat| (team, *seat)));
+        let flows = seats.flat_map(|(team, seat)| {
+            seat.progress
+                .flows
+                .iter()
+                .map(move |flow| (team, seat, flow))
+        });
+        flows.filter(|(.., flow)| flow.is_send && flow.wire_rate > 0.0)
+    };
+    senders().find(|(.., flow)| flow.on_wire >= LEAST_COST)?;
+    let class = |team: &Team, flow: &Flow| {
+        (
+            team.seats.len(),
+            flow.is_point_to_point,
+            flow.step_bytes.checked_ilog2(),
+        )
+    };
+    let mut rates = BTreeMap::<_, Vec<f32>>::new();
+    senders().for_each(|(team, _, flow)| {
+        rates
+            .entry(class(team, flow))
+            .or_default()
+            .push(flow.wire_rate)
+    });
+    let usual = HashMap::<_, _>::from_iter(
+        rates
+            .into_iter()
+            .filter_map(|(class, mut rates)| Some((class, median(&mut rates)?))),
+    );
+    let compared = senders()
+        .filter_map(|(team, seat, flow)| Some((team, seat, flow, *usual.get(&class(team, flow))?)));
+    let slow = compared
+        .filter(|(.., flow, usual)| flow.on_wire >= LEAST_COST && flow.wire_rate <= usual * SLOW);
+    let (team, sender, flow, usual) = slow.max_by(|a, b| a.2.on_wire.total_cmp(&b.2.on_wire))?;
+    let megabytes = |rate: f32| format!("{:.0} MB/s", rate / 1e6);
+    let evidence = format!(
+        "carries {} where its peers carry {}, on channel {} of communicator {:#x}",
+        megabytes(flow.wire_rate),
+        megabytes(usual),
+        flow.channel,
+        team.hash
+    );
+    let ends = [sender, team.seat(flow.peer)?].map(|end| roll.culprit(end));
+    Some(Symptom {
+        communicator: Some(team.hash),
+        channel: Some(flow.channel),
+        ..Symptom::new(Code::LinkSlow, ends, evidence)
+    })
+}
+
+struct Late<'a> {
+    hash: u64,
+    seat: Seat<'a>,
+    /// The seconds that it spends inside an operation, and that its peers do.
+    own: f32,
+    usual: f32,
+    /// The share of its time that it spends inside any communicator.
+    waiting: f32,
+}
+
+fn late_rank(roll: &Roll) -> Option<Symptom> {
+    let mut late = Vec::from_iter(roll.teams.iter().flat_map(|team| late_in(roll, team)));
+    // The others are late because they have waited for it elsewhere.
+    let least = late.iter().map(|one| one.waiting).min_by(f32::total_cmp)?;
+    late.retain(|one| one.waiting <= least + NOISE);
+    // Within a node nothing is counted but the time of entry.
+    let lateness = |one: &Late| {
+        roll.process(one.seat)
+            .seats
+            .iter()
+            .map(|(_, seat)| seat.lateness_microseconds)
+            .max()
+            .unwrap_or(0)
+    };
+    let latest = late.iter().map(lateness).max()?;
+    late.retain(|one| latest < 1000 || lateness(one) > latest / 2);
+    let culprits = BTreeMap::from_iter(
+        late.iter()
+            .map(|one| roll.culprit(one.seat))
+            .map(|culprit| ((culprit.rank, culprit.pod.clone()), culprit)),
+    );
+    let Late {
+        hash, own, usual, ..
+    } = late.first()?;
+    let evidence = format!(
+        "keeps arriving late: its peers spend {:.0} ms inside each operation of communicator {hash:#x}, and it spends {:.0} ms",
+        usual * 1e3,
+        own * 1e3
+    );
+    Some(Symptom {
+        communicator: Some(*hash),
+        ..Symptom::new(Code::RankLate, culprits.into_values(), evidence)
+    })
+}
+
+fn late_in<'a>(roll: &Roll<'a>, team: &Team<'a>) -> Vec<Late<'a>> {
+    let mut by_role = HashMap::<_, Vec<_>>::new();
+    for &seat in team.seats.iter().filter(|seat| {
+        !seat
+            .progress
+            .flows
+            .iter()
+            .any(|flow| flow.is_point_to_point)
+    }) {
+        let senders = seat
+            .progress
+            .flows
+            .iter()
+            .filter(|flow| flow.is_send && flow.operations_per_second > 0.0);
+        if let Some(longest) = senders.max_by(|a, b| a.inside.total_cmp(&b.inside)) {
+            let pace = longest.operations_per_second;
+            by_role.entry(role(roll.process(seat))).or_default().push((
+                seat,
+                longest.inside / pace,
+                pace,
+            ));
+        }
+    }
+    let mut late = Vec::new();
+    for peers in by_role.into_values() {
+        let usual =
+            median(&mut Vec::from_iter(peers.iter().map(|(_, own, _)| *own))).unwrap_or(0.0);
+        let is_late = |(_, own, pace): &(_, f32, f32)| {
+            (usual - own) * pace >= LEAST_COST && *own <= usual * (1.0 - LEAST_COST)
+        };
+        late.extend(
+            peers
+                .into_iter()
+                .filter(is_late)
+                .map(|(seat, own, _)| Late {
+                    hash: team.hash,
+                    seat,
+                    own,
+                    usual,
+                    waiting: waiting(roll.process(seat)),
+                }),
+        );
+    }
+    late
+}
+
+/// The stages of a pipeline arrive at different times by design. A stage is a rank in a communicator
+/// that only sends and receives.
+fn role(process: &Process) -> Option<u32> {
+    let only_exchanges = |seat: &&Progress| {
+        !seat.flows.is_empty() && seat.flows.iter().all(|flow| flow.is_point_to_point)
+    };
+    let seats = process.seats.iter().map(|(_, seat)| *seat);
+    seats
+        .filter(only_exchanges)
+        .map(|seat| seat.rank)
+        .reduce(|a, b| a.wrapping_mul(31).wrapping_add(b))
+}
+
+fn waiting(process: &Process) -> f32 {
+    let inside = |seat: &Progress| {
+        seat.flows
+            .iter()
+            .map(|flow| flow.inside)
+            .fold(0.0, f32::max)
+    };
+    process.seats.iter().map(|(_, seat)| inside(seat)).sum()
+}

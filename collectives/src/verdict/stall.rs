@@ -1,0 +1,399 @@
+//! Finds what ranks that stand still are waiting for.
+//!
+//! A rank that waits in one communicator is missed in its others. The culprit is the one that is
+//! missed somewhere, and waits nowhere.
+
+use std::collections::{BTreeMap, HashMap};
+
+use topo_topology::{Code, counted};
+
+use super::Culprit;
+use super::roll::{Process, Roll, Seat, Team};
+use super::symptom::Symptom;
+use crate::counters::{Flow, Operation, Progress};
+
+/// A process stands still once none of its counts has changed for this many seconds.
+pub const STILL_SECONDS: u32 = 4;
+
+/// A communicator in which ranks wait.
+struct Stall<'r, 'a> {
+    team: &'r Team<'a>,
+    waiters: Vec<Seat<'a>>,
+    seconds: u32,
+}
+
+/// How well it is shown that a rank waits for others itself.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Excuse {
+    None,
+    /// It has queued something that another has not, and its GPU may never have come to that.
+    Queued,
+    /// Its GPU is inside an operation.
+    Inside,
+}
+
+pub fn find(roll: &Roll, serves: bool) -> Option<Symptom> {
+    let stalls = Vec::from_iter(roll.teams.iter().filter_map(|team| Stall::of(roll, team)));
+    let is_listening = |seat: &Seat| {
+        matches!(
+            seat.progress.operation,
+            Some(Operation::Broadcast | Operation::Recv)
+        )
+    };
+    let is_idle = serves
+        && stalls
+            .iter()
+            .flat_map(|stall| &stall.waiters)
+            .all(is_listening);
+    if let Some(sure) = stopped(roll, &stalls).or_else(|| blocked(roll, &stalls)) {
+        return Some(sure);
+    }
+    let absent = absentees(roll, &stalls);
+    let with = |excuse: Excuse| {
+        named(
+            roll,
+            absent
+                .iter()
+                .filter(|one| one.excuse == excuse && one.is_still),
+        )
+    };
+    if is_idle {
+        None
+    } else if let Some(symptom) = with(Excuse::None).or_else(|| missing(&stalls)) {
+        Some(symptom)
+    } else if absent.iter().any(|one| !one.is_still) {
+        // They wait for one that still works with others.
+        None
+    } else {
+        let guess = with(Excuse::Queued)
+            .or_else(|| with(Excuse::Inside))
+            .or_else(|| least_progress(roll, &stalls));
+        guess.map(|symptom| Symptom {
+            is_guess: true,
+            ..symptom
+        })
+    }
+}
+
+impl<'r, 'a> Stall<'r, 'a> {
+    fn of(roll: &Roll<'a>, team: &'r Team<'a>) -> Option<Self> {
+        let waits = |seat: &Seat| {
+            let process = roll.process(*seat);
+            process.is_running
+                && is_still(process)
+                && (open_flows(seat.progress).next().is_some()
+                    || is_ahead(team, process, seat.progress))
+        };
+        let waiters = Vec::from_iter(team.seats.iter().copied().filter(waits));
+        let seconds = waiters
+            .iter()
+            .map(|seat| roll.process(*seat).still_seconds)
+            .max()?;
+        Some(Self {
+            team,
+            waiters,
+            seconds,
+        })
+    }
+
+    /// `evidence` is continued by the communicator.
+    fn symptom(
+        &self,
+        cause: Code,
+        culprits: impl IntoIterator<Item = Culprit>,
+        evidence: &str,
+    ) -> Symptom {
+        let (hash, waiters) = (self.team.hash, self.waiters.len());
+        let evidence = format!(
+            "{evidence} communicator {hash:#x}, in which {} {}",
+            counted(waiters, "rank"),
+            if waiters == 1 { "waits" } else { "wait" }
+        );
+        Symptom {
+            communicator: Some(hash),
+            seconds: self.seconds,
+            ..Symptom::new(cause, culprits, evidence)
+        }
+    }
+}
+
+fn is_still(process: &Process) -> bool {
+    process.still_seconds >= STILL_SECONDS
+}
+
+fn open_flows(progress: &Progress) -> impl Iterator<Item = &Flow> + Clone {
+    progress
+        .flows
+        .iter()
+        .filter(|flow| flow.in_operation.is_some())
+}
+
+fn has_begun(flow: &Flow) -> bool {
+    flow.is_send && flow.in_operation > Some(0)
+}
+
+/// Within a node nothing is counted but the entry, so only a busy GPU shows that it is not over.
+fn is_ahead(team: &Team, process: &Process, progress: &Progress) -> bool {
+    process.witness.is_busy
+        && team
+            .entered
+            .is_some_and(|(least, _)| progress.entered > Some(least))
+}
+
+fn stopped(roll: &Roll, stalls: &[Stall]) -> Option<Symptom> {
+    let is_stopped = |seat: &&Seat| !roll.process(**seat).is_running;
+    let stall = stalls.iter().max_by_key(|stall| {
+        (
+            stall.team.seats.iter().any(|seat| is_stopped(&seat)),
+            stall.waiters.len(),
+        )
+    })?;
+    let seats = Vec::from_iter(stall.team.seats.iter().filter(is_stopped).copied());
+    // The others may have been ended for its sake.
+    let first = seats
+        .iter()
+        .copied()
+        .max_by_key(|seat| roll.process(*seat).still_seconds)?;
+    let others = match seats.len() - 1 {
+        0 => String::new(),
+        count => format!(", like {}", counted(count, "other")),
+    };
+    let symptom = stall.symptom(
+        Code::RankStopped,
+        [roll.culprit(first)],
+        &format!("is stopped or has ended{others}, and is missed by"),
+    );
+    Some(Symptom {
+        seconds: stall.seconds.min(roll.process(first).still_seconds),
+        ..symptom
+    })
+}
+
+fn blocked(roll: &Roll, stalls: &[Stall]) -> Option<Symptom> {
+    let (mut links, mut by_process) = (Vec::new(), HashMap::<usize, usize>::new());
+    for stall in stalls {
+        for &sender in &stall.waiters {
+            for out in sender.progress.flows.iter().filter(|flow| flow.is_send) {
+                if let Some((receiver, Some(into))) = stall.team.other_end(sender, out)
+                    && is_still(roll.process(receiver))
+                    && out.ready.min(into.ready) > into.moved
+                {
+                    links.push((stall, [sender, receiver], out, into));
+                    [sender, receiver]
+                        .iter()
+                        .for_each(|end| *by_process.entry(end.process).or_default() += 1);
+                }
+            }
+        }
+    }
+    // A dead NIC blocks all its links.
+    let (stall, ends, out, into) = links
+        .iter()
+        .rev()
+        .max_by_key(|(_, ends, ..)| by_process[&ends[0].process] + by_process[&ends[1].process])?;
+    let others = match links.len() - 1 {
+        0 => String::new(),
+        count => format!(", like {}", counted(count, "other link")),
+    };
+    let evidence = format!(
+        "is blocked{others}: the sender has had {} steps ready and {} have arrived, on channel {} of",
+        out.ready, into.moved, out.channel
+    );
+    Some(Symptom {
+        channel: Some(out.channel),
+        ..stall.symptom(
+            Code::LinkBlocked,
+            ends.map(|end| roll.culprit(end)),
+            &evidence,
+        )
+    })
+}
+
+struct Absentee<'s, 'r, 'a> {
+    stall: &'s Stall<'r, 'a>,
+    seat: Seat<'a>,
+    absence: Absence,
+    excuse: Excuse,
+    is_still: bool,
+}
+
+/// The surest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Absence {
+    NotEntered,
+    NoMatchingCall,
+    NotBegun,
+}
+
+fn absentees<'s, 'r, 'a>(
+    roll: &Roll<'a>,
+    stalls: &'s [Stall<'r, 'a>],
+) -> Vec<Absentee<'s, 'r, 'a>> {
+    let mut all = Vec::new();
+    for stall in stalls {
+        let team = stall.team;
+        let mut add = |seat, absence| {
+            let process = roll.process(seat);
+            all.push(Absentee {
+                stall,
+                seat,
+                absence,
+                excuse: excuse(roll, process),
+                is_still: is_still(process),
+            });
+        };
+        let collective =
+            |seat: &Seat<'a>| open_flows(seat.progress).filter(|flow| !flow.is_point_to_point);
+        let one_has_begun = team.seats.iter().flat_map(collective).any(has_begun);
+        for seat in &team.seats {
+            let is_behind = team
+                .entered
+                .is_some_and(|(least, most)| least < most && seat.progress.entered == Some(least));
+            let mut flows = collective(seat);
+            if is_behind && flows.clone().next().is_none() {
+                add(*seat, Absence::NotEntered);
+            } else if one_has_begun
+                && flows.clone().any(|flow| flow.is_send)
+                && !flows.any(has_begun)
+            {
+                add(*seat, Absence::NotBegun);
+            }
+        }
+        for &seat in &stall.waiters {
+            for flow in open_flows(seat.progress)
+                .filter(|flow| flow.is_point_to_point && flow.ready > flow.moved)
+            {
+                match team.other_end(seat, flow) {
+                    Some((peer, Some(other))) if other.in_operation.is_some() => {
+                        add(peer, Absence::NotBegun)
+                    }
+                    Some((peer, _)) => add(peer, Absence::NoMatchingCall),
+                    None => {}
+                }
+            }
+        }
+    }
+    all
+}
+
+fn excuse(roll: &Roll, process: &Process) -> Excuse {
+    let of_seat = |&(team, progress): &(usize, &Progress)| {
+        if open_flows(progress).any(has_begun) {
+            Excuse::Inside
+        } else if is_ahead(&roll.teams[team], process, progress)
+            || open_flows(progress).any(|flow| flow.is_point_to_point && flow.ready > flow.moved)
+        {
+            Excuse::Queued
+        } else {
+            Excuse::None
+        }
+    };
+    process
+        .seats
+        .iter()
+        .map(of_seat)
+        .max()
+        .unwrap_or(Excuse::None)
+}
+
+fn named<'s, 'r: 's, 'a: 'r>(
+    roll: &Roll,
+    absentees: impl Iterator<Item = &'s Absentee<'s, 'r, 'a>> + Clone,
+) -> Option<Symptom> {
+    let first = absentees
+        .clone()
+        .min_by_key(|one| (one.absence, usize::MAX - one.stall.waiters.len()))?;
+    let alike = absentees
+        .filter(|one| one.absence == first.absence)
+        .map(|one| roll.culprit(one.seat));
+    let culprits =
+        BTreeMap::from_iter(alike.map(|culprit| ((culprit.rank, culprit.pod.clone()), culprit)));
+    let (cause, evidence) = match first.absence {
+        Absence::NotEntered => {
+            let number = first.seat.progress.entered.unwrap_or(0).saturating_add(1);
+            let there = first
+                .stall
+                .waiters
+                .iter()
+                .find(|seat| seat.progress.entered == Some(number));
+            let kind = there
+                .and_then(|seat| seat.progress.operation)
+                .map(|operation| format!(" ({operation:?})"));
+            (
+                Code::RankAbsent,
+                format!(
+                    "has not entered operation {number}{} of",
+                    kind.unwrap_or_default()
+                ),
+            )
+        }
+        Absence::NoMatchingCall => (
+            Code::RankAbsent,
+            "has not made the send or receive that its peer waits for in".to_owned(),
+        ),
+        Absence::NotBegun => (
+            Code::GpuStalled,
+            "has queued an operation, and its GPU has sent nothing for that in".to_owned(),
+        ),
+    };
+    let seconds = first
+        .stall
+        .seconds
+        .min(roll.process(first.seat).still_seconds);
+    Some(Symptom {
+        seconds,
+        ..first
+            .stall
+            .symptom(cause, culprits.into_values(), &evidence)
+    })
+}
+
+fn missing(stalls: &[Stall]) -> Option<Symptom> {
+    let gap = |Stall { team, .. }: &Stall| {
+        let known = team.seats.iter().map(|seat| seat.progress);
+        let size = known
+            .flat_map(|seat| {
+                seat.flows
+                    .iter()
+                    .map(|flow| flow.peer + 1)
+                    .chain(seat.ranks)
+                    .chain([seat.rank + 1])
+            })
+            .max()?;
+        Some(((0..size).find(|&rank| team.seat(rank).is_none())?, size))
+    };
+    let (stall, (rank, size)) = stalls
+        .iter()
+        .filter_map(|stall| Some((stall, gap(stall)?)))
+        .max_by_key(|(_, (_, size))| *size)?;
+    let evidence = format!("does not report, and is missed among the {size} of");
+    let culprit = Culprit {
+        rank: Some(rank),
+        ..Culprit::default()
+    };
+    Some(Symptom {
+        is_guess: true,
+        ..stall.symptom(Code::RankMissing, [culprit], &evidence)
+    })
+}
+
+/// All have begun. Those behind the one that stopped first have come a little further.
+fn least_progress(roll: &Roll, stalls: &[Stall]) -> Option<Symptom> {
+    let seats = stalls
+        .iter()
+        .flat_map(|stall| stall.waiters.iter().map(move |seat| (stall, *seat)));
+    let sent = |seat: Seat| {
+        open_flows(seat.progress)
+            .filter(|flow| flow.is_send)
+            .filter_map(|flow| flow.in_operation)
+            .min()
+    };
+    let (steps, stall, seat) = seats
+        .filter_map(|(stall, seat)| Some((sent(seat)?, stall, seat)))
+        .min_by_key(|(steps, ..)| *steps)?;
+    let evidence = format!(
+        "has sent the least of an operation, {}, in",
+        counted(steps as usize, "step")
+    );
+    Some(stall.symptom(Code::GpuStalled, [roll.culprit(seat)], &evidence))
+}

@@ -1,0 +1,242 @@
+//! Follows one job from look to look, a second apart. Times are seconds since 1970.
+//!
+//! The verdicts themselves are stored with the job, so a new watch carries on from an old one's.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use topo_topology::Code;
+
+use super::stall::STILL_SECONDS;
+use super::symptom::Symptom;
+use super::{Culprit, GpuUse, Symptoms, Verdict, VerdictKind, silence};
+use crate::WrongWay;
+
+/// The hardware alone must show a hang for this long, since any long kernel looks like one.
+const SILENCE_SECONDS: i64 = 30;
+/// Each wait within this time, beyond the first few, doubles how long the next must last to be shown.
+const WAITS_REMEMBERED: i64 = 600;
+const FREE_WAITS: usize = 2;
+/// A straggler's verdict outlasts the last sign of it by at most this many looks.
+const LINGERING: u32 = 30;
+
+/// How long things must last, in seconds.
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    /// The time between a node's reports.
+    pub interval: u32,
+    /// When a wait becomes a hang.
+    pub hang_after: u32,
+}
+
+/// What is remembered of a job besides its verdicts.
+#[derive(Debug, Default)]
+pub struct Watch {
+    looks: u32,
+    stalled_since: Option<i64>,
+    ended_waits: VecDeque<i64>,
+    /// The pod that seems slow, and its score: two for each look that shows that, less one for each other.
+    slow: Option<(Option<String>, u32)>,
+    has_talked: bool,
+}
+
+impl Watch {
+    /// For ranks without the profiler. Their links count as silent only if they have been seen to
+    /// carry traffic, or if a log `shows_network` in use.
+    pub fn listen(
+        &mut self,
+        symptoms: &mut Symptoms,
+        gpus: &[GpuUse],
+        shows_network: bool,
+        serves: bool,
+    ) {
+        self.has_talked |= silence::is_talking(gpus);
+        if symptoms.stall.is_none() && (self.has_talked || shows_network) {
+            symptoms.stall = silence::find(gpus, serves);
+        }
+    }
+
+    /// Brings `verdicts` up to date, the latest first. `locate` adds a culprit's node, NICs and findings.
+    pub fn look(
+        &mut self,
+        symptoms: Symptoms,
+        verdicts: &mut Vec<Verdict>,
+        patience: Patience,
+        now: i64,
+        locate: impl Fn(&mut Culprit),
+    ) {
+        self.looks = self.looks.saturating_add(1);
+        let mut book = Book {
+            verdicts,
+            now,
+            locate: &locate,
+        };
+        self.follow_stall(symptoms.stall, &mut book, patience);
+        self.follow_slowness(symptoms.slowness, &mut book, patience);
+        for way in WrongWay::ALL {
+            let open = book.open(|verdict| verdict.cause == way.code().name());
+            match (
+                symptoms
+                    .wrong_paths
+                    .iter()
+                    .find(|symptom| symptom.cause == way.code()),
+                open,
+            ) {
+                (Some(symptom), None) => book.add(VerdictKind::WrongPath, symptom.clone(), now),
+                (None, Some(open)) => book.close(open),
+                _ => {}
+            }
+        }
+    }
+
+    fn follow_stall(&mut self, symptom: Option<Symptom>, book: &mut Book, patience: Patience) {
+        let now = book.now;
+        self.ended_waits.retain(|end| now - end < WAITS_REMEMBERED);
+        let open =
+            book.open(|verdict| matches!(verdict.kind, VerdictKind::Waiting | VerdictKind::Hung));
+        let Some(symptom) = symptom else {
+            self.stalled_since = None;
+            // A node that has just begun to look cannot yet say that a rank stands still.
+            if let Some(open) = open.filter(|_| self.looks > STILL_SECONDS + patience.interval) {
+                self.ended_waits.push_back(now);
+                book.close(open);
+            }
+            return;
+        };
+        let recorded = open
+            .and_then(|open| book.verdicts[open].since.parse().ok())
+            .map(Timestamp::as_second);
+        let since = recorded
+            .or(self.stalled_since)
+            .unwrap_or(now - i64::from(symptom.seconds.min(1 << 24)));
+        self.stalled_since = Some(since);
+        let least = match symptom.cause {
+            Code::LinksSilent => SILENCE_SECONDS,
+            // A node that has yet to report may know better.
+            _ if symptom.is_guess => (STILL_SECONDS + patience.interval + 1).into(),
+            _ => STILL_SECONDS.into(),
+        };
+        let kind = match now - since {
+            age if age >= patience.hang_after.into() => VerdictKind::Hung,
+            age if age >= least << self.ended_waits.len().saturating_sub(FREE_WAITS).min(16)
+                || open.is_some() =>
+            {
+                VerdictKind::Waiting
+            }
+            _ => return,
+        };
+        match open.map(|open| (open, &book.verdicts[open])) {
+            // What follows a hang, such as ranks that give up, must not replace its cause.
+            Some((_, verdict)) if verdict.kind == VerdictKind::Hung => return,
+            Some((_, verdict)) if verdict.kind == kind && is_same(verdict, &symptom) => return,
+            Some((open, _)) => drop(book.verdicts.remove(open)),
+            None => {}
+        }
+        book.add(kind, symptom, since);
+    }
+
+    /// One long wait shows for one interval. A straggler shows for longer, or again and again.
+    fn follow_slowness(&mut self, symptom: Option<Symptom>, book: &mut Book, patience: Patience) {
+        let open = book.open(|verdict| verdict.kind == VerdictKind::Straggler);
+        let pod_of =
+            |culprits: &[Culprit]| culprits.first().and_then(|culprit| culprit.pod.clone());
+        let recorded = open.map(|open| (pod_of(&book.verdicts[open].culprits), LINGERING));
+        let shown = symptom.as_ref().map(|symptom| pod_of(&symptom.culprits));
+        let enough = 2 * (patience.interval + 2);
+        self.slow = match self.slow.take().or(recorded) {
+            Some((pod, score)) if shown.as_ref() == Some(&pod) => {
+                Some((pod, (score + 2).min(LINGERING.max(enough))))
+            }
+            Some((pod, score)) if score > 1 && (shown.is_none() || open.is_some() || score > 4) => {
+                Some((pod, score - 1))
+            }
+            _ => {
+                open.into_iter().for_each(|open| book.close(open));
+                shown.map(|pod| (pod, 2))
+            }
+        };
+        if let (Some(symptom), Some((_, score)), None) = (symptom, &self.slow, open)
+            && *score >= enough
+        {
+            book.add(
+                VerdictKind::Straggler,
+                symptom,
+                book.now - i64::from(enough / 2),
+            );
+        }
+    }
+
+    /// For a look at which a node is silent or new. What is recorded stays as it is.
+    pub fn skip(&mut self) {
+        (self.looks, self.stalled_since) = (0, None);
+    }
+}
+
+fn is_same(verdict: &Verdict, symptom: &Symptom) -> bool {
+    let is_named = |one: &Culprit| {
+        verdict
+            .culprits
+            .iter()
+            .any(|other| (one.rank, &one.pod) == (other.rank, &other.pod))
+    };
+    verdict.cause == symptom.cause.name()
+        && verdict.culprits.len() == symptom.culprits.len()
+        && symptom.culprits.iter().all(is_named)
+}
+
+struct Book<'a> {
+    verdicts: &'a mut Vec<Verdict>,
+    now: i64,
+    locate: &'a dyn Fn(&mut Culprit),
+}
+
+impl Book<'_> {
+    fn open(&self, is_it: impl Fn(&Verdict) -> bool) -> Option<usize> {
+        self.verdicts
+            .iter()
+            .position(|verdict| verdict.is_open() && is_it(verdict))
+    }
+
+    fn close(&mut self, position: usize) {
+        self.verdicts[position].until = Some(time(self.now));
+    }
+
+    fn add(&mut self, kind: VerdictKind, mut symptom: Symptom, since: i64) {
+        symptom.culprits.iter_mut().for_each(self.locate);
+        if symptom.is_ambiguous() {
+            symptom
+                .culprits
+                .sort_by_key(|culprit| culprit.findings.is_empty());
+        }
+        let verdict = Verdict {
+            kind,
+            cause: symptom.cause.name(),
+            suspected: symptom.is_guess || symptom.is_ambiguous(),
+            since: time(since),
+            until: None,
+            message: symptom.message(),
+            fix: Some(symptom.fix().to_owned()),
+            communicator: symptom.communicator.map(|hash| format!("{hash:#x}")),
+            channel: symptom.channel,
+            culprits: symptom.culprits,
+        };
+        self.verdicts.insert(0, verdict);
+        // A night of checkpoints must not push out the evening's hang.
+        while self.verdicts.len() > Verdict::KEPT {
+            let worth = |&position: &usize| {
+                (
+                    self.verdicts[position].is_open(),
+                    self.verdicts[position].is_alarm(),
+                )
+            };
+            let least = (0..self.verdicts.len()).rev().min_by_key(worth);
+            self.verdicts.remove(least.unwrap_or(0));
+        }
+    }
+}
+
+fn time(seconds: i64) -> String {
+    Timestamp::from_second(seconds)
+        .unwrap_or_default()
+        .to_string()
+}

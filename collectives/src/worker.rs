@@ -1,0 +1,110 @@
+//! What one process has said about one of its GPUs, before it is joined with the others.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use topo_topology::PciAddress;
+
+use crate::{Link, Phase};
+
+/// One GPU of one process, with its rank in each of its communicators.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Worker {
+    pub(crate) host: Arc<str>,
+    pub(crate) pid: u32,
+    pub(crate) library: Option<Arc<str>>,
+    /// In the order in which it joined them.
+    pub(crate) seats: Vec<Seat>,
+    pub(crate) connections: Vec<Connection>,
+}
+
+impl Worker {
+    /// Only who it is in which communicator.
+    #[must_use]
+    pub fn outline(&self) -> Self {
+        self.of_channel(crate::MAX_CHANNELS)
+    }
+
+    /// Its seats in the communicators that have not ended.
+    pub(crate) fn live_seats(&self) -> impl Iterator<Item = (usize, &Seat, Badge)> {
+        let seats = self.seats.iter().enumerate();
+        let live = seats.filter(|(_, seat)| matches!(seat.phase, Phase::Starting | Phase::Ready));
+        live.filter_map(|(position, seat)| Some((position, seat, seat.badge?)))
+    }
+
+    /// Its badge in the first of the largest of those, which has the rank that its job knows it by.
+    pub(crate) fn main_badge(&self) -> Option<Badge> {
+        self.live_seats()
+            .map(|(.., badge)| badge)
+            .min_by_key(|badge| Reverse(badge.ranks))
+    }
+}
+
+/// Its place in one communicator.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Seat {
+    /// None until a line has named the communicator.
+    pub badge: Option<Badge>,
+    pub phase: Phase,
+    pub nodes: Option<u32>,
+    pub channels: Option<u32>,
+    /// Only rank 0 prints these.
+    pub orders: Vec<Order>,
+    pub neighbours: Vec<Neighbours>,
+    /// Each is a channel, a parent and a child.
+    pub branches: Vec<[u32; 3]>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Badge {
+    /// The communicator's address in the process, which may be used again once it has ended.
+    pub pointer: u64,
+    pub rank: u32,
+    pub ranks: u32,
+    pub gpu: Option<PciAddress>,
+    pub id: Option<u64>,
+    pub split: Option<Split>,
+}
+
+/// How a communicator was made from another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Split {
+    pub parent: u64,
+    /// How often the parent had been split, where the library says.
+    pub count: Option<u32>,
+    pub color: i64,
+}
+
+/// The start of a ring, or all of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub channel: u32,
+    pub ranks: Vec<u32>,
+    /// The line ends right after the last number, which so may have lost digits.
+    pub may_be_cut: bool,
+}
+
+/// Three ranks in a row on a ring.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Neighbours {
+    pub channel: u32,
+    pub ranks: [u32; 3],
+}
+
+/// This worker's end of a link.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Connection {
+    pub link: Link,
+    pub owner: Owner,
+}
+
+/// The seat that a connection is for.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Owner {
+    Seat(usize),
+    /// From NCCL 2.22 on a connection is made at its first use, and names no communicator.
+    OneOf(Box<[usize]>),
+}

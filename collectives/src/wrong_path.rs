@@ -1,0 +1,158 @@
+//! Traffic that takes a slower way than the hardware has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use topo_topology::{Code, Finding, PciAddress, Severity, Topology, counted, ranges};
+
+use crate::{Communicator, End, Link, Worker};
+
+const SOCKETS: &str = "Socket";
+const NAMED_RANKS: usize = 32;
+
+/// What is wrong with a way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WrongWay {
+    /// It is TCP.
+    Sockets,
+    /// It leads through the host's memory.
+    NoGpuDirect,
+    /// Its NIC is farther from the GPU than the pair's.
+    OtherNic,
+}
+
+/// One rank that takes such a way.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Detour {
+    /// What is wrong.
+    pub way: WrongWay,
+    /// Its rank in its largest communicator.
+    pub rank: u32,
+    /// Its GPU.
+    pub gpu: Option<PciAddress>,
+    /// The NIC or interface that it uses.
+    pub nic: Option<String>,
+}
+
+impl WrongWay {
+    pub(crate) const ALL: [Self; 3] = [Self::Sockets, Self::NoGpuDirect, Self::OtherNic];
+
+    pub(crate) fn code(self) -> Code {
+        match self {
+            Self::Sockets => Code::SocketFallback,
+            Self::NoGpuDirect => Code::GpuDirectOff,
+            Self::OtherNic => Code::OtherNic,
+        }
+    }
+
+    pub(crate) fn description(self) -> &'static str {
+        match self {
+            Self::Sockets => "goes over TCP sockets, and not by RDMA",
+            Self::NoGpuDirect => "passes through host memory, without GPUDirect RDMA",
+            Self::OtherNic => "takes a NIC that is farther from the GPU than its pair's",
+        }
+    }
+
+    pub(crate) fn fix(self) -> &'static str {
+        match self {
+            Self::Sockets => {
+                "Give the pods their RDMA devices and the verbs libraries, and check NCCL_IB_HCA and NCCL_IB_DISABLE."
+            }
+            Self::NoGpuDirect => {
+                "Check that the NIC is next to the GPU, that the kernel has DMA-BUF or a peer memory module, and NCCL_NET_GDR_LEVEL."
+            }
+            Self::OtherNic => {
+                "Check NCCL_IB_HCA, and that each rank uses the GPU that it is meant to."
+            }
+        }
+    }
+}
+
+/// The ends of a link that the log alone shows to be wrong, each with its rank. On many sound
+/// machines the library uses GPUDirect only to receive.
+fn wrong_ends(link: &Link) -> impl Iterator<Item = (WrongWay, u32, &End)> {
+    let ends = [
+        (link.from, &link.sender, false),
+        (link.to, &link.receiver, true),
+    ];
+    ends.into_iter().filter_map(|(rank, end, receives)| {
+        let end = end.as_ref()?;
+        match *end.network == *SOCKETS {
+            true => Some((WrongWay::Sockets, rank, end)),
+            false => (receives && end.gpu_direct == Some(false)).then_some((
+                WrongWay::NoGpuDirect,
+                rank,
+                end,
+            )),
+        }
+    })
+}
+
+pub fn findings(communicator: &Communicator) -> Vec<Finding> {
+    let mut ranks = BTreeMap::<_, BTreeSet<_>>::new();
+    for (way, rank, _) in communicator.links.iter().flat_map(wrong_ends) {
+        ranks.entry(way).or_default().insert(rank);
+    }
+    let finding = |(way, ranks): (WrongWay, BTreeSet<u32>)| {
+        let more = if ranks.len() > NAMED_RANKS {
+            ",…"
+        } else {
+            ""
+        };
+        let list = ranges(ranks.iter().copied().take(NAMED_RANKS));
+        let message = format!(
+            "The traffic of {} ({list}{more}) {}.",
+            counted(ranks.len(), "rank"),
+            way.description()
+        );
+        Some(
+            Severity::Warning
+                .finding(way.code(), format!("rank {}", ranks.first()?), message)
+                .fix(way.fix()),
+        )
+    };
+    ranks.into_iter().filter_map(finding).collect()
+}
+
+/// At most one of each kind.
+pub fn detours(worker: &Worker, topology: &Topology) -> Vec<Detour> {
+    let Some(badge) = worker.main_badge() else {
+        return Vec::new();
+    };
+    let links = || worker.connections.iter().map(|connection| &connection.link);
+    // One that relays through another rank uses that one's NIC from that one's GPU.
+    let direct = links()
+        .flat_map(|link| link.sender.iter().chain(&link.receiver))
+        .filter(|end| end.relay.is_none() && *end.network != *SOCKETS);
+    let used = BTreeSet::from_iter(
+        direct
+            .filter_map(|end| end.nic.as_deref())
+            .flat_map(|names| names.split('+')),
+    );
+    let far = used
+        .into_iter()
+        .find(|name| badge.gpu.and_then(|gpu| is_farther(topology, gpu, name)) == Some(true));
+    let shown = links()
+        .flat_map(wrong_ends)
+        .map(|(way, _, end)| (way, end.nic.as_deref()));
+    let ways = BTreeMap::from_iter(shown.chain(far.map(|name| (WrongWay::OtherNic, Some(name)))));
+    Vec::from_iter(ways.into_iter().map(|(way, nic)| Detour {
+        way,
+        rank: badge.rank,
+        gpu: badge.gpu,
+        nic: nic.map(str::to_owned),
+    }))
+}
+
+/// The library spreads its channels over NICs that are equally near.
+fn is_farther(topology: &Topology, gpu: PciAddress, name: &str) -> Option<bool> {
+    let machine = &topology.machine;
+    let pair = topology.pairs.iter().find(|pair| pair.gpu == gpu)?;
+    let nic = machine
+        .nics
+        .iter()
+        .find(|nic| nic.rdma_device.as_deref() == Some(name))?;
+    let path = machine
+        .route(&machine.gpu(gpu)?.location, &nic.location)
+        .class;
+    Some(!path.is_adjacent() && path.exceeds(pair.path))
+}

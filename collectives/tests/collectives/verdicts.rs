@@ -1,0 +1,231 @@
+//! Who is named, and when.
+
+use fastrand::Rng;
+use topo_collectives::Report;
+use topo_collectives::counters::{Flow, Operation, Progress};
+use topo_collectives::verdict::{GpuUse, Patience, Symptoms, Verdict, VerdictKind, Watch, Witness};
+use topo_sim::training::{Fault, Job};
+use topo_topology::join;
+
+const PATIENCE: Patience = Patience {
+    interval: 5,
+    hang_after: 300,
+};
+
+#[test]
+fn each_fault_of_a_simulated_job_names_its_rank() {
+    for (fault, causes) in [
+        (Fault::Stopped, "RankStopped"),
+        (Fault::Absent, "RankAbsent"),
+        (Fault::Late, "RankLate"),
+        (Fault::BlockedLink, "LinkBlocked"),
+        (Fault::SlowLink, "LinkSlow"),
+        (Fault::StalledGpu, "GpuStalled RankAbsent"),
+        (Fault::SlowGpu, "RankLate"),
+    ] {
+        for seed in 0..6 {
+            let mut rng = Rng::with_seed(seed);
+            let (mut job, rank) = (Job::random(&mut rng, 64), rng.u32(..64));
+            if matches!(fault, Fault::StalledGpu | Fault::SlowGpu) {
+                // Otherwise its neighbours on the node look the same.
+                (job.tensor, job.stages) = (1, 1);
+            }
+            job.fault = Some((15.0, rank, fault));
+            let (_, verdict) = job.run(60, |_| true).unwrap_or_else(|| panic!("{job:?}"));
+            assert!(
+                causes.contains(&verdict.cause) && verdict.culprits[0].rank == Some(rank),
+                "{job:?} {verdict:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn pauses_raise_no_alarm() {
+    for seed in 0..8 {
+        let mut rng = Rng::with_seed(seed);
+        let job = Job::random(&mut rng, 16).with_pauses(&mut rng, 200.0);
+        assert_eq!(job.run(200, Verdict::is_alarm), None, "{job:?}");
+    }
+}
+
+/// Rank 0 of three has not entered what the others have, for this long.
+fn waiting(operation: Operation, still_seconds: u32, over_network: bool) -> Report {
+    let seat = |rank: u32| Progress {
+        pid: rank + 1,
+        communicator: 0xc0,
+        rank,
+        entered: Some(6 + u64::from(rank > 0)),
+        operation: Some(operation),
+        is_running: true,
+        still_seconds,
+        flows: Vec::from_iter(over_network.then(|| Flow {
+            peer: (rank + 1) % 3,
+            is_send: true,
+            in_operation: (rank > 0).then_some(1),
+            ..Flow::default()
+        })),
+        ..Progress::default()
+    };
+    Report {
+        pod: "train-0".into(),
+        progress: (0..3).map(seat).collect(),
+        ..Report::default()
+    }
+}
+
+#[derive(Default)]
+struct Observer {
+    watch: Watch,
+    verdicts: Vec<Verdict>,
+    now: i64,
+}
+
+impl Observer {
+    /// The verdicts after these seconds, with a star for one that holds.
+    fn look(&mut self, seconds: u32, symptoms: impl Fn(&mut Watch, u32) -> Symptoms) -> String {
+        for second in 1..=seconds {
+            self.now += 1;
+            let symptoms = symptoms(&mut self.watch, second);
+            self.watch.look(
+                symptoms,
+                &mut self.verdicts,
+                PATIENCE,
+                self.now,
+                |culprit| culprit.findings = vec!["GpuXid".into()],
+            );
+        }
+        join(
+            self.verdicts.iter().map(|verdict| {
+                format!(
+                    "{}{}",
+                    verdict.kind,
+                    if verdict.is_open() { "*" } else { "" }
+                )
+            }),
+            " ",
+        )
+    }
+
+    fn wait(&mut self, seconds: u32) -> String {
+        self.look(seconds, |_, second| {
+            Symptoms::of(
+                &[Witness {
+                    report: &waiting(Operation::AllReduce, second, true),
+                    is_busy: true,
+                }],
+                false,
+            )
+        })
+    }
+
+    fn work(&mut self, seconds: u32) -> String {
+        self.look(seconds, |_, _| Symptoms::default())
+    }
+}
+
+#[test]
+fn a_wait_becomes_a_hang_also_under_a_new_watch() {
+    let mut observer = Observer::default();
+    assert_eq!(observer.wait(3), "");
+    assert_eq!(observer.wait(200), "Waiting*");
+    observer.watch = Watch::default();
+    assert_eq!(observer.wait(90), "Waiting*");
+    observer.watch = Watch::default();
+    assert_eq!(observer.wait(10), "Hung*");
+    assert_eq!(
+        observer.verdicts[0].message,
+        "Rank 0 (pod train-0) has not entered operation 7 (AllReduce) of communicator 0xc0, in which 2 ranks wait. The hardware of rank 0 has GpuXid."
+    );
+    assert_eq!(observer.work(1), "Hung");
+}
+
+#[test]
+fn checkpoints_do_not_push_out_a_hang_and_frequent_waits_go_unrecorded() {
+    let mut observer = Observer::default();
+    observer.wait(310);
+    for _ in 0..8 {
+        observer.work(1000);
+        observer.wait(30);
+    }
+    assert_eq!(observer.work(1), "Waiting Waiting Waiting Waiting Hung");
+    let shown = (0..20)
+        .filter(|_| [observer.wait(6), observer.work(10)][0].contains('*'))
+        .count();
+    assert_eq!(shown, 2);
+}
+
+#[test]
+fn an_idle_server_and_idle_gpus_are_not_waiting() {
+    for (operation, over_network, is_busy, serves, expected) in [
+        (Operation::Broadcast, true, true, true, ""),
+        (Operation::Broadcast, true, true, false, "Waiting*"),
+        (Operation::AllReduce, true, false, true, "Waiting*"),
+        (Operation::AllReduce, false, false, false, ""),
+        (Operation::AllReduce, false, true, false, "Waiting*"),
+    ] {
+        let report = &waiting(operation, 60, over_network);
+        assert_eq!(
+            Observer::default().look(1, |_, _| Symptoms::of(
+                &[Witness { report, is_busy }],
+                serves
+            )),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_rank_that_still_works_with_others_is_not_blamed() {
+    let mut report = waiting(Operation::AllReduce, 60, true);
+    report.progress.push(Progress {
+        pid: 1,
+        communicator: 0xc1,
+        is_running: true,
+        ..Progress::default()
+    });
+    assert_eq!(
+        Observer::default().look(1, |_, _| Symptoms::of(
+            &[Witness {
+                report: &report,
+                is_busy: true
+            }],
+            false
+        )),
+        ""
+    );
+}
+
+#[test]
+fn spinning_gpus_on_silent_links_are_a_suspected_hang_once_the_links_have_been_used() {
+    let look = |observer: &mut Observer, seconds, percents: [u8; 3], network| {
+        let gpu = |percent| GpuUse {
+            pod: if percent == 0 { "idle" } else { "busy" },
+            gpu: "0000:05:00.0".parse().unwrap(),
+            percent: Some(percent),
+            network: Some(network),
+            links: None,
+        };
+        observer.look(seconds, |watch, _| {
+            let mut symptoms = Symptoms::default();
+            watch.listen(&mut symptoms, &percents.map(gpu), false, false);
+            symptoms
+        })
+    };
+    let observer = &mut Observer::default();
+    assert_eq!(look(observer, 400, [100; 3], 0), "");
+    assert_eq!(look(observer, 400, [100; 3], 1 << 30), "");
+    assert_eq!(look(observer, 400, [0; 3], 0), "");
+    assert_eq!(look(observer, 40, [100, 0, 100], 0), "Waiting*");
+    look(observer, 300, [100, 0, 100], 0);
+    let Verdict {
+        kind,
+        suspected,
+        culprits,
+        ..
+    } = &observer.verdicts[0];
+    assert_eq!(
+        (*kind, *suspected, culprits[0].pod.as_deref()),
+        (VerdictKind::Hung, true, Some("idle"))
+    );
+}

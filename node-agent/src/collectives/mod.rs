@@ -1,0 +1,194 @@
+//! Follows the logs and counter files of the containers that hold GPUs. Tenants write both.
+
+mod log_files;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use topo_collectives::counters::{Meter, Snapshot};
+use topo_collectives::log::ContainerLog;
+use topo_collectives::{Report, Worker, layout};
+use topo_formats::{Holdings, Inventory, Store, counter_file};
+use topo_topology::Allocation;
+use topo_uplink::reports::MAX_CONTAINERS;
+use tracing::warn;
+
+use self::log_files::LogFiles;
+
+/// For all of a node's logs together. One that grows faster is read late, or in part.
+const BYTES_PER_SECOND: usize = 1 << 20;
+/// How many facts are kept of a log, for each GPU of its container.
+const FACTS_PER_GPU: usize = 16 << 10;
+/// How long a log that is not read to its end yet keeps verdicts waiting.
+const CATCHING_UP: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Folders {
+    /// Where the kubelet's folder of pods' logs is mounted.
+    #[arg(long, default_value = "/var/log/pods")]
+    pod_logs_dir: PathBuf,
+    /// Where the folder of the profiler's counter files is mounted.
+    #[arg(long, default_value = "/var/run/topo/counters")]
+    counters_dir: PathBuf,
+}
+
+pub struct Follower {
+    folders: Folders,
+    store: Store,
+    /// By pod UID and name.
+    containers: BTreeMap<(String, String), Container>,
+}
+
+/// One run of a container.
+struct Container {
+    since: Duration,
+    has_caught_up: bool,
+    files: LogFiles,
+    /// None once it has told too much.
+    log: Option<ContainerLog>,
+    /// The log's room when it was last taken in.
+    heard_at: usize,
+    /// Without their rings, trees and connections.
+    workers: Vec<Worker>,
+    meter: Meter,
+    report: Report,
+}
+
+impl Follower {
+    pub fn new(folders: Folders, store: Store) -> Self {
+        Self {
+            folders,
+            store,
+            containers: BTreeMap::new(),
+        }
+    }
+
+    /// The reports of the containers of which there is something to say.
+    pub fn look(&mut self, now: Duration, interval: Duration) -> Vec<Report> {
+        let holdings = self
+            .store
+            .read::<Holdings>()
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        let named = holdings
+            .allocations
+            .iter()
+            .filter_map(|held| Some(((held.pod_uid.clone()?, held.container.clone()), held)));
+        let held = BTreeMap::from_iter(named.take(MAX_CONTAINERS));
+        self.containers.retain(|key, _| held.contains_key(key));
+        let budget = BYTES_PER_SECOND * interval.as_secs() as usize / held.len().max(1);
+        let mut reports = Vec::new();
+        for (key, held) in held {
+            let (uid, name) = &key;
+            let logs = self
+                .folders
+                .pod_logs_dir
+                .join(format!("{}_{}_{uid}", held.namespace, held.pod))
+                .join(name);
+            let known = self
+                .containers
+                .remove(&key)
+                .filter(|known| !known.files.has_restarted());
+            let mut container =
+                known.unwrap_or_else(|| Container::new(held, LogFiles::new(logs), now));
+            container.read_log(budget, &self.store);
+            let snapshot = read_counters(&counter_file(&self.folders.counters_dir, uid, name));
+            let progress = snapshot
+                .map(|snapshot| container.meter.measure(snapshot, now))
+                .unwrap_or_default();
+            let mut report = container.report.clone();
+            report.count(progress, &container.workers, &held.gpus);
+            report.is_new = now == container.since
+                || !container.has_caught_up && now < container.since + CATCHING_UP;
+            if report.is_new || report.journal.is_some() || !report.progress.is_empty() {
+                reports.push(report);
+            }
+            self.containers.insert(key, container);
+        }
+        reports
+    }
+}
+
+impl Container {
+    fn new(held: &Allocation, files: LogFiles, now: Duration) -> Self {
+        let room = FACTS_PER_GPU * held.gpus.len().max(1);
+        Self {
+            since: now,
+            has_caught_up: false,
+            files,
+            log: Some(ContainerLog::new(room)),
+            heard_at: room,
+            workers: Vec::new(),
+            meter: Meter::default(),
+            report: Report {
+                namespace: held.namespace.clone(),
+                pod: held.pod.clone(),
+                pod_uid: held.pod_uid.clone().unwrap_or_default(),
+                container: held.container.clone(),
+                ..Report::default()
+            },
+        }
+    }
+
+    fn read_log(&mut self, budget: usize, store: &Store) {
+        let Some(log) = &mut self.log else { return };
+        let outcome = self.files.read(budget, |bytes| log.feed(bytes));
+        self.has_caught_up |= outcome != Ok(false);
+        if log.reader.room() != self.heard_at
+            && let Ok(Some(inventory)) = store.read::<Inventory>()
+        {
+            let workers = log.reader.workers();
+            self.report.hear(&workers, &inventory.topology);
+            (self.heard_at, self.workers) = (
+                log.reader.room(),
+                workers.iter().map(Worker::outline).collect(),
+            );
+        }
+        if let Err(error) = outcome {
+            warn!(
+                "the rest of the log of {}/{} is not read: {error}",
+                self.report.namespace, self.report.pod
+            );
+            self.log = None;
+        }
+    }
+}
+
+/// It is copied and not mapped, since the pod may shorten it.
+fn read_counters(path: &Path) -> Option<Snapshot> {
+    let file = File::options().read(true).write(true).open(path).ok()?;
+    // The pod may lengthen it too, into memory that it shares with the node.
+    if file.metadata().ok()?.len() > layout::BYTES as u64 {
+        file.set_len(layout::BYTES as u64).ok()?;
+    }
+    Snapshot::read(|bytes, offset| file.read_exact_at(bytes, offset).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_counter_file_of_any_size_is_read_within_bounds() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let header = [layout::MAGIC, 1, 1, u64::MAX, u64::MAX].map(u64::to_ne_bytes);
+        file.as_file()
+            .write_all_at(header.as_flattened(), 0)
+            .unwrap();
+        assert!(read_counters(file.path()).is_none());
+        file.as_file().set_len(1 << 40).unwrap();
+        let snapshot = read_counters(file.path()).unwrap();
+        assert_eq!(
+            (snapshot.seats.len(), snapshot.flows.len()),
+            (layout::SEATS, layout::FLOWS)
+        );
+        assert_eq!(
+            file.as_file().metadata().unwrap().len(),
+            layout::BYTES as u64
+        );
+    }
+}

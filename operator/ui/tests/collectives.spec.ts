@@ -1,0 +1,33 @@
+import { expect, problems, row, test, visit } from "./page";
+
+const JOB = "?namespace=default&job=job-pretrain";
+
+test("the cluster's problems and the ring name the rank that hangs a job @hung", async ({ page }) => {
+  await visit(page);
+  await expect(problems(page)).toContainText(/Hung.*Rank 3 \(pod pretrain-1/s);
+  await visit(page, JOB);
+  await page.getByRole("link", { name: "Collectives" }).click();
+  await expect(page.getByRole("list", { name: "Verdicts" }).getByRole("listitem").first()).toContainText(
+    /Hung.*has not entered operation/,
+  );
+  await page.getByLabel("Rank 3: Hung", { exact: true }).focus();
+  await expect(row(page, "Pod")).toHaveText(/^pretrain-1/);
+  await expect(page.getByLabel(/^Link from/)).toHaveCount(6);
+
+  await page.getByLabel("Link from rank 1 to rank 2").focus();
+  await expect(row(page, "Library")).toHaveText("NCCL 2.27.7");
+  await expect(row(page, "Communicator")).toHaveText("0x5e1fca11ed70b0 · 6 ranks");
+  await expect(row(page, "Transport")).toHaveText("NET · IB");
+  await expect(row(page, "Sent")).toHaveText(/steps/);
+  await expect(row(page, "Received")).toHaveText(/steps/);
+});
+
+test("the type is chosen by keyboard and kept in the address @hung", async ({ page }) => {
+  await visit(page, `${JOB}&view=collectives`);
+  await page.getByLabel("Type", { exact: true }).press("ArrowDown");
+  await expect(page).toHaveURL(/type=tree/);
+  await page.reload();
+  await expect(page.getByLabel(/^Link from/)).toHaveCount(5);
+  await page.getByLabel("Type", { exact: true }).selectOption("mesh");
+  await expect(page.getByText("Nothing is known of this mesh.")).toBeVisible();
+});

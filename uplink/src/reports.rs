@@ -1,0 +1,328 @@
+//! Containers' reports as messages, and back. What is in them began in tenants' files.
+
+use std::sync::Arc;
+
+use topo_collectives::counters::{Flow, Operation, Progress};
+use topo_collectives::{Contact, Detour, Journal, MAX_CHANNELS, MAX_RANKS, Report, WrongWay};
+use topo_proto::telemetry as message;
+use topo_topology::printable;
+
+/// A node's containers share these, so that none can crowd out another.
+pub const MAX_CONTAINERS: usize = 64;
+const MAX_SEATS: usize = 1024;
+const MAX_FLOWS: usize = 4096;
+const MAX_NOTES: usize = 512;
+const WAYS: [(WrongWay, message::Way); 3] = [
+    (WrongWay::Sockets, message::Way::Sockets),
+    (WrongWay::NoGpuDirect, message::Way::NoGpuDirect),
+    (WrongWay::OtherNic, message::Way::OtherNic),
+];
+
+/// Leaves a stream's reports only the journals that it has not carried yet.
+#[derive(Default)]
+pub struct Sent(Vec<Journal>);
+
+impl Sent {
+    /// Those that would make the message too large wait for the next.
+    pub fn spare(&mut self, reports: &mut [Report]) {
+        let (before, mut bytes) = (std::mem::take(&mut self.0), 0);
+        for report in reports {
+            let Some(journal) = report.journal.take() else {
+                continue;
+            };
+            let is_known =
+                !report.is_new && before.iter().any(|sent| Arc::ptr_eq(&sent.0, &journal.0));
+            if !is_known && bytes < Journal::MAX_BYTES {
+                bytes += journal.0.len();
+                report.journal = Some(journal.clone());
+            }
+            if is_known || report.journal.is_some() {
+                self.0.push(journal);
+            }
+        }
+    }
+}
+
+pub(crate) fn encode(reports: &[Report]) -> Vec<message::Container> {
+    let reports = reports.iter().take(MAX_CONTAINERS);
+    let count = reports.len();
+    reports.map(|report| encode_report(report, count)).collect()
+}
+
+fn encode_report(report: &Report, containers: usize) -> message::Container {
+    let seats = &report.progress[..report.progress.len().min(MAX_SEATS / containers)];
+    let kept = chosen_flows(seats, MAX_FLOWS / containers);
+    let progress = |seat: &Progress| message::Progress {
+        pid: seat.pid,
+        communicator: seat.communicator,
+        rank: seat.rank,
+        ranks: seat.ranks,
+        gpu: seat.gpu.map(|gpu| gpu.to_string()),
+        entered: seat.entered,
+        operation: seat.operation.map_or(0, |operation| operation as u32),
+        is_running: seat.is_running,
+        still_seconds: seat.still_seconds,
+        lateness_microseconds: seat.lateness_microseconds,
+        flows: seat
+            .flows
+            .iter()
+            .filter(|flow| Some(priority(flow)) <= kept)
+            .map(encode_flow)
+            .collect(),
+    };
+    let contact = |contact: &Contact| message::Contact {
+        communicator: contact.communicator,
+        rank: contact.rank,
+        gpu: contact.gpu.to_string(),
+        peers: contact.peers.clone(),
+    };
+    let detour = |detour: &Detour| message::Detour {
+        way: WAYS
+            .into_iter()
+            .find(|(own, _)| *own == detour.way)
+            .map_or(0, |(_, sent)| sent.into()),
+        rank: detour.rank,
+        gpu: detour.gpu.map(|gpu| gpu.to_string()),
+        nic: detour.nic.as_deref().map(nic_name),
+    };
+    message::Container {
+        namespace: report.namespace.clone(),
+        pod: report.pod.clone(),
+        pod_uid: report.pod_uid.clone(),
+        name: report.container.clone(),
+        is_new: report.is_new,
+        progress: seats.iter().map(progress).collect(),
+        contacts: report
+            .contacts
+            .iter()
+            .take(MAX_NOTES / containers)
+            .map(contact)
+            .collect(),
+        detours: report
+            .detours
+            .iter()
+            .take(MAX_NOTES / containers)
+            .map(detour)
+            .collect(),
+        journal: report.journal.as_ref().map(|journal| journal.0.to_vec()),
+    }
+}
+
+/// The lowest is sent first: those that are in an operation, and then by channel.
+fn priority(flow: &Flow) -> (bool, u32, bool, u32) {
+    (
+        flow.in_operation.is_none(),
+        flow.channel,
+        flow.is_point_to_point,
+        flow.peer,
+    )
+}
+
+/// The last priority of which all flows fit.
+fn chosen_flows(seats: &[Progress], room: usize) -> Option<(bool, u32, bool, u32)> {
+    let mut all = Vec::from_iter(seats.iter().flat_map(|seat| &seat.flows).map(priority));
+    all.sort_unstable();
+    let first_without = all.get(room).copied();
+    all.into_iter()
+        .take(room)
+        .rfind(|&own| Some(own) != first_without)
+}
+
+macro_rules! convert_flow {
+    ($from:expr, $to:path, $rate:expr) => {{
+        let (from, rate) = ($from, $rate);
+        $to {
+            channel: from.channel,
+            peer: from.peer,
+            is_send: from.is_send,
+            is_point_to_point: from.is_point_to_point,
+            in_operation: from.in_operation,
+            ready: from.ready,
+            moved: from.moved,
+            bytes: from.bytes,
+            operations_per_second: rate(from.operations_per_second),
+            inside: rate(from.inside),
+            on_wire: rate(from.on_wire),
+            wire_rate: rate(from.wire_rate),
+            step_bytes: from.step_bytes,
+        }
+    }};
+}
+
+fn encode_flow(flow: &Flow) -> message::Flow {
+    convert_flow!(flow, message::Flow, std::convert::identity::<f32>)
+}
+
+fn nic_name(name: &str) -> String {
+    printable(&name[..name.floor_char_boundary(64)])
+}
+
+/// What cannot be, or is past a limit, is left out.
+pub fn decode(containers: Vec<message::Container>) -> Vec<Report> {
+    let count = containers.len().min(MAX_CONTAINERS);
+    containers
+        .into_iter()
+        .take(count)
+        .map(|container| decode_report(container, count))
+        .collect()
+}
+
+fn decode_report(container: message::Container, containers: usize) -> Report {
+    let mut room = MAX_FLOWS / containers;
+    let rate = |rate: f32| {
+        if (0.0..1e15).contains(&rate) {
+            rate
+        } else {
+            0.0
+        }
+    };
+    let progress = |seat: &message::Progress| {
+        let possible = seat
+            .flows
+            .iter()
+            .filter(|flow| flow.peer < MAX_RANKS && flow.channel < MAX_CHANNELS);
+        let flows = Vec::from_iter(
+            possible
+                .take(room)
+                .map(|flow| convert_flow!(flow, Flow, rate)),
+        );
+        room -= flows.len();
+        (seat.rank < seat.ranks.unwrap_or(MAX_RANKS) && seat.ranks <= Some(MAX_RANKS)).then(|| {
+            Progress {
+                pid: seat.pid,
+                communicator: seat.communicator,
+                rank: seat.rank,
+                ranks: seat.ranks,
+                gpu: seat.gpu.as_ref().and_then(|gpu| gpu.parse().ok()),
+                entered: seat.entered,
+                operation: Operation::of(seat.operation.into()),
+                is_running: seat.is_running,
+                still_seconds: seat.still_seconds,
+                lateness_microseconds: seat.lateness_microseconds,
+                flows,
+            }
+        })
+    };
+    let contact = |contact: &message::Contact| {
+        Some(Contact {
+            communicator: contact.communicator,
+            rank: contact.rank,
+            gpu: contact.gpu.parse().ok()?,
+            peers: contact
+                .peers
+                .iter()
+                .copied()
+                .take(Report::MAX_PEERS)
+                .collect(),
+        })
+    };
+    let detour = |detour: &message::Detour| {
+        Some(Detour {
+            way: WAYS.into_iter().find(|(_, sent)| *sent == detour.way())?.0,
+            rank: detour.rank,
+            gpu: detour.gpu.as_ref().and_then(|gpu| gpu.parse().ok()),
+            nic: detour.nic.as_deref().map(nic_name),
+        })
+    };
+    Report {
+        progress: container
+            .progress
+            .iter()
+            .take(MAX_SEATS / containers)
+            .filter_map(progress)
+            .collect(),
+        contacts: container
+            .contacts
+            .iter()
+            .take(MAX_NOTES / containers)
+            .filter_map(contact)
+            .collect(),
+        detours: container
+            .detours
+            .iter()
+            .take(MAX_NOTES / containers)
+            .filter_map(detour)
+            .collect(),
+        journal: container
+            .journal
+            .filter(|bytes| bytes.len() <= Journal::MAX_BYTES)
+            .map(|bytes| Journal(bytes.into())),
+        namespace: container.namespace,
+        pod: container.pod,
+        pod_uid: container.pod_uid,
+        container: container.name,
+        is_new: container.is_new,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(flows: u32) -> Report {
+        let gpu = "0000:05:00.0".parse().unwrap();
+        let flow = |peer| Flow {
+            peer,
+            in_operation: (peer % 100 == 99).then_some(3),
+            ready: 9,
+            moved: 8,
+            inside: 0.5,
+            ..Flow::default()
+        };
+        let seat = Progress {
+            rank: 3,
+            gpu: Some(gpu),
+            operation: Some(Operation::Recv),
+            flows: (0..flows).map(flow).collect(),
+            ..Progress::default()
+        };
+        Report {
+            pod: "train-0".into(),
+            progress: vec![seat],
+            contacts: vec![Contact {
+                communicator: 7,
+                rank: 3,
+                gpu,
+                peers: vec![4],
+            }],
+            detours: vec![Detour {
+                way: WrongWay::OtherNic,
+                rank: 3,
+                gpu: None,
+                nic: Some("mlx5_1".into()),
+            }],
+            journal: Some(Journal(vec![1; Journal::MAX_BYTES].into())),
+            ..Report::default()
+        }
+    }
+
+    #[test]
+    fn a_report_arrives_as_it_was_sent() {
+        assert_eq!(decode(encode(&[report(200)])), [report(200)]);
+    }
+
+    #[test]
+    fn a_container_keeps_to_its_share_and_sends_its_open_flows_first() {
+        let arrived = decode(encode(&[report(8000), report(5)]));
+        let flows = |position: usize| &arrived[position].progress[0].flows;
+        assert_eq!((flows(0).len(), flows(1).len()), (MAX_FLOWS / 2, 5));
+        assert_eq!(
+            flows(0)
+                .iter()
+                .filter(|flow| flow.in_operation.is_some())
+                .count(),
+            80
+        );
+    }
+
+    #[test]
+    fn each_journal_is_sent_once_and_large_ones_in_turn() {
+        let (reports, mut sent) = ([report(0), report(0)], Sent::default());
+        let rounds = [(); 3].map(|()| {
+            let mut reports = reports.clone();
+            sent.spare(&mut reports);
+            reports.map(|report| report.journal.is_some())
+        });
+        assert_eq!(rounds, [[true, false], [false, true], [false, false]]);
+    }
+}
