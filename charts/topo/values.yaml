@@ -96,8 +96,9 @@ collectives:
   namespaces: []
   # How long ranks wait before their job counts as hung. Keep it above the time for a checkpoint.
   hangAfter: 5m
-  # A folder on the node for the profiler's counters. It should be in memory.
-  countersDir: /dev/shm/topo
+  # A folder on the node for the profiler's counters. It should be in memory, and not in /dev/shm,
+  # which pods with hostIPC share.
+  countersDir: /run/topo/counters
 
 ui:
   # RBAC subjects who may run `kubectl topo ui` and `top`, besides the cluster's admins. Each sees

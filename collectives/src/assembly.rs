@@ -9,9 +9,17 @@ use crate::{Communicator, End, Link, Member, wrong_path};
 /// Up to 2.22, NCCL prints this many ranks of a ring, and no sign that there are more.
 const PRINTED_RANKS: usize = 20;
 
+/// Each takes memory, however little a log says of it. Communicators past that are left out.
+const MAX_RINGS: u32 = 1 << 19;
+
 /// The communicators of these workers, in the order in which they were made.
 pub fn assemble(workers: &[Worker]) -> Vec<Communicator> {
-    let groups = groups(workers);
+    let (mut groups, mut room) = (groups(workers), Some(MAX_RINGS));
+    groups.retain(|group| {
+        room = room
+            .and_then(|room| room.checked_sub(group.iter().map(|claim| claim.seat.width()).max()?));
+        room.is_some()
+    });
     let mut communicators = Vec::from_iter(groups.iter().filter_map(|group| outline(group)));
     let places = groups
         .iter()

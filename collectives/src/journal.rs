@@ -14,7 +14,8 @@ use crate::log::TooMuch;
 use crate::worker::{Owner, Seat, Worker};
 use crate::{MAX_CHANNELS, MAX_RANKS};
 
-const MAX_TEXT: u64 = 64 << 20;
+/// Bounds the time that packing takes.
+const MAX_TEXT: u64 = 8 << 20;
 
 /// The packed bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,25 +36,28 @@ impl Journal {
             .flat_map(|worker| &worker.connections)
             .map(|connection| connection.link.channel + 1);
         let all = of_seats.chain(of_links).max().unwrap_or(1).max(1);
-        let mut counts =
-            std::iter::successors(Some(all), |count| Some(count / 2).filter(|&half| half > 0));
-        counts.find_map(|channels| {
-            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(4));
-            for channel in 0..channels {
-                let line = serde_json::to_vec(&Vec::from_iter(
-                    workers.iter().map(|worker| worker.of_channel(channel)),
-                ));
-                encoder
-                    .write_all(&line.ok()?)
-                    .and_then(|()| encoder.write_all(b"\n"))
-                    .ok()?;
+        let (mut encoder, mut fitting) =
+            (DeflateEncoder::new(Vec::new(), Compression::new(4)), None);
+        for channel in 0..all {
+            let mut line = serde_json::to_vec(&Vec::from_iter(
+                workers.iter().map(|worker| worker.of_channel(channel)),
+            ))
+            .ok()?;
+            line.push(b'\n');
+            if encoder.total_in() + line.len() as u64 > MAX_TEXT {
+                break;
             }
+            // After a flush, all that is written so far can be read back.
             encoder
-                .finish()
-                .ok()
-                .filter(|bytes| bytes.len() <= Self::MAX_BYTES)
-                .map(|bytes| Self(bytes.into()))
-        })
+                .write_all(&line)
+                .and_then(|()| encoder.flush())
+                .ok()?;
+            match encoder.get_ref().len() {
+                length @ ..=Self::MAX_BYTES => fitting = Some(length),
+                _ => break,
+            }
+        }
+        Some(Self(encoder.get_ref()[..fitting?].into()))
     }
 
     /// With one channel, or all. What cannot be read is left out. `room` is in bytes of text.

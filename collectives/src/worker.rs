@@ -58,6 +58,24 @@ pub struct Seat {
     pub branches: Vec<[u32; 3]>,
 }
 
+impl Seat {
+    /// How many channels it tells of.
+    pub fn width(&self) -> u32 {
+        let (orders, rows) = (
+            self.orders.iter().map(|order| order.channel),
+            self.neighbours.iter().map(|row| row.channel),
+        );
+        let named = orders
+            .chain(rows)
+            .chain(self.branches.iter().map(|branch| branch[0]));
+        named
+            .map(|channel| channel + 1)
+            .chain(self.channels)
+            .max()
+            .unwrap_or(0)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Badge {
     /// The communicator's address in the process, which may be used again once it has ended.

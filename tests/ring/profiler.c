@@ -121,7 +121,8 @@ void *queue_send(int peer) {
 
 struct transfer begin_transfer(void *operation, int peer, bool is_send) {
     struct event event = {.type = TRANSFER, .parent = operation, .transfer = {own_pid, 0, peer, 1, 1, is_send}};
-    struct transfer transfer = {.handle = start(&event), .is_send = is_send};
+    // NCCL reuses its records of transfers, and never clears their total.
+    struct transfer transfer = {.handle = start(&event), .is_send = is_send, .bytes = events};
     if (abi >= 4) record(transfer.handle, 19, 0);
     return transfer;
 }

@@ -1,6 +1,6 @@
 {{- include "topo.checkCpuRanges" . -}}
 {{- $collectives := .Values.collectives | default dict -}}
-{{- $counters := $collectives.countersDir | default "/dev/shm/topo" -}}
+{{- $counters := $collectives.countersDir | default "/run/topo/counters" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -104,7 +104,8 @@ fn one_hosts_log_is_drawn_with_what_it_lacks() {
         9     13  -       -             unknown    -            -
         13    10  -       -             unknown    -            -
         10    0   -       -             NET/IB     ? -> mlx5_0  ? -> on
-    "#]].assert_eq(&printed(run(saved().0.path(), "--logs a")));
+    "#]]
+    .assert_eq(&printed(run(saved().0.path(), "--logs a")));
 }
 
 #[test]

@@ -85,6 +85,10 @@ impl Meter {
                 ));
             }
         }
+        seats
+            .iter_mut()
+            .flatten()
+            .for_each(|seat| seat.flows.sort_unstable_by_key(Flow::key));
         self.compare_arrivals(&snapshot, &mut seats);
         self.last = Some((now, snapshot));
         let with_time = |(seat, memory): (Option<Progress>, &Memory)| {
@@ -148,7 +152,7 @@ impl Meter {
             let earliest = sums.iter().filter_map(offset).min().unwrap_or(0);
             for (&position, sum) in positions.iter().zip(&sums) {
                 if let Some((seat, own)) = seats[position].as_mut().zip(offset(sum)) {
-                    seat.lateness_microseconds = (own.abs_diff(earliest) / operations / 1000)
+                    seat.lateness_microseconds = (own.abs_diff(earliest) / 1000)
                         .try_into()
                         .unwrap_or(u32::MAX);
                 }

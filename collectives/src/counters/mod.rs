@@ -30,9 +30,9 @@ pub struct Progress {
     pub is_running: bool,
     /// For how long none of its counts has changed.
     pub still_seconds: u32,
-    /// How long after its container's first rank it has queued an operation, on average.
+    /// How long after its container's first rank it has queued its latest operations, in all.
     pub lateness_microseconds: u32,
-    /// Its ends of connections over the network.
+    /// Its ends of connections over the network, by channel and peer, receivers first.
     pub flows: Vec<Flow>,
 }
 
@@ -65,4 +65,15 @@ pub struct Flow {
     pub wire_rate: f32,
     /// The size of a step.
     pub step_bytes: u32,
+}
+
+impl Flow {
+    pub(crate) fn key(&self) -> (u32, u32, bool, bool) {
+        (
+            self.channel,
+            self.peer,
+            self.is_send,
+            self.is_point_to_point,
+        )
+    }
 }

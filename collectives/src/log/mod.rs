@@ -6,6 +6,7 @@ mod header;
 mod message;
 mod scribe;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use fnv::FnvHashMap;
@@ -93,19 +94,28 @@ impl Reader {
         ))
     }
 
-    /// The workers so far.
+    /// The workers so far, without those whose rank and GPU a later process has. One that is killed
+    /// prints no last line.
     pub fn workers(&self) -> Vec<Worker> {
-        let seated = self
+        let mut taken = HashSet::new();
+        let is_current = |worker: &&Worker| {
+            let place = worker
+                .main_badge()
+                .and_then(|badge| Some((badge.gpu?, badge.rank)));
+            !worker.seats.is_empty() && place.is_none_or(|place| taken.insert(place))
+        };
+        let current = self
             .scribes
             .iter()
+            .rev()
             .map(|scribe| &scribe.worker)
-            .filter(|worker| !worker.seats.is_empty());
-        seated
-            .map(|worker| Worker {
-                library: self.library.clone(),
-                ..worker.clone()
-            })
-            .collect()
+            .filter(is_current);
+        let mut workers = Vec::from_iter(current.map(|worker| Worker {
+            library: self.library.clone(),
+            ..worker.clone()
+        }));
+        workers.reverse();
+        workers
     }
 
     /// How many more facts it may keep. Whatever changes its workers lowers this.

@@ -85,7 +85,17 @@ impl<'a> Roll<'a> {
                     .entered
                     .map(|own| (least.min(own), most.max(own)))
             };
-            team.entered = team.seats.iter().try_fold((u64::MAX, 0), widen);
+            // Up to NCCL 2.26, a CUDA graph's replays may count unmarked, and only for ranks that have flows.
+            let has_flows = |seat: &Seat| !seat.progress.flows.is_empty();
+            let is_uneven = team
+                .seats
+                .iter()
+                .any(|seat| seat.progress.ranks.is_none() && has_flows(seat));
+            let mut alike = team
+                .seats
+                .iter()
+                .filter(|seat| !is_uneven || has_flows(seat));
+            team.entered = alike.try_fold((u64::MAX, 0), widen);
         }
         Self { teams, processes }
     }
@@ -135,20 +145,13 @@ impl<'a> Team<'a> {
     /// The other end of a seat's flow, with its seat.
     pub fn other_end(&self, seat: Seat, flow: &Flow) -> Option<(Seat<'a>, Option<&'a Flow>)> {
         let peer = self.seat(flow.peer)?;
-        let wanted = (
-            flow.channel,
-            seat.progress.rank,
-            !flow.is_send,
-            flow.is_point_to_point,
-        );
-        let is_it = |other: &&Flow| {
-            (
-                other.channel,
-                other.peer,
-                other.is_send,
-                other.is_point_to_point,
-            ) == wanted
+        let wanted = Flow {
+            peer: seat.progress.rank,
+            is_send: !flow.is_send,
+            ..*flow
         };
-        Some((peer, peer.progress.flows.iter().find(is_it)))
+        let flows = &peer.progress.flows;
+        let position = flows.binary_search_by_key(&wanted.key(), Flow::key);
+        Some((peer, position.ok().map(|position| &flows[position])))
     }
 }

@@ -17,6 +17,8 @@ const LEAST_COST: f32 = 0.2;
 const SLOW: f32 = 0.25;
 /// Shares of time that are this close do not tell two ranks apart.
 const NOISE: f32 = 0.1;
+/// In microseconds. Less is the jitter of any CPU.
+const LEAST_LATENESS: u64 = 100_000;
 
 pub fn find(roll: &Roll) -> Option<Symptom> {
     slow_link(roll).or_else(|| late_rank(roll))
@@ -100,16 +102,15 @@ fn late_rank(roll: &Roll) -> Option<Symptom> {
     let least = late.iter().map(|one| one.waiting).min_by(f32::total_cmp)?;
     late.retain(|one| one.waiting <= least + NOISE);
     // Within a node nothing is counted but the time of entry.
-    let lateness = |one: &Late| {
+    let lateness = |one: &Late| -> u64 {
         roll.process(one.seat)
             .seats
             .iter()
-            .map(|(_, seat)| seat.lateness_microseconds)
-            .max()
-            .unwrap_or(0)
+            .map(|(_, seat)| u64::from(seat.lateness_microseconds))
+            .sum()
     };
     let latest = late.iter().map(lateness).max()?;
-    late.retain(|one| latest < 1000 || lateness(one) > latest / 2);
+    late.retain(|one| latest < LEAST_LATENESS || lateness(one) > latest * 3 / 4);
     let culprits = BTreeMap::from_iter(
         late.iter()
             .map(|one| roll.culprit(one.seat))
@@ -176,14 +177,20 @@ fn late_in<'a>(roll: &Roll<'a>, team: &Team<'a>) -> Vec<Late<'a>> {
 }
 
 /// The stages of a pipeline arrive at different times by design. A stage is a rank in a communicator
-/// that only sends and receives.
+/// in which it exchanges messages with one or two others.
 fn role(process: &Process) -> Option<u32> {
-    let only_exchanges = |seat: &&Progress| {
-        !seat.flows.is_empty() && seat.flows.iter().all(|flow| flow.is_point_to_point)
+    let is_pipeline = |seat: &&Progress| {
+        let peers = seat
+            .flows
+            .iter()
+            .filter(|flow| flow.is_point_to_point)
+            .map(|flow| flow.peer);
+        let (low, high) = (peers.clone().min(), peers.clone().max());
+        low.is_some() && peers.map(Some).all(|peer| peer == low || peer == high)
     };
     let seats = process.seats.iter().map(|(_, seat)| *seat);
     seats
-        .filter(only_exchanges)
+        .filter(is_pipeline)
         .map(|seat| seat.rank)
         .reduce(|a, b| a.wrapping_mul(31).wrapping_add(b))
 }

@@ -3,7 +3,7 @@
 //! A rank that waits in one communicator is missed in its others. The culprit is the one that is
 //! missed somewhere, and waits nowhere.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use topo_topology::{Code, counted};
 
@@ -132,6 +132,10 @@ fn has_begun(flow: &Flow) -> bool {
     flow.is_send && flow.in_operation > Some(0)
 }
 
+fn awaits_peer(flow: &Flow) -> bool {
+    flow.is_point_to_point && flow.ready > flow.moved
+}
+
 /// Within a node nothing is counted but the entry, so only a busy GPU shows that it is not over.
 fn is_ahead(team: &Team, process: &Process, progress: &Progress) -> bool {
     process.witness.is_busy
@@ -169,14 +173,31 @@ fn stopped(roll: &Roll, stalls: &[Stall]) -> Option<Symptom> {
     })
 }
 
-fn blocked(roll: &Roll, stalls: &[Stall]) -> Option<Symptom> {
+fn blocked<'a>(roll: &Roll<'a>, stalls: &[Stall<'_, 'a>]) -> Option<Symptom> {
     let (mut links, mut by_process) = (Vec::new(), HashMap::<usize, usize>::new());
     for stall in stalls {
+        // The library posts a channel's receives together, and none arrives until all their senders are ready.
+        let mut known = HashMap::new();
+        let mut awaits_group = |receiver: Seat<'a>, channel| {
+            let is_unmatched = |flow: &Flow| {
+                let sender = stall
+                    .team
+                    .other_end(receiver, flow)
+                    .and_then(|(_, sender)| sender);
+                sender.is_none_or(|sender| sender.ready <= flow.moved)
+            };
+            let mut receives = open_flows(receiver.progress)
+                .filter(|flow| flow.channel == channel && !flow.is_send && awaits_peer(flow));
+            *known
+                .entry((receiver.progress.rank, channel))
+                .or_insert_with(|| receives.any(is_unmatched))
+        };
         for &sender in &stall.waiters {
             for out in sender.progress.flows.iter().filter(|flow| flow.is_send) {
                 if let Some((receiver, Some(into))) = stall.team.other_end(sender, out)
                     && is_still(roll.process(receiver))
                     && out.ready.min(into.ready) > into.moved
+                    && !(into.is_point_to_point && awaits_group(receiver, into.channel))
                 {
                     links.push((stall, [sender, receiver], out, into));
                     [sender, receiver]
@@ -218,7 +239,7 @@ struct Absentee<'s, 'r, 'a> {
 }
 
 /// The surest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Absence {
     NotEntered,
     NoMatchingCall,
@@ -232,15 +253,18 @@ fn absentees<'s, 'r, 'a>(
     let mut all = Vec::new();
     for stall in stalls {
         let team = stall.team;
-        let mut add = |seat, absence| {
-            let process = roll.process(seat);
-            all.push(Absentee {
-                stall,
-                seat,
-                absence,
-                excuse: excuse(roll, process),
-                is_still: is_still(process),
-            });
+        let mut seen = HashSet::new();
+        let mut add = |seat: Seat<'a>, absence| {
+            if seen.insert((seat.progress.rank, absence)) {
+                let process = roll.process(seat);
+                all.push(Absentee {
+                    stall,
+                    seat,
+                    absence,
+                    excuse: excuse(roll, process),
+                    is_still: is_still(process),
+                });
+            }
         };
         let collective =
             |seat: &Seat<'a>| open_flows(seat.progress).filter(|flow| !flow.is_point_to_point);
@@ -260,9 +284,7 @@ fn absentees<'s, 'r, 'a>(
             }
         }
         for &seat in &stall.waiters {
-            for flow in open_flows(seat.progress)
-                .filter(|flow| flow.is_point_to_point && flow.ready > flow.moved)
-            {
+            for flow in open_flows(seat.progress).filter(|flow| awaits_peer(flow)) {
                 match team.other_end(seat, flow) {
                     Some((peer, Some(other))) if other.in_operation.is_some() => {
                         add(peer, Absence::NotBegun)
@@ -281,7 +303,7 @@ fn excuse(roll: &Roll, process: &Process) -> Excuse {
         if open_flows(progress).any(has_begun) {
             Excuse::Inside
         } else if is_ahead(&roll.teams[team], process, progress)
-            || open_flows(progress).any(|flow| flow.is_point_to_point && flow.ready > flow.moved)
+            || open_flows(progress).any(awaits_peer)
         {
             Excuse::Queued
         } else {

@@ -16,6 +16,8 @@ pub struct Symptoms {
     pub(super) stall: Option<Symptom>,
     pub(super) slowness: Option<Symptom>,
     pub(super) wrong_paths: Vec<Symptom>,
+    /// The log that has shown a wrong path is no longer known, so nothing shows that it is over.
+    pub lacks_log: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -39,6 +41,7 @@ impl Symptoms {
         Self {
             stall: stall::find(&roll, serves),
             slowness: slowness::find(&roll),
+            lacks_log: false,
             wrong_paths: WrongWay::ALL
                 .into_iter()
                 .filter_map(|way| wrong_path(witnesses, way))

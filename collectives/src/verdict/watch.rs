@@ -71,6 +71,9 @@ impl Watch {
             now,
             locate: &locate,
         };
+        self.has_talked |= book
+            .open(|verdict| verdict.cause == Code::LinksSilent.name())
+            .is_some();
         self.follow_stall(symptoms.stall, &mut book, patience);
         self.follow_slowness(symptoms.slowness, &mut book, patience);
         for way in WrongWay::ALL {
@@ -83,7 +86,7 @@ impl Watch {
                 open,
             ) {
                 (Some(symptom), None) => book.add(VerdictKind::WrongPath, symptom.clone(), now),
-                (None, Some(open)) => book.close(open),
+                (None, Some(open)) if !symptoms.lacks_log => book.close(open),
                 _ => {}
             }
         }

@@ -217,3 +217,35 @@ fn a_rank_on_a_far_nic_or_on_sockets_is_on_a_detour() {
         );
     }
 }
+
+#[test]
+fn a_later_process_takes_the_place_of_one_that_was_killed() {
+    let mut reader = Reader::new(1000);
+    for (pid, rank) in [(1, 0), (2, 1), (3, 0)] {
+        let line = format!(
+            "h:{pid}:{pid} [0] NCCL INFO comm 0x1 rank {rank} nranks 2 cudaDev 0 busId 1000 - Init COMPLETE\n"
+        );
+        reader.feed(line.as_bytes()).unwrap();
+    }
+    let members = assemble(&reader.workers()).remove(0).members;
+    assert_eq!(
+        Vec::from_iter(members.iter().map(|member| member.pid)),
+        [3, 2]
+    );
+}
+
+#[test]
+fn a_log_of_countless_wide_communicators_stays_within_bounds() {
+    let communicator = |id| {
+        format!(
+            "h:1:1 [0] NCCL INFO Channel 00/512 : 0\nh:1:1 [0] NCCL INFO comm 0x1 rank 0 nranks 1 cudaDev 0 commId {id:#x} - Init COMPLETE\n"
+        )
+    };
+    let workers = workers(String::from_iter((0..2000).map(communicator)).as_bytes());
+    let journal = Journal::pack(&workers).unwrap();
+    assert!(journal.0.len() <= Journal::MAX_BYTES);
+    assert_eq!(
+        assemble(&journal.unpack(None, &mut (8 << 20)).unwrap()).len(),
+        1024
+    );
+}

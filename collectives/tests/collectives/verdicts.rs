@@ -217,7 +217,8 @@ fn spinning_gpus_on_silent_links_are_a_suspected_hang_once_the_links_have_been_u
     assert_eq!(look(observer, 400, [100; 3], 1 << 30), "");
     assert_eq!(look(observer, 400, [0; 3], 0), "");
     assert_eq!(look(observer, 40, [100, 0, 100], 0), "Waiting*");
-    look(observer, 300, [100, 0, 100], 0);
+    observer.watch = Watch::default();
+    assert_eq!(look(observer, 300, [100, 0, 100], 0), "Hung*");
     let Verdict {
         kind,
         suspected,
@@ -227,5 +228,56 @@ fn spinning_gpus_on_silent_links_are_a_suspected_hang_once_the_links_have_been_u
     assert_eq!(
         (*kind, *suspected, culprits[0].pod.as_deref()),
         (VerdictKind::Hung, true, Some("idle"))
+    );
+}
+
+#[test]
+fn a_rank_that_stays_away_from_an_all_to_all_is_named_and_not_the_links_that_wait_with_it() {
+    let seat = |rank: u32| {
+        let flow = |(peer, is_send)| Flow {
+            peer,
+            is_send,
+            is_point_to_point: true,
+            in_operation: Some(1),
+            ready: 1,
+            ..Flow::default()
+        };
+        let peers = (0..3).filter(|&peer| peer != rank && rank != 2);
+        let flows = peers
+            .flat_map(|peer| [(peer, false), (peer, true)])
+            .map(flow)
+            .collect();
+        Progress {
+            pid: rank,
+            rank,
+            entered: Some(0),
+            is_running: true,
+            still_seconds: 9,
+            flows,
+            ..Progress::default()
+        }
+    };
+    let (report, mut observer) = (
+        &Report {
+            progress: (0..3).map(seat).collect(),
+            ..Report::default()
+        },
+        Observer::default(),
+    );
+    observer.look(1, |_, _| {
+        Symptoms::of(
+            &[Witness {
+                report,
+                is_busy: true,
+            }],
+            false,
+        )
+    });
+    let Verdict {
+        cause, culprits, ..
+    } = &observer.verdicts[0];
+    assert_eq!(
+        (&**cause, culprits.len(), culprits[0].rank),
+        ("RankAbsent", 1, Some(2))
     );
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use topo_collectives::verdict::{Culprit, GpuUse, Patience, Symptoms, Verdict, Watch, Witness};
+use topo_collectives::verdict::{
+    Culprit, GpuUse, Patience, Symptoms, Verdict, VerdictKind, Watch, Witness,
+};
 use topo_collectives::{Source, WrongWay};
 use topo_formats::api::Scope;
 use topo_topology::samples::{Traffic, throttled};
@@ -135,6 +137,19 @@ impl<'a> Scene<'a> {
             }
         }
         let mut verdicts = self.model.verdicts(job).to_vec();
+        let wrong = verdicts
+            .iter()
+            .filter(|verdict| verdict.is_open() && verdict.kind == VerdictKind::WrongPath);
+        symptoms.lacks_log = wrong
+            .filter_map(|verdict| verdict.culprits.first()?.pod.as_deref())
+            .any(|pod| {
+                members.iter().any(|(node, holder)| {
+                    holder.name == pod
+                        && node
+                            .reports_of(holder)
+                            .all(|report| report.journal.is_none())
+                })
+            });
         watch.look(symptoms, &mut verdicts, patience, self.now, |culprit| {
             locate(&members, culprit)
         });

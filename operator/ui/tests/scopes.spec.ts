@@ -115,6 +115,7 @@ test("among thousands of nodes, the sick one can be picked out", async ({ page }
   await page.mouse.move((corner?.x ?? 0) + 6, (corner?.y ?? 0) + 6);
   await expect(page.getByRole("tooltip")).toContainText("8 × H100");
   await page.getByLabel("Only with problems").check();
-  await expect(nodes(page)).toHaveCount(3);
+  await expect(drawn(page, /^Node h100-1$/)).toBeVisible();
+  await expect(drawn(page, /^Node other-/)).toHaveCount(0);
   await page.unrouteAll({ behavior: "ignoreErrors" });
 });

@@ -27,10 +27,10 @@ const HEALTHY_RUNS: u64 = 200;
 
 pub fn measure() -> Result<Vec<String>> {
     let targets = [
+        ("reading logs", logs()?),
+        ("the profiler", plugin()?),
         ("naming culprits", faults()),
         ("false alarms", healthy()),
-        ("the profiler", plugin()?),
-        ("reading logs", logs()?),
     ];
     Ok(targets
         .into_iter()

@@ -195,7 +195,7 @@ extern "C" fn stop_event(handle: Handle) -> c_int {
     SUCCESS
 }
 
-/// Up to version 3, each step is a state of the whole transfer, with its bytes so far.
+/// Up to version 3, each step is a state of the whole transfer, with a running total of bytes.
 extern "C" fn record_v1(handle: Handle, state: c_int, bytes: Option<&u64>) -> c_int {
     let Some(flow) = handle
         .position(TRANSFER)
@@ -211,7 +211,7 @@ extern "C" fn record_v1(handle: Handle, state: c_int, bytes: Option<&u64>) -> c_
         5 => flow.receive(),
         _ => {}
     }
-    if let (3 | 5, Some(&bytes)) = (state, bytes) {
+    if let (0 | 3..=5, Some(&bytes)) = (state, bytes) {
         flow.reach_bytes(bytes);
     }
     SUCCESS

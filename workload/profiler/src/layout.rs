@@ -96,8 +96,8 @@ pub mod flow {
     pub const INSIDE_SINCE: usize = 10;
     /// The writer's own: since when it has steps on the wire that are not in `ON_WIRE`.
     pub const ON_WIRE_SINCE: usize = 11;
-    /// The writer's own: the bytes of this operation.
-    pub const OPERATION_BYTES: usize = 12;
+    /// The writer's own: the library's running total of bytes.
+    pub const LAST_TOTAL: usize = 12;
     /// The writer's own: the longest recent time inside.
     pub const PEAK: usize = 13;
     /// The writer's own: when an operation of about that length last ended.

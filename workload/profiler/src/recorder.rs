@@ -164,7 +164,7 @@ impl FlowCounter<'_> {
             .is_some_and(|key| key.is_point_to_point && !key.is_send);
         self.0[flow::INSIDE_SINCE].store(if awaits_message { clock() } else { 0 }, Relaxed);
         self.0[flow::BASE].store(self.get::<{ flow::READY }>(), Relaxed);
-        self.0[flow::OPERATION_BYTES].store(0, Relaxed);
+        self.0[flow::LAST_TOTAL].store(u64::MAX, Relaxed);
         add(&self.0[flow::OPENED], 1);
     }
 
@@ -238,9 +238,9 @@ impl FlowCounter<'_> {
         add(&self.0[flow::BYTES], bytes);
     }
 
-    /// Counts from the bytes that this operation has moved so far.
+    /// Counts from a running total, which an operation takes over from any earlier one.
     pub fn reach_bytes(self, total: u64) {
-        self.add_bytes(total.saturating_sub(self.get::<{ flow::OPERATION_BYTES }>()));
-        self.0[flow::OPERATION_BYTES].store(total, Relaxed);
+        self.add_bytes(total.saturating_sub(self.get::<{ flow::LAST_TOTAL }>()));
+        self.0[flow::LAST_TOTAL].store(total, Relaxed);
     }
 }

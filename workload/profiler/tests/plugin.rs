@@ -94,8 +94,8 @@ fn every_version_counts_the_same() {
         });
         let (bytes, on_its_way) = (40 * 16384, if version >= 4 { 100 } else { 0 });
         let expected = [
-            (2, true, false, None, 40, 40, bytes),
             (0, false, false, None, 40, 40, bytes),
+            (2, true, false, None, 40, 40, bytes),
             (3, true, true, Some(1), 1, 1, on_its_way),
         ];
         assert_eq!(Vec::from_iter(flows), expected, "{version}");

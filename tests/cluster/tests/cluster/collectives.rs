@@ -61,8 +61,9 @@ fn the_rank_or_link_that_holds_up_a_ring_is_named() -> Result<()> {
     ])?;
     eventually(|| bed.field(VIEW, ".status.phase"), "Finished")?;
     assert_eq!(Ring::verdicts(bed)?[0]["message"], verdicts[0]["message"]);
-    let files =
-        |node| fs::read_dir(bed.node(node).unwrap().path("/dev/shm/topo")).map(Iterator::count);
+    let files = |node| {
+        fs::read_dir(bed.node(node).unwrap().path("/run/topo/counters")).map(Iterator::count)
+    };
     eventually(|| Ok(files("a")? + files("b")?), 0)
 }
 

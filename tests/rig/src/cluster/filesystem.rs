@@ -33,11 +33,7 @@ const GLOBAL_SYSCTLS: [&str; 6] = [
 
 /// Refuses a directory that hosts need but would not see as it is.
 pub fn check_visible(directory: &Path) -> Result<()> {
-    for private in ON_DISK
-        .into_iter()
-        .chain(OVERLAID)
-        .chain(["/run", "/dev/shm"])
-    {
+    for private in ON_DISK.into_iter().chain(OVERLAID).chain(["/run"]) {
         ensure!(
             !directory.starts_with(private),
             "{} lies in {private}, of which each node has its own: \
@@ -52,7 +48,6 @@ pub fn set_up(host: &Host) -> Result<()> {
     let kinds = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS;
     host.namespaces.visit(kinds, || {
         mount_new("tmpfs", "/run", "mode=755")?;
-        mount_new("tmpfs", "/dev/shm", "mode=1777")?;
         replace_sys(&host.cgroup)?;
         OVERLAID.into_iter().try_for_each(overlay)?;
         write_identity(host)?;
