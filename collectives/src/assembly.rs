@@ -189,7 +189,7 @@ fn steps_of(communicator: &Communicator) -> HashSet<[u32; 3]> {
 /// One link from all that is said of it. What is said in two ways is not known.
 fn merge(halves: &[&Link]) -> Option<Link> {
     let first = *halves.first()?;
-    let end = |of: fn(&Link) -> &Option<End>| {
+    let end = |of: fn(&Link) -> &Option<Box<End>>| {
         let mut ends = halves.iter().filter_map(|link| of(link).as_ref());
         ends.next()
             .filter(|first| ends.all(|other| other == *first))

@@ -92,10 +92,10 @@ pub struct Link {
     pub transport: Transport,
     /// For the network: the sender's end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sender: Option<End>,
+    pub sender: Option<Box<End>>,
     /// And the receiver's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub receiver: Option<End>,
+    pub receiver: Option<Box<End>>,
     /// What the sender has handed to the network, by the profiler.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sent: Option<Tally>,

@@ -75,7 +75,7 @@ fn wrong_ends(link: &Link) -> impl Iterator<Item = (WrongWay, u32, &End)> {
         (link.to, &link.receiver, true),
     ];
     ends.into_iter().filter_map(|(rank, end, receives)| {
-        let end = end.as_ref()?;
+        let end = end.as_deref()?;
         match *end.network == *SOCKETS {
             true => Some((WrongWay::Sockets, rank, end)),
             false => (receives && end.gpu_direct == Some(false)).then_some((

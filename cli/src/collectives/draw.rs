@@ -138,8 +138,8 @@ fn drawing(
 fn arrow(communicator: &Communicator, [from, to]: [u32; 2], link: Option<&Link>) -> Row {
     let member = communicator.member(from);
     let ends = [
-        link.and_then(|link| link.sender.as_ref()),
-        link.and_then(|link| link.receiver.as_ref()),
+        link.and_then(|link| link.sender.as_deref()),
+        link.and_then(|link| link.receiver.as_deref()),
     ];
     let both = |say: &dyn Fn(&End) -> Option<String>| match ends.map(|end| end.and_then(say)) {
         [None, None] => String::new(),

@@ -7,9 +7,10 @@ mod message;
 mod scribe;
 
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use fnv::FnvHashMap;
+use fnv::{FnvBuildHasher, FnvHashMap};
 
 pub use self::container::ContainerLog;
 use self::header::Header;
@@ -35,8 +36,8 @@ pub struct Reader {
     room: usize,
     library: Option<Arc<str>>,
     scribes: Vec<Scribe>,
-    /// By host, process and device, in the form of [`Self::scribe`].
-    by_name: FnvHashMap<Box<[u8]>, usize>,
+    /// By host, process and device.
+    by_name: FnvHashMap<(HostDigest, u32, u32), usize>,
     /// By process, thread and device, the last to speak.
     by_thread: FnvHashMap<[u32; 3], usize>,
     nics: Nics,
@@ -44,7 +45,9 @@ pub struct Reader {
 }
 
 /// By host, process, network and number. One of a process's threads lists them for all.
-type Nics = FnvHashMap<(Arc<str>, u32, &'static str, u32), Arc<str>>;
+type Nics = FnvHashMap<(HostDigest, u32, &'static str, u32), Arc<str>>;
+/// Stands for a host's name. Fetching the name itself for each line would take much of the time.
+type HostDigest = u64;
 
 impl Reader {
     /// It keeps at most `room` facts, each of under 200 bytes: a connection, or a step of a ring or tree.
@@ -143,20 +146,17 @@ impl Reader {
         if let Message::Life(_, device, _) = message {
             header.device = device;
         }
-        let position = self.scribe(&header)?;
+        let (host, pid) = (FnvBuildHasher::default().hash_one(header.host), header.pid);
+        let position = self.scribe(&header, host)?;
         let scribe = &mut self.scribes[position];
-        let (host, pid, seats) = (
-            scribe.worker.host.clone(),
-            header.pid,
-            scribe.worker.seats.len(),
-        );
+        let seats = scribe.worker.seats.len();
         let facts = match message {
             Message::Nics(network, names) => {
                 let before = self.nics.len();
                 self.nics.extend(
                     names
                         .into_iter()
-                        .map(|(number, name)| ((host.clone(), pid, network, number), name.into())),
+                        .map(|(number, name)| ((host, pid, network, number), name.into())),
                 );
                 (self.nics.len() - before) * 2
             }
@@ -180,7 +180,7 @@ impl Reader {
                         nic_traffic: None,
                     }
                 });
-                scribe.connect(header.thread, &connection, end)
+                scribe.connect(header.thread, &connection, end.map(Box::new))
             }
             message => scribe.note(header.thread, message),
         };
@@ -188,38 +188,37 @@ impl Reader {
         self.spend(facts + added * SEAT_FACTS)
     }
 
-    fn scribe(
-        &mut self,
-        &Header {
+    fn scribe(&mut self, header: &Header, digest: HostDigest) -> Result<usize, TooMuch> {
+        // Containers of different hosts have the same numbers.
+        let Header {
             host,
             pid,
             thread,
             device,
-        }: &Header,
-    ) -> Result<usize, TooMuch> {
-        let last = self.by_thread.get(&[pid, thread, device]).copied();
-        let host_of = |position: usize| self.scribes[position].worker.host.as_bytes();
-        if let Some(last) = last.filter(|&last| host_of(last) == host) {
-            return Ok(last);
-        }
-        // Containers of different hosts have the same numbers.
-        let name = [host, &pid.to_le_bytes(), &device.to_le_bytes()].concat();
-        let is_torn =
-            |last: &usize| host.ends_with(host_of(*last)) || host_of(*last).ends_with(host);
-        let position = match self.by_name.get(&*name).copied().or(last.filter(is_torn)) {
+        } = *header;
+        let torn = || {
+            let last = *self.by_thread.get(&[pid, thread, device])?;
+            let its = self.scribes[last].worker.host.as_bytes();
+            (host.ends_with(its) || its.ends_with(host)).then_some(last)
+        };
+        let position = match self
+            .by_name
+            .get(&(digest, pid, device))
+            .copied()
+            .or_else(torn)
+        {
             Some(position) => position,
             None => {
                 self.spend(WORKER_FACTS)?;
+                self.by_name
+                    .insert((digest, pid, device), self.scribes.len());
                 let host = String::from_utf8_lossy(host).into();
                 self.scribes.push(Scribe::new(Worker {
                     host,
                     pid,
                     ..Worker::default()
                 }));
-                *self
-                    .by_name
-                    .entry(name.into())
-                    .or_insert(self.scribes.len() - 1)
+                self.scribes.len() - 1
             }
         };
         let is_new = self

@@ -95,7 +95,12 @@ impl Scribe {
     }
 
     /// Returns how many facts it has kept.
-    pub fn connect(&mut self, thread: u32, said: &message::Connection, end: Option<End>) -> usize {
+    pub fn connect(
+        &mut self,
+        thread: u32,
+        said: &message::Connection,
+        end: Option<Box<End>>,
+    ) -> usize {
         let (own, peer, [sender, receiver]) = match said.is_incoming {
             true => (said.to, said.from, [None, end]),
             false => (said.from, said.to, [end, None]),
@@ -119,15 +124,17 @@ impl Scribe {
                     .enumerate()
                     .rev()
                     .take(RECENT_SEATS);
-                match Vec::from_iter(
-                    recent
-                        .filter(|(_, seat)| fits(seat))
-                        .map(|(position, _)| position),
-                )[..]
-                {
-                    [] => return 0,
-                    [seat] => (Owner::Seat(seat), 1),
-                    ref seats => (Owner::OneOf(seats.into()), 1 + seats.len() / 8),
+                let mut fitting = recent
+                    .filter(|(_, seat)| fits(seat))
+                    .map(|(position, _)| position);
+                match (fitting.next(), fitting.next()) {
+                    (None, _) => return 0,
+                    (Some(seat), None) => (Owner::Seat(seat), 1),
+                    (Some(first), Some(second)) => {
+                        let seats = Box::from_iter([first, second].into_iter().chain(fitting));
+                        let facts = 1 + seats.len() / 8;
+                        (Owner::OneOf(seats), facts)
+                    }
                 }
             }
         };
