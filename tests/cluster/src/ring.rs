@@ -34,11 +34,16 @@ impl Ring {
             "securityContext": {"capabilities": {"add": ["IPC_LOCK", "NET_ADMIN"]}},
             "resources": {"limits": {"topo.io/gpu-nic-pair": 2}},
         });
+        let spread = json!({
+            "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"job-name": "pretrain"}},
+        });
         let pod = json!({
             "metadata": {"annotations": {"topo.io/collectives": "true"}},
             "spec": {
                 "restartPolicy": "OnFailure", "terminationGracePeriodSeconds": 0, "hostNetwork": host_network,
                 "nodeSelector": {"topo.io/gpu-vendor": "amd"}, "containers": [container],
+                "topologySpreadConstraints": [spread],
             },
         });
         let spec = json!({"completionMode": "Indexed", "completions": PODS, "parallelism": PODS, "template": pod});
