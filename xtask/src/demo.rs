@@ -107,7 +107,7 @@ fn show(cluster: &Cluster, programs: &Programs, page: &str) -> Result<()> {
             cluster.hub().command(programs.cli()).args(command).run()?
         );
     }
-    println!("\nUse the cluster:  cargo xtask exec -- kubectl topo plan {node} --pairs 2");
+    println!("\nUse the cluster:  cargo xtask exec -- kubectl topo plan h100-1 --pairs 2");
     println!("Remove it:        cargo xtask down");
     println!("Open the page:    {page}");
     Ok(())

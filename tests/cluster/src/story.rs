@@ -141,11 +141,10 @@ fn work(allocations: &[Allocation], address: &str, age: Duration) -> Work {
     let wave = (age.as_secs_f64() / 7.0).sin();
     let percent = match (pod.as_str(), position) {
         ("one-pair", _) | ("four-pairs", 2) => 0,
-        // A GPU that waits in an operation spins, and the absent rank's does nothing.
+        // A GPU that waits in an operation spins.
         (pod, _) if pod.starts_with("pretrain") => {
-            let is_absent = pod.starts_with("pretrain-1") && position == 1;
             return Work {
-                percent: if is_absent { 0 } else { 100 },
+                percent: 100,
                 ..Work::default()
             };
         }
