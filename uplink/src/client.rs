@@ -12,7 +12,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube::api::GetParams;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -88,7 +88,10 @@ where
             let mut samples = (self.samples)().boxed();
             // A node that has nothing to say needs no connection.
             let first = samples.next().await;
-            let opened = timeout(CONNECTING, self.open(stream::iter(first).chain(samples))).await;
+            // The connection's own task sends them, and would go on after this one has given up.
+            let (attempt, given_up) = oneshot::channel::<()>();
+            let samples = stream::iter(first).chain(samples).take_until(given_up);
+            let opened = timeout(CONNECTING, self.open(samples)).await;
             match opened.context("no answer").flatten() {
                 Ok((welcome, mut answers)) => {
                     info!("the operator takes the samples");
@@ -113,6 +116,7 @@ where
                     (spread, last_trouble) = (spread * 3 / 2, Some(trouble));
                 }
             }
+            drop(attempt);
             spread = spread.clamp(SHORTEST_SPREAD, LONGEST_SPREAD);
             sleep(spread.mul_f64(fastrand::f64())).await;
         }

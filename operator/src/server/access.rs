@@ -29,6 +29,8 @@ const DENIAL_REMEMBERED: Duration = Duration::from_secs(120);
 /// A token that was accepted this recently is asked about again whatever flood there is of others.
 const FAMILIAR: Duration = Duration::from_secs(600);
 const ANSWER: Duration = Duration::from_secs(10);
+/// With a longer queue, a slow API server would get only questions that nobody waits for any more.
+const TURN: Duration = Duration::from_secs(3);
 const CONCURRENT_REVIEWS: usize = 16;
 /// How many agents are let in each second.
 pub const AGENTS_PER_SECOND: u32 = 300;
@@ -220,13 +222,10 @@ impl Access {
             + serde::de::DeserializeOwned
             + std::fmt::Debug,
     {
-        let answer = async {
-            let _turn = turns.acquire().await;
-            Api::all(self.client.clone())
-                .create(&PostParams::default(), review)
-                .await
-        };
-        match timeout(ANSWER, answer).await {
+        let turn = timeout(TURN, turns.acquire()).await;
+        let _turn = turn.map_err(|_| Denial::Unknown)?;
+        let reviews = Api::all(self.client.clone());
+        match timeout(ANSWER, reviews.create(&PostParams::default(), review)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => warn!("a {} has failed: {error}", K::kind(&())),
             Err(_) => warn!("a {} gets no answer", K::kind(&())),

@@ -31,6 +31,8 @@ use crate::metrics::Metrics;
 use crate::model::SharedModel;
 
 const SWEEP: Duration = Duration::from_secs(60);
+/// Connections that may wait to be taken. Agents fill the usual 128 in half a second.
+const WAITING_CONNECTIONS: i32 = 4096;
 
 #[derive(clap::Args)]
 pub struct Ports {
@@ -84,6 +86,7 @@ impl Server {
             },
         )?;
         let listeners = [listen(ports.http_port)?, listen(ports.https_port)?];
+        rustix::net::listen(&listeners[1], WAITING_CONNECTIONS)?;
         let address = |listener: &TcpListener| {
             anyhow::Ok(SocketAddr::new(
                 ports.address,

@@ -25,9 +25,13 @@ const START_GAP: Duration = Duration::from_millis(5);
 
 /// Ends only if a token cannot be made. Each attempt to connect is noted in `attempts`.
 pub async fn stream(api: &Api, fleet: &Fleet, attempts: &Mutex<Vec<Instant>>) -> Result<()> {
-    let run = async |node: &Node| {
+    // The kubelet has a pod's token before the pod starts.
+    let mut tokens = Vec::new();
+    for node in &fleet.nodes {
+        tokens.push(token(api, node).await?);
+    }
+    let run = async |(node, token): (&Node, String)| {
         sleep(START_GAP * u32::try_from(node.number)?).await;
-        let token = token(api, node).await?;
         let sample = sample(node, fleet.hardware.machine(node));
         let samples = || {
             attempts
@@ -51,7 +55,9 @@ pub async fn stream(api: &Api, fleet: &Fleet, attempts: &Mutex<Vec<Instant>>) ->
         };
         anyhow::Ok(uplink.run().await)
     };
-    try_join_all(fleet.nodes.iter().map(run)).await.map(drop)
+    try_join_all(fleet.nodes.iter().zip(tokens).map(run))
+        .await
+        .map(drop)
 }
 
 async fn token(api: &Api, node: &Node) -> Result<String> {
