@@ -35,7 +35,7 @@ pub fn split(line: &[u8]) -> Option<(Header<'_>, &[u8])> {
     };
     let (device, thread, pid) = (number_after(" [")?, number_after(":")?, number_after(":")?);
     let mut host = take_last(&mut before, |byte| {
-        byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)
+        byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
     });
     take_last(&mut before, |byte| byte.is_ascii_digit() || byte == b';');
     if before.ends_with(&[ESCAPE, b'[']) {

@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use fnv::{FnvBuildHasher, FnvHashMap};
+use foldhash::HashMap;
 
 pub use self::container::ContainerLog;
 use self::header::Header;
@@ -37,15 +37,15 @@ pub struct Reader {
     library: Option<Arc<str>>,
     scribes: Vec<Scribe>,
     /// By host, process and device.
-    by_name: FnvHashMap<(HostDigest, u32, u32), usize>,
+    by_name: HashMap<(HostDigest, u32, u32), usize>,
     /// By process, thread and device, the last to speak.
-    by_thread: FnvHashMap<[u32; 3], usize>,
+    by_thread: HashMap<[u32; 3], usize>,
     nics: Nics,
     network: Arc<str>,
 }
 
 /// By host, process, network and number. One of a process's threads lists them for all.
-type Nics = FnvHashMap<(HostDigest, u32, &'static str, u32), Arc<str>>;
+type Nics = HashMap<(HostDigest, u32, &'static str, u32), Arc<str>>;
 /// Stands for a host's name. Fetching the name itself for each line would take much of the time.
 type HostDigest = u64;
 
@@ -57,8 +57,8 @@ impl Reader {
             room,
             library: None,
             scribes: Vec::new(),
-            by_name: FnvHashMap::default(),
-            by_thread: FnvHashMap::default(),
+            by_name: HashMap::default(),
+            by_thread: HashMap::default(),
             nics: Nics::default(),
             network: Arc::default(),
         }
@@ -146,7 +146,7 @@ impl Reader {
         if let Message::Life(_, device, _) = message {
             header.device = device;
         }
-        let (host, pid) = (FnvBuildHasher::default().hash_one(header.host), header.pid);
+        let (host, pid) = (self.by_name.hasher().hash_one(header.host), header.pid);
         let position = self.scribe(&header, host)?;
         let scribe = &mut self.scribes[position];
         let seats = scribe.worker.seats.len();

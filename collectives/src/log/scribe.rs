@@ -3,7 +3,7 @@
 //! NCCL's lines on rings and trees name no communicator. They belong to the one that their thread
 //! is starting, whose name may come only in the last line.
 
-use fnv::FnvHashMap;
+use foldhash::HashMap;
 
 use super::message::{self, Message};
 use crate::worker::{Badge, Connection, Owner, Seat, Worker};
@@ -15,16 +15,16 @@ const RECENT_SEATS: usize = 256;
 pub struct Scribe {
     pub worker: Worker,
     /// By thread, the seat that it is starting.
-    starting: FnvHashMap<u32, usize>,
-    by_pointer: FnvHashMap<u64, usize>,
+    starting: HashMap<u32, usize>,
+    by_pointer: HashMap<u64, usize>,
 }
 
 impl Scribe {
     pub fn new(worker: Worker) -> Self {
         Self {
             worker,
-            starting: FnvHashMap::default(),
-            by_pointer: FnvHashMap::default(),
+            starting: HashMap::default(),
+            by_pointer: HashMap::default(),
         }
     }
 

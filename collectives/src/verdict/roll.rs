@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use fnv::FnvHashMap;
+use foldhash::HashMap;
 
 use super::Culprit;
 use crate::Report;
@@ -48,7 +48,7 @@ pub struct Process<'a> {
 impl<'a> Roll<'a> {
     pub fn new(witnesses: &[Witness<'a>]) -> Self {
         let (mut teams, mut processes) = (Vec::<Team>::new(), Vec::<Process>::new());
-        let (mut by_hash, mut by_pid) = (std::collections::HashMap::new(), FnvHashMap::default());
+        let (mut by_hash, mut by_pid) = (HashMap::default(), HashMap::default());
         for &witness in witnesses {
             by_pid.clear();
             for progress in &witness.report.progress {
