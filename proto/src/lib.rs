@@ -3,6 +3,8 @@
 //!
 //! The code in `generated/` comes from the `.proto` files; `cargo xtask codegen` renews it.
 
+mod codec;
+
 /// Registering as a device plugin, and serving as one.
 #[allow(missing_docs, clippy::unwrap_used)]
 pub mod device_plugin {

@@ -33,7 +33,7 @@ const CONNECTING: Duration = Duration::from_secs(20);
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const SHORTEST_SPREAD: Duration = Duration::from_secs(2);
-const LONGEST_SPREAD: Duration = Duration::from_secs(60);
+const LONGEST_SPREAD: Duration = Duration::from_secs(30);
 
 /// One message of a stream.
 pub struct Delivery {
@@ -118,7 +118,9 @@ where
             }
             drop(attempt);
             spread = spread.clamp(SHORTEST_SPREAD, LONGEST_SPREAD);
-            sleep(spread.mul_f64(fastrand::f64())).await;
+            // Those that try again leave the first half to those that have not tried yet.
+            let earliest = spread / 2 * u32::from(last_trouble.is_some());
+            sleep(earliest + (spread - earliest).mul_f64(fastrand::f64())).await;
         }
     }
 

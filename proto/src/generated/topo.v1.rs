@@ -355,7 +355,7 @@ pub mod telemetry_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Frugal::default();
             let path = http::uri::PathAndQuery::from_static("/topo.v1.Telemetry/Report");
             let mut req = request.into_streaming_request();
             req.extensions_mut().insert(GrpcMethod::new("topo.v1.Telemetry", "Report"));
@@ -495,7 +495,7 @@ pub mod telemetry_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ReportSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Frugal::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,

@@ -126,7 +126,7 @@ function Member({
         <div class="quiet">
           {node && <Link to={{ node }}>{node}</Link>} {phase !== "Running" && phase}
         </div>
-        <div class="codes">{findings.join(", ")}</div>
+        <Codes codes={findings} />
       </div>
     </th>
   );
@@ -169,7 +169,13 @@ function Cell({ gpu, peak, span }: { gpu: LiveGpu; peak: number; span: number })
           />
         )}
       </svg>
-      {findings.length > 0 && <div class="codes">{findings.join(", ")}</div>}
+      {findings.length > 0 && <Codes codes={findings} />}
     </div>
   );
+}
+
+/** A code that is wider than its cell breaks between its words. */
+function Codes({ codes }: { codes: string[] }) {
+  const words = codes.join(", ").split(/(?=[A-Z])/);
+  return <div class="codes">{words.flatMap((word, place) => [<wbr key={place} />, word])}</div>;
 }
