@@ -1,5 +1,7 @@
 //! An agent that gives up on a slow leader leaves no stream behind.
 
+#![cfg(test)]
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
