@@ -58,6 +58,10 @@ health:
   # How long a driver may take to answer for a device before its pairs turn unhealthy.
   driverTimeout: 15s
 
+checks:
+  # The codes of checks that nodes do not report, such as AcsRedirect where virtual machines need ACS.
+  ignore: []
+
 # Overrides of the settings above for some nodes. All that match apply, in order.
 #   - nodeSelector: {node.kubernetes.io/instance-type: Standard_ND96isr_H100_v5}
 #     pairing: {topologyFile: /opt/microsoft/ndv5-topo.xml}

@@ -7,18 +7,22 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::{ListMeta, Request};
 use kube::{Api, Client, Config, Resource, ResourceExt};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE_SIZE: u32 = 200;
+const NO_CLUSTER: &str = "no cluster to ask";
 
 #[derive(clap::Args)]
 pub struct Cluster {
     /// The kubeconfig file to use.
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use.
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
 }
 
@@ -70,21 +74,54 @@ impl Cluster {
 #[derive(clap::Args)]
 pub struct Namespace {
     /// The namespace, if not the kubeconfig context's.
-    #[arg(short, long, value_name = "NAME")]
-    pub namespace: Option<String>,
+    #[arg(short, long, global = true, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Look in every namespace, whatever -n says.
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
     #[command(flatten)]
     pub cluster: Cluster,
 }
 
 impl Namespace {
-    /// Runs `question` with a client and the namespace's name.
-    pub fn ask<T>(&self, question: impl AsyncFnOnce(Client, &str) -> Result<T>) -> Result<T> {
-        self.cluster.ask("no cluster to ask", async |client| {
-            let given = self.namespace.as_deref().filter(|name| !name.is_empty());
-            let name = given.unwrap_or(client.default_namespace()).to_owned();
-            ensure!(is_name(&name), "{name:?} is not a namespace's name");
-            question(client, &name).await
+    /// The one that the command line names.
+    pub fn given(&self) -> Option<&str> {
+        self.namespace
+            .as_deref()
+            .filter(|name| !name.is_empty() && !self.all_namespaces)
+    }
+
+    /// Runs `question` within the time limit, with a client and the namespace's name; none for all.
+    pub fn ask<T>(
+        &self,
+        question: impl AsyncFnOnce(Client, Option<&str>) -> Result<T>,
+    ) -> Result<T> {
+        self.cluster.ask(NO_CLUSTER, async |client| {
+            self.within(client, question).await
         })
+    }
+
+    /// The same for a long list, whose pages each have the time limit.
+    pub fn survey<T>(
+        &self,
+        work: impl AsyncFnOnce(Client, Option<&str>) -> Result<T>,
+    ) -> Result<T> {
+        self.cluster.session(NO_CLUSTER, async |config| {
+            self.within(config.try_into()?, work).await
+        })
+    }
+
+    async fn within<T>(
+        &self,
+        client: Client,
+        work: impl AsyncFnOnce(Client, Option<&str>) -> Result<T>,
+    ) -> Result<T> {
+        let name = self
+            .given()
+            .unwrap_or(client.default_namespace())
+            .to_owned();
+        ensure!(is_name(&name), "{name:?} is not a namespace's name");
+        work(client, Some(name.as_str()).filter(|_| !self.all_namespaces)).await
     }
 }
 
@@ -114,6 +151,45 @@ where
     let first = ListParams::default().limit(limit.try_into()?);
     let list = found(api.list_metadata(&first).await)?;
     Ok(list.map(|list| list.iter().map(ResourceExt::name_any).collect()))
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Vec<T>,
+}
+
+/// Hands over each object at `url`, a page at a time. None if the cluster does not know the kind.
+pub async fn for_each<T: DeserializeOwned>(
+    client: &Client,
+    url: &str,
+    take: impl FnMut(T),
+) -> Result<Option<()>> {
+    for_each_of(client, url, ListParams::default(), take).await
+}
+
+/// The same for those that `selection` picks.
+pub async fn for_each_of<T: DeserializeOwned>(
+    client: &Client,
+    url: &str,
+    selection: ListParams,
+    mut take: impl FnMut(T),
+) -> Result<Option<()>> {
+    let mut next = selection.limit(PAGE_SIZE);
+    loop {
+        let answer = tokio::time::timeout(
+            TIMEOUT,
+            client.request::<Page<T>>(Request::new(url).list(&next)?),
+        );
+        let Some(page) = found(answer.await.context("the cluster does not answer")?)? else {
+            return Ok(None);
+        };
+        page.items.into_iter().for_each(&mut take);
+        next.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if next.continue_token.is_none() {
+            return Ok(Some(()));
+        }
+    }
 }
 
 /// None for "not found", and any other failure in one line.

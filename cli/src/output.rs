@@ -1,16 +1,21 @@
 //! Text for people and for programs.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::Write;
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 use tabwriter::TabWriter;
 use topo_collectives::verdict::Verdict;
 use topo_topology::alignment::Alignment;
 use topo_topology::{Finding, Pair, Topology, join, printable};
 
+use crate::terminal::{colour_of, paint};
+
 const WIDTH: usize = 100;
+const NO_BREAK: &str = "\u{a0}";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -53,13 +58,19 @@ pub fn table(rows: &[Row<impl Display>]) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// Wraps `text` after `lead`, and indents its further lines.
+/// Wraps `text` after `lead`, and indents its further lines. A command in backticks stays on one.
 pub fn paragraph(lead: &str, text: &str) -> String {
     let indent = " ".repeat(lead.len());
     let options = textwrap::Options::new(WIDTH).break_words(false);
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
     let options = options.initial_indent(lead).subsequent_indent(&indent);
-    textwrap::fill(&printable(text), options) + "\n"
+    let text = printable(text);
+    let whole_command = |(position, part): (usize, &str)| match position % 2 {
+        0 => part.to_owned(),
+        _ => part.replace(' ', NO_BREAK),
+    };
+    let text = join(text.split('`').enumerate().map(whole_command), "`");
+    textwrap::fill(&text, options).replace(NO_BREAK, " ") + "\n"
 }
 
 pub fn titled(title: &str, body: String) -> String {
@@ -83,17 +94,25 @@ pub fn verdict(alignment: Alignment, reason: Option<&str>) -> String {
     }
 }
 
+/// `warning FarPair (WHERE)`.
+pub fn heading(finding: &Finding, place: &str) -> String {
+    let severity = finding.severity.to_string();
+    let plain = paragraph("", &format!("{severity} {} ({place})", finding.code));
+    plain.replacen(&severity, &paint(colour_of(finding.severity), &severity), 1)
+}
+
 pub fn finding(finding: &Finding) -> String {
-    let Finding {
-        severity,
-        code,
-        subject,
-        message,
-        fix,
-    } = finding;
-    let heading = paragraph("", &format!("{severity} {code} ({subject})"));
-    let fix = fix.as_ref().map(|fix| paragraph("    Fix: ", fix));
-    heading + &paragraph("    ", message) + &fix.unwrap_or_default()
+    let fix = finding.fix.as_ref().map(|fix| paragraph("    Fix: ", fix));
+    heading(finding, &finding.subject)
+        + &paragraph("    ", &finding.message)
+        + &fix.unwrap_or_default()
+}
+
+/// Never over another file, which may be the only evidence that is left.
+pub fn save(path: &Path, content: &[u8]) -> Result<String> {
+    let saved = File::create_new(path).and_then(|mut file| file.write_all(content));
+    saved.with_context(|| path.display().to_string())?;
+    Ok(format!("Saved {}.\n", path.display()))
 }
 
 /// With their times, the latest first.

@@ -1,11 +1,11 @@
 //! `kubectl topo report`: all the evidence on a job, in one file.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::io::Write;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
@@ -15,11 +15,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use topo_crds::{JOB_TOPOLOGY_LABEL, JobTopology, NodeTopology, PodTopology};
 use topo_formats::api::JobDetail;
-use topo_topology::printable;
 
 use crate::cluster::{Namespace, found, get};
 use crate::operator::{Location, Operator};
-use crate::output::Format;
+use crate::output::{Format, save};
+use crate::terminal::warn;
 use crate::{collectives, find};
 
 /// Keeps a user's requests below the operator's limit.
@@ -34,8 +34,6 @@ pub struct Options {
     file: Option<PathBuf>,
     #[command(flatten)]
     location: Location,
-    #[command(flatten)]
-    namespace: Namespace,
 }
 
 #[derive(Serialize)]
@@ -54,11 +52,10 @@ struct Report {
 }
 
 impl Options {
-    pub fn run(self, format: Option<Format>) -> Result<String> {
-        let job = find::job(&self.namespace, &self.job)?;
+    pub fn run(self, namespace: &Namespace, format: Option<Format>) -> Result<String> {
+        let job = find::job(namespace, &self.job)?;
         let (name, now) = (job.name_any(), Timestamp::now());
-        let report = self
-            .namespace
+        let report = namespace
             .cluster
             .session("no cluster to ask", async |config| {
                 self.gather(config, job, now).await
@@ -66,7 +63,7 @@ impl Options {
         let format = format.unwrap_or(Format::Json);
         let text = format.write(&report)?;
         for (part, reason) in &report.missing {
-            eprintln!("warning: {part}: {}", printable(reason));
+            warn(&format!("{part}: {reason}"));
         }
         if self.file.as_ref().is_some_and(|file| file == "-") {
             return Ok(text);
@@ -79,11 +76,7 @@ impl Options {
         let path = self.file.unwrap_or_else(|| {
             format!("{name}-{}.{ending}", now.strftime("%Y%m%dT%H%M%SZ")).into()
         });
-        // An earlier report may be the only evidence that is left.
-        let saved =
-            std::fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-        saved.with_context(|| path.display().to_string())?;
-        Ok(format!("Saved {}.\n", path.display()))
+        save(&path, text.as_bytes())
     }
 
     /// A part that cannot be had does not cost the others.

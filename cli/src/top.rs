@@ -11,9 +11,8 @@ use crate::operator::{Location, Operator};
 use crate::output::{Format, Row, optional, sections, table};
 
 #[derive(clap::Args)]
-#[command(mut_arg("namespace", |arg| arg.help("Only this namespace's GPUs; for a job or pod, if not the kubeconfig context's")))]
 pub struct Top {
-    /// node/NAME, pod/NAME, or a job as `kubectl topo job` takes it. By default all that you may see.
+    /// node/NAME, pod/NAME, or a job as `kubectl topo job` takes it. By default all that you may see, or with -n one namespace's.
     #[arg(value_name = "WHAT")]
     subject: Option<String>,
     /// How many GPUs to list, those with a fault or a warning first.
@@ -21,46 +20,39 @@ pub struct Top {
     limit: u16,
     #[command(flatten)]
     location: Location,
-    #[command(flatten)]
-    namespace: Namespace,
 }
 
 impl Top {
-    pub fn run(self, format: Option<Format>) -> Result<String> {
-        let mut scope = self.scope()?;
+    pub fn run(self, namespace: &Namespace, format: Option<Format>) -> Result<String> {
+        let mut scope = self.scope(namespace)?;
         let page = Page {
             limit: Some(self.limit.into()),
             ..Page::default()
         };
-        let list: GpuList =
-            self.namespace
-                .cluster
-                .session("no cluster to ask", async |config| {
-                    if scope.pod.is_some() {
-                        scope
-                            .namespace
-                            .get_or_insert_with(|| config.default_namespace.clone());
-                    }
-                    let query = [
-                        serde_urlencoded::to_string(&scope)?,
-                        serde_urlencoded::to_string(&page)?,
-                    ]
-                    .join("&");
-                    Operator::find(config, &self.location)
-                        .await?
-                        .get(&format!("/api/v1/gpus?{query}"))
-                        .await
-                })?;
+        let list: GpuList = namespace
+            .cluster
+            .session("no cluster to ask", async |config| {
+                if scope.pod.is_some() {
+                    scope
+                        .namespace
+                        .get_or_insert_with(|| config.default_namespace.clone());
+                }
+                let query = [
+                    serde_urlencoded::to_string(&scope)?,
+                    serde_urlencoded::to_string(&page)?,
+                ]
+                .join("&");
+                Operator::find(config, &self.location)
+                    .await?
+                    .get(&format!("/api/v1/gpus?{query}"))
+                    .await
+            })?;
         format.map_or_else(|| draw(&list), |format| format.write(&list))
     }
 
-    fn scope(&self) -> Result<Scope> {
+    fn scope(&self, namespace: &Namespace) -> Result<Scope> {
         let mut scope = Scope {
-            namespace: self
-                .namespace
-                .namespace
-                .clone()
-                .filter(|name| !name.is_empty()),
+            namespace: namespace.given().map(str::to_owned),
             ..Scope::default()
         };
         let Some(subject) = &self.subject else {
@@ -69,8 +61,13 @@ impl Top {
         let (kind, name) = subject.split_once('/').unwrap_or_default();
         match kind.to_ascii_lowercase().as_str() {
             "node" | "nodes" | "no" => scope.node = Some(name.to_owned()),
-            "pod" | "pods" | "po" => scope.pod = Some(name.to_owned()),
-            _ => match find::job(&self.namespace, subject) {
+            "pod" | "pods" | "po" => {
+                scope.pod = Some(name.to_owned());
+                if namespace.all_namespaces {
+                    scope.namespace = find::pod(namespace, name)?.metadata.namespace;
+                }
+            }
+            _ => match find::job(namespace, subject) {
                 Ok(job) => {
                     (scope.namespace, scope.job) = (job.metadata.namespace, job.metadata.name)
                 }

@@ -17,6 +17,7 @@ use topo_formats::api::{Failure, Matches};
 
 use crate::cluster::Cluster;
 use crate::operator::{Location, Operator};
+use crate::terminal;
 
 /// They hold no data.
 const PUBLIC: [&str; 4] = ["/", "/page.js", "/page.css", "/openapi.json"];
@@ -31,8 +32,6 @@ pub struct Ui {
     no_open: bool,
     #[command(flatten)]
     location: Location,
-    #[command(flatten)]
-    cluster: Cluster,
 }
 
 struct Relay {
@@ -41,8 +40,8 @@ struct Relay {
 }
 
 impl Ui {
-    pub fn run(self) -> Result<()> {
-        self.cluster.session("no cluster to show", async |config| {
+    pub fn run(self, cluster: &Cluster) -> Result<()> {
+        cluster.session("no cluster to show", async |config| {
             let operator = Operator::find(config, &self.location).await?;
             operator.get::<Matches>("/api/v1/search").await?;
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await;
@@ -50,10 +49,10 @@ impl Ui {
                 listener.with_context(|| format!("cannot listen on port {}", self.port))?;
             let secret = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
             let address = format!("http://{}/#token={secret}", listener.local_addr()?);
-            println!("{address}");
-            eprintln!("The page is there until you press Ctrl-C.");
+            terminal::print(format!("{address}\n").as_bytes())?;
+            terminal::tell("The page is there until you press Ctrl-C.");
             if !self.no_open && open::that_detached(&address).is_err() {
-                eprintln!("No browser starts, so open the address yourself.");
+                terminal::tell("No browser starts, so open the address yourself.");
             }
             let routes = Router::new()
                 .fallback(get(relay))

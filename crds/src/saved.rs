@@ -41,15 +41,26 @@ struct Document {
 impl NodeTopology {
     /// Parses YAML or JSON as `kubectl get` or `kubectl topo show` prints it.
     pub fn parse(text: &str) -> Result<Self, SavedError> {
-        let text = object_within(text);
-        check_limits(text)?;
-        let mut object = match decode::<Document>(text)?.items {
-            None => decode::<Self>(text)?,
-            Some(items) => match <[Self; 1]>::try_from(items) {
-                Ok([only]) => only,
-                Err(items) => return Err(SavedError::NotOne(items.len())),
-            },
+        match <[Self; 1]>::try_from(objects(text)?) {
+            Ok([only]) => only.checked(),
+            Err(items) => Err(SavedError::NotOne(items.len())),
+        }
+    }
+
+    /// Parses one object or a list. In a list, an object need not have a status yet.
+    pub fn parse_all(text: &str) -> Result<Vec<Self>, SavedError> {
+        let check = |object: Self| {
+            if object.status.is_some() {
+                object.checked()
+            } else {
+                Ok(object)
+            }
         };
+        objects(text)?.into_iter().map(check).collect()
+    }
+
+    fn checked(self) -> Result<Self, SavedError> {
+        let mut object = self;
         if object.types.kind != Self::kind(&())
             || object.types.api_version != Self::api_version(&())
         {
@@ -63,6 +74,15 @@ impl NodeTopology {
             return Err(SavedError::Incomplete);
         }
         Ok(object)
+    }
+}
+
+fn objects(text: &str) -> Result<Vec<NodeTopology>, SavedError> {
+    let text = object_within(text);
+    check_limits(text)?;
+    match decode::<Document>(text)?.items {
+        None => Ok(vec![decode(text)?]),
+        Some(items) => Ok(items),
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use topo_topology::health::Rules;
 use topo_topology::placement::Scope;
-use topo_topology::{ParseError, PathClass, Policy};
+use topo_topology::{Code, ParseError, PathClass, Policy, checks};
 
 use crate::health::HealthValues;
 use crate::{CpuMode, DEFAULT_RESOURCE, Memlock, MemlockError, NetworkMode};
@@ -23,6 +23,9 @@ pub enum SettingsError {
     /// The memlock limit is malformed.
     #[error("rdma.memlock: {0}")]
     Memlock(#[from] MemlockError),
+    /// A check to ignore is not one.
+    #[error("checks.ignore: {0:?} is not the code of a check")]
+    Check(String),
 }
 
 /// The cluster's settings, and the profiles that override them on some nodes.
@@ -90,6 +93,8 @@ pub struct Settings {
     pub network_mode: NetworkMode,
     /// When pairs turn unhealthy, and when they return.
     pub health: Rules,
+    /// The checks whose findings are not published.
+    pub ignored_checks: Vec<Code>,
 }
 
 /// Which nodes offer pairs.
@@ -115,6 +120,13 @@ struct Values {
     rdma: RdmaValues,
     network: NetworkValues,
     health: HealthValues,
+    checks: CheckValues,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CheckValues {
+    ignore: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -179,7 +191,19 @@ impl TryFrom<Values> for Settings {
             list => Some(list.parse().map_err(SettingsError::Reserved)?),
         };
         let memlock = values.rdma.memlock.map(|text| text.parse()).transpose()?;
+        let check = |name: String| {
+            let mut codes = checks::CODES.into_iter();
+            codes
+                .find(|code| code.name() == name)
+                .ok_or(SettingsError::Check(name))
+        };
         Ok(Self {
+            ignored_checks: values
+                .checks
+                .ignore
+                .into_iter()
+                .map(check)
+                .collect::<Result<_, _>>()?,
             resource_name: values.resource_name.unwrap_or(DEFAULT_RESOURCE.into()),
             allocating_nodes: values.allocation.nodes,
             policy: Policy {

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use topo_formats::{GPU_DRIVERS, Holdings, Inventory, Memory, NodeFacts, Settings};
 use topo_topology::read::Overlay;
-use topo_topology::{Code, Layout, Machine, Severity};
+use topo_topology::{Code, Finding, Layout, Machine, Severity};
 
 use crate::enforcement::{self, RuntimeLimits};
 use crate::host::Host;
@@ -53,6 +53,17 @@ impl Planner {
             }
             _ => Layout::plan(machine, &settings.policy),
         };
+        let mut topology = layout.topology();
+        let is_ignored = |finding: &Finding| {
+            settings
+                .ignored_checks
+                .iter()
+                .any(|code| code.matches(finding))
+        };
+        topology
+            .machine
+            .findings
+            .retain(|finding| !is_ignored(finding));
         let cdi_devices = scan
             .nvidia
             .iter()
@@ -68,7 +79,7 @@ impl Planner {
                 .collect(),
             enforcement: Some(enforcement),
             virtual_functions: scan.virtual_functions.clone(),
-            topology: layout.topology(),
+            topology,
         };
         Plan {
             inventory,

@@ -15,7 +15,7 @@ use topo_topology::health::{Orders, Signs};
 use topo_topology::read::{
     self, Folder, Known, NvidiaInformation, ReadError, Tree, VirtualFunction,
 };
-use topo_topology::{Code, Machine, NicAddress, PciAddress, Severity};
+use topo_topology::{Code, Machine, NicAddress, PciAddress, Platform, Severity};
 
 use crate::glance::Notes;
 use crate::host::Host;
@@ -26,6 +26,8 @@ use crate::sysfs::{Hang, Sysfs};
 const INTERVAL: Duration = Duration::from_secs(2);
 /// In between, only what can change at any moment is read, unless that has changed.
 const WHOLE_INTERVAL: Duration = Duration::from_secs(15);
+/// For the settings that the checks judge. Reading configuration space keeps a core busy.
+const PLATFORM_INTERVAL: Duration = Duration::from_secs(60);
 /// However often the bell rings, as it does in a storm of Xids.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the first result waits for GPUs that are starting, so as not to report a passing state.
@@ -100,6 +102,7 @@ pub fn start(
         loans: Loans::default(),
         start_ends: None,
         reading: None,
+        survey: None,
         last: None,
     };
     let run = move || loop {
@@ -127,6 +130,7 @@ struct Scanner {
     /// None before the first directions.
     start_ends: Option<Instant>,
     reading: Option<Reading>,
+    survey: Option<Survey>,
     last: Option<Arc<Scan>>,
 }
 
@@ -138,6 +142,13 @@ struct Reading {
     /// No driver kept a file from it.
     is_whole: bool,
     said: (Machine, Signs, String, NvidiaInformation),
+}
+
+/// The platform, and the machine that it was read for.
+struct Survey {
+    time: Instant,
+    machine: Machine,
+    platform: Platform,
 }
 
 impl Scanner {
@@ -191,6 +202,7 @@ impl Scanner {
     fn scan(&mut self, directions: Directions) -> Result<Scan> {
         self.known.nvml = self.nvidia.collect(directions.driver_timeout).to_vec();
         let (mut machine, mut signs, banner) = self.read()?;
+        machine.platform = Some(Box::new(self.platform(&machine)?));
         self.nvidia
             .follow(&machine, banner, &directions.orders, &mut signs);
         for Hang { device, path } in self.sysfs.hangs(directions.driver_timeout) {
@@ -209,6 +221,24 @@ impl Scanner {
             nvidia: self.nvidia.facts(),
             directions: Some(directions),
         })
+    }
+
+    fn platform(&mut self, machine: &Machine) -> Result<Platform> {
+        let holds =
+            |last: &&Survey| last.time.elapsed() < PLATFORM_INTERVAL && last.machine == *machine;
+        if let Some(last) = self.survey.as_ref().filter(holds) {
+            return Ok(last.platform.clone());
+        }
+        let (subject, known) = (machine.clone(), self.known.clone());
+        let platform = self
+            .sysfs
+            .glance(move |tree| read::platform(tree, &subject, &known))?;
+        self.survey = Some(Survey {
+            time: Instant::now(),
+            machine: machine.clone(),
+            platform: platform.clone(),
+        });
+        Ok(platform)
     }
 
     fn virtual_functions(&self, machine: &Machine) -> Vec<VirtualFunction> {

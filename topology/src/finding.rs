@@ -162,6 +162,70 @@ pub enum Code {
     MemlockCapped,
     /// A moved NIC cannot be put back.
     NicNotReturned,
+    /// A bridge sends traffic between a GPU and its neighbour up to the CPU.
+    AcsRedirect,
+    /// The IOMMU translates the addresses of GPUs or NICs.
+    IommuTranslating,
+    /// A NIC has no way to reach GPU memory.
+    GpuDirectUnsupported,
+    /// GPUDirect Storage has no drive under a GPU's switch.
+    DriveFar,
+    /// A PCIe link runs below what both its ends can do.
+    PcieLinkSlow,
+    /// A PCIe link cannot carry what the NICs below it can.
+    PcieTooNarrow,
+    /// A PCIe link has had errors.
+    PcieErrors,
+    /// A RoCE NIC has no address that can be routed.
+    RoceNoAddress,
+    /// Some of a GPU's NVLinks or xGMI links are not up.
+    GpuLinksMissing,
+    /// A NIC may not reorder its writes.
+    RelaxedOrderingOff,
+    /// A NUMA node's memory channels are too few for its NIC.
+    NpsTooHigh,
+    /// Each L3 group is a NUMA node.
+    L3AsNuma,
+    /// Each core runs two threads.
+    SmtOn,
+    /// The kernel cannot use every CPU without x2APIC.
+    X2apicOff,
+    /// The memory modules do not fill the channels evenly.
+    MemoryChannelsUneven,
+    /// NUMA nodes have different amounts of memory.
+    MemoryUneven,
+    /// The kernel encrypts memory.
+    MemoryEncrypted,
+    /// The frequency governor is not `performance`.
+    GovernorSlow,
+    /// Idle cores sleep so deeply that they are slow to wake.
+    DeepCStates,
+    /// The kernel moves pages between NUMA nodes by itself.
+    NumaBalancingOn,
+    /// Another socket serves a NIC's interrupts.
+    NicInterruptsFar,
+    /// A node has other numbers of GPUs, NICs or CPUs than the rest of its kind, or other NIC rates.
+    DevicesDiffer,
+    /// A node's GPUs and NICs sit elsewhere than in the rest of its kind.
+    WiringDiffers,
+    /// A node has other BIOS, GPU or NIC firmware than the rest of its kind.
+    FirmwareDiffers,
+    /// A node has another kernel or driver than the rest of its kind.
+    DriverDiffers,
+    /// A node has another number of NUMA nodes than the rest of its kind.
+    NumaDiffers,
+    /// A node has GPUs, and no agent has reported on it.
+    AgentMissing,
+    /// A node's agent is failing, or its pod is not ready.
+    AgentNotReady,
+    /// The device plugin cannot reach the kubelet.
+    NotRegistered,
+    /// The device plugin cannot reach the runtime's NRI.
+    NriUnavailable,
+    /// Another plugin offers a node's GPUs.
+    OtherAllocator,
+    /// Another NRI plugin sets containers' CPUs.
+    OtherCpuPlugin,
     /// A container asks for more CPUs than its slices have.
     CpuSetWidened,
     /// The kubelet has given CPUs of a container's slices to another container.

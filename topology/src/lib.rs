@@ -3,22 +3,27 @@
 //! [`read`] gives a [`Machine`]; [`Layout::plan`] binds its GPUs to NICs and CPUs, and
 //! [`Layout::topology`] lists the pairs; [`choose`] picks some; a [`Grant`] is what a container
 //! gets for them, and [`placement`] says on which CPUs it runs. [`alignment`] judges what pods and
-//! jobs have got, and [`samples`] how they use it.
+//! jobs have got, and [`samples`] how they use it. [`checks`] judges how the machine is set up.
 
 pub mod alignment;
 mod allocation;
+pub mod checks;
 mod choose;
 mod cpuset;
 mod derive;
+pub mod export;
 mod finding;
 mod gpu;
 mod grant;
 pub mod health;
+mod hop;
 mod machine;
 mod nic;
 mod path;
 mod pci;
+pub mod pin;
 pub mod placement;
+mod platform;
 mod policy;
 pub mod read;
 pub mod samples;
@@ -33,10 +38,12 @@ pub use derive::Layout;
 pub use finding::{Code, Finding, Severity};
 pub use gpu::{Gpu, GpuVendor, Interconnect, NotOffered, Partition};
 pub use grant::{Grant, GrantedNic, GrantedPair, Manifest};
+pub use hop::{Hop, generation};
 pub use machine::{Drive, Machine, NumaNode};
 pub use nic::{LinkLayer, Nic, NicAddress, NicRole, Port};
 pub use path::{PathClass, Route};
 pub use pci::{Bridge, Location, PciAddress, PciId, PcieLink};
+pub use platform::{FunctionState, NodeMemory, PcieErrors, Platform, Processor};
 pub use policy::Policy;
 pub use text::{ParseError, counted, is_false, join, printable, ranges};
 pub use topology::{Pair, Topology};

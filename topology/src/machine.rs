@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpuset::CpuSet;
 use crate::finding::Finding;
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, NotOffered};
 use crate::nic::{Nic, NicAddress};
 use crate::pci::{Bridge, Location, PciAddress};
+use crate::platform::Platform;
 use crate::text::is_false;
 
 /// What a reader found. Every list is in ascending order of ID or address.
@@ -30,6 +31,9 @@ pub struct Machine {
     /// The kernel shows each RDMA device in one network namespace only.
     #[serde(skip_serializing_if = "is_false")]
     pub exclusive_rdma: bool,
+    /// The firmware's, the kernel's and the devices' settings, as far as the checks need them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub platform: Option<Box<Platform>>,
     /// What is wrong or worth knowing, worst first.
     pub findings: Vec<Finding>,
 }
@@ -104,8 +108,28 @@ impl Machine {
         self.bridges.sort_by_key(|bridge| bridge.address);
         self.bridges.dedup_by_key(|bridge| bridge.address);
 
+        if let Some(platform) = &mut self.platform {
+            platform.functions.sort_by_key(|function| function.address);
+        }
+
         self.findings.sort();
         self.findings.dedup();
+    }
+
+    /// The GPUs, NICs and drives that are on the PCI bus now.
+    pub fn pci_devices(&self) -> impl Iterator<Item = (PciAddress, &Location)> {
+        let gpus = self
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.not_offered != Some(NotOffered::Missing));
+        let nics = self.nics.iter().filter(|nic| !nic.missing);
+        (gpus.map(|gpu| (gpu.address, &gpu.location)))
+            .chain(nics.filter_map(|nic| Some((nic.address.pci()?, &nic.location))))
+            .chain(
+                self.drives
+                    .iter()
+                    .map(|drive| (drive.address, &drive.location)),
+            )
     }
 
     pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> {

@@ -147,6 +147,16 @@ pub enum NicAddress {
 
 serialize_as_text!(NicAddress);
 
+impl NicAddress {
+    /// Its PCI function, if it has one.
+    pub fn pci(&self) -> Option<PciAddress> {
+        match self {
+            Self::Pci(address) => Some(*address),
+            Self::Virtual(_) => None,
+        }
+    }
+}
+
 impl FromStr for NicAddress {
     type Err = ParseError;
 

@@ -111,8 +111,8 @@ impl fmt::Display for PciId {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PcieLink {
-    /// Transfer rate per lane in GT/s (32 is Gen5). Absent on the way to a GPU, which lowers it
-    /// when idle.
+    /// Transfer rate per lane in GT/s (32 is Gen5). Absent on a GPU's own links, which it
+    /// slows when idle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub speed: Option<f64>,
     /// Lanes in use.

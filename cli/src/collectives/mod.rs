@@ -23,7 +23,7 @@ pub struct Options {
     /// The workload, as `kubectl topo job` takes it.
     job: Option<String>,
     /// Saved output of one job that ran with NCCL_DEBUG=INFO. A file may be .gz, and - is standard input.
-    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["namespace", "kubeconfig", "context", "service"])]
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["service"])]
     logs: Vec<PathBuf>,
     /// The communicator to draw, by its number in the list or its ID. By default the first.
     #[arg(long, value_name = "NUMBER|ID")]
@@ -36,8 +36,6 @@ pub struct Options {
     shape: Option<Type>,
     #[command(flatten)]
     location: Location,
-    #[command(flatten)]
-    namespace: Namespace,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -49,7 +47,7 @@ enum Type {
 }
 
 impl Options {
-    pub fn run(self, format: Option<Format>) -> Result<String> {
+    pub fn run(self, namespace: &Namespace, format: Option<Format>) -> Result<String> {
         let wanted = self.channel.or(format.is_none().then_some(0));
         let mut found = match &self.job {
             None => Collectives {
@@ -57,14 +55,14 @@ impl Options {
                 verdicts: Vec::new(),
             },
             Some(name) => {
-                let path = path(&find::job(&self.namespace, name)?, wanted)?;
+                let path = path(&find::job(namespace, name)?, wanted)?;
                 let ask = async |config| {
                     Operator::find(config, &self.location)
                         .await?
                         .get(&path)
                         .await
                 };
-                self.namespace.cluster.session("no cluster to ask", ask)?
+                namespace.cluster.session("no cluster to ask", ask)?
             }
         };
         let chosen = self

@@ -1,27 +1,27 @@
 //! A workload's JobTopology.
 
 use anyhow::{Context, Result, bail};
-use kube::api::ListParams;
-use kube::core::{ListMeta, ObjectMeta, Request};
-use kube::{Api, Client};
+use kube::core::ObjectMeta;
+use kube::{Api, Client, Resource};
 use serde::Deserialize;
 use topo_crds::{JobTopology, Workload};
 use topo_topology::join;
 
-use super::{namespace_has, undefined};
-use crate::cluster::{Namespace, found, get};
+use super::{in_several, namespace_has, undefined};
+use crate::cluster::{Namespace, for_each, get};
 use crate::workload::{is_of_kind, reference};
 
-const PAGE_SIZE: u32 = 200;
 /// What people and `kubectl get -o name` put before the object's own name.
 const OWN_KINDS: [&str; 2] = ["jobtopology", "jobtopology.topo.io"];
 
 pub fn job(namespace: &Namespace, given: &str) -> Result<JobTopology> {
     namespace.ask(async |client, namespace| {
-        let api = Api::<JobTopology>::namespaced(client.clone(), namespace);
         // A name may end in a digest of the workload's API group, which only the object gives.
-        let jobs = list(&client, api.resource_url()).await?;
-        let name = &choose(&jobs, given, namespace)?.name;
+        let mut jobs = list(&client, &JobTopology::url_path(&(), namespace)).await?;
+        let namespace = namespace.map_or_else(|| home(&jobs, given), |name| Ok(name.to_owned()))?;
+        jobs.retain(|job| job.namespace == namespace);
+        let name = &choose(&jobs, given, &namespace)?.name;
+        let api = Api::<JobTopology>::namespaced(client, &namespace);
         let object = get(&api, name).await?;
         object.with_context(|| format!("the JobTopology {name} has just been deleted"))
     })
@@ -29,6 +29,7 @@ pub fn job(namespace: &Namespace, given: &str) -> Result<JobTopology> {
 
 /// A JobTopology's name, and what it is about.
 struct Job {
+    namespace: String,
     name: String,
     workload: Workload,
 }
@@ -54,6 +55,22 @@ impl Job {
             _ => format!("jobtopology/{} ({})", self.name, self.workload.group),
         }
     }
+}
+
+/// The one namespace in which the name fits.
+fn home(jobs: &[Job], given: &str) -> Result<String> {
+    let mut namespaces = Vec::from_iter(
+        jobs.iter()
+            .filter(|job| job.fits(given))
+            .map(|job| job.namespace.clone()),
+    );
+    namespaces.dedup();
+    if namespaces.len() > 1 {
+        return Err(in_several(given, &namespaces));
+    }
+    namespaces.pop().with_context(|| {
+        format!("no namespace has a JobTopology for {given}; `kubectl topo job -A` lists them")
+    })
 }
 
 fn choose<'a>(jobs: &'a [Job], given: &str, namespace: &str) -> Result<&'a Job> {
@@ -85,12 +102,6 @@ fn choose<'a>(jobs: &'a [Job], given: &str, namespace: &str) -> Result<&'a Job> 
 
 /// Only what a choice needs is read, so that no other job's members can be in the way.
 #[derive(Deserialize)]
-struct Page {
-    metadata: ListMeta,
-    items: Vec<Item>,
-}
-
-#[derive(Deserialize)]
 struct Item {
     metadata: ObjectMeta,
     status: Option<Status>,
@@ -102,19 +113,16 @@ struct Status {
 }
 
 async fn list(client: &Client, url: &str) -> Result<Vec<Job>> {
-    let (mut jobs, mut next) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
-    loop {
-        let page = found(client.request::<Page>(Request::new(url).list(&next)?).await)?;
-        let page = page.ok_or_else(|| undefined("JobTopology"))?;
-        jobs.extend(page.items.into_iter().filter_map(|item| {
-            Some(Job {
-                name: item.metadata.name?,
-                workload: item.status?.workload,
-            })
-        }));
-        next.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if next.continue_token.is_none() {
-            return Ok(jobs);
-        }
-    }
+    let job = |item: Item| {
+        Some(Job {
+            namespace: item.metadata.namespace?,
+            name: item.metadata.name?,
+            workload: item.status?.workload,
+        })
+    };
+    let mut jobs = Vec::new();
+    for_each(client, url, |item| jobs.extend(job(item)))
+        .await?
+        .ok_or_else(|| undefined("JobTopology"))?;
+    Ok(jobs)
 }

@@ -19,6 +19,14 @@ fn a_few(names: &[String]) -> String {
     join(first.chain((names.len() > SUGGESTED).then_some("…")), ", ")
 }
 
+/// The error for a name that several namespaces have.
+fn in_several(name: &str, namespaces: &[String]) -> anyhow::Error {
+    anyhow::anyhow!(
+        "{name} is in several namespaces; choose one with -n: {}",
+        a_few(namespaces)
+    )
+}
+
 fn namespace_has(names: &[String]) -> String {
     match names {
         [] => "the namespace has none (-n chooses another)".to_owned(),
@@ -26,6 +34,6 @@ fn namespace_has(names: &[String]) -> String {
     }
 }
 
-fn undefined(kind: &str) -> anyhow::Error {
+pub fn undefined(kind: &str) -> anyhow::Error {
     anyhow::anyhow!("the cluster has no definition of {kind}; install Topo, or upgrade its chart")
 }

@@ -1,11 +1,12 @@
 //! A pod's PodTopology.
 
-use anyhow::{Result, bail, ensure};
-use kube::Api;
+use anyhow::{Context, Result, bail, ensure};
+use kube::api::ListParams;
+use kube::{Api, Client, Resource, ResourceExt};
 use topo_crds::PodTopology;
 
-use super::{SUGGESTED, namespace_has, undefined};
-use crate::cluster::{Namespace, get, is_name, names};
+use super::{SUGGESTED, in_several, namespace_has, undefined};
+use crate::cluster::{Namespace, for_each_of, get, is_name, names};
 
 /// What people and `kubectl get -o name` put before a pod's name.
 const KINDS: [&str; 5] = ["pod", "pods", "po", "podtopology", "podtopology.topo.io"];
@@ -20,6 +21,9 @@ pub fn pod(namespace: &Namespace, given: &str) -> Result<PodTopology> {
         "{given:?} is not a pod's name; a workload goes after `kubectl topo job`"
     );
     namespace.ask(async |client, namespace| {
+        let Some(namespace) = namespace else {
+            return anywhere(&client, name).await;
+        };
         let api = Api::<PodTopology>::namespaced(client, namespace);
         if let Some(object) = get(&api, name).await? {
             return Ok(object);
@@ -34,4 +38,24 @@ pub fn pod(namespace: &Namespace, given: &str) -> Result<PodTopology> {
             Err(_) => bail!(missing),
         }
     })
+}
+
+async fn anywhere(client: &Client, name: &str) -> Result<PodTopology> {
+    let (url, named) = (
+        PodTopology::url_path(&(), None),
+        ListParams::default().fields(&format!("metadata.name={name}")),
+    );
+    let mut pods = Vec::<PodTopology>::new();
+    for_each_of(client, &url, named, |pod| pods.push(pod))
+        .await?
+        .ok_or_else(|| undefined("PodTopology"))?;
+    if pods.len() > 1 {
+        return Err(in_several(
+            name,
+            &Vec::from_iter(pods.iter().filter_map(ResourceExt::namespace)),
+        ));
+    }
+    let mut pod = pods.pop().with_context(|| format!("no namespace has a PodTopology {name}: the pod may hold no GPU, or not be scheduled yet"))?;
+    pod.metadata.managed_fields = None;
+    Ok(pod)
 }

@@ -15,3 +15,20 @@ pub fn corpus(path: &str) -> Option<PathBuf> {
     }
     Some(machines?.join(path))
 }
+
+/// The file of each machine in the corpus; none without it.
+pub fn corpus_machines() -> Vec<PathBuf> {
+    let folders = ["sysfs", "kfd", "hwloc", "nccl"]
+        .into_iter()
+        .map_while(corpus);
+    let files = folders
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten()
+        .map(|file| file.path());
+    let mut machines = Vec::from_iter(
+        files.filter(|path| path.extension().is_some_and(|ending| ending != "json")),
+    );
+    machines.sort();
+    machines
+}

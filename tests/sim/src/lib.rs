@@ -26,7 +26,7 @@ mod stand_ins;
 pub mod training;
 
 pub use activity::{Activity, Work};
-pub use corpus::corpus;
+pub use corpus::{corpus, corpus_machines};
 pub use description::*;
 pub use nccl_log::NcclLog;
 pub use random::random_machine;

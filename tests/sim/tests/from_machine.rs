@@ -45,8 +45,9 @@ fn read_back(description: &Description, seed: u64) -> Result<Machine> {
     Ok(machine)
 }
 
-/// Blanks what follows the seed, and keeps how many device files there are.
+/// Blanks the settings and what follows the seed, and keeps how many device files there are.
 fn unnumbered(mut machine: Machine) -> Machine {
+    machine.platform = None;
     for partition in machine.gpus.iter_mut().flat_map(|gpu| &mut gpu.partitions) {
         partition.kfd_node = None;
         partition.device_nodes.fill(String::new());

@@ -12,12 +12,14 @@ const ASK_FOR_PAIRS: &str =
     "Ask for topo.io/gpu-nic-pair, which gives each GPU with its own NIC and CPUs.";
 /// What a node says of a device without it being worse for the pod that has it, or that the pod's
 /// own findings say better.
-const NOT_FOR_HOLDERS: [Code; 5] = [
+const NOT_FOR_HOLDERS: [Code; 7] = [
     Code::FarPair,
     Code::GpuTooFar,
     Code::NoCpuSlice,
     Code::NvmlUnavailable,
     Code::DevCharLinkMissing,
+    Code::DriveFar,
+    Code::RoceNoAddress,
 ];
 
 pub fn findings(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
@@ -238,6 +240,7 @@ fn sick_devices(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
     };
     let findings = devices.topology.machine.findings.iter();
     let mut findings = Vec::from_iter(findings.filter(concerns).map(for_holder));
+    findings.extend(troubled_bridges(devices, wiring));
     // The node minds only its pairs' NICs, and another plugin may hand out any.
     for OpenNic { nic, .. } in nics.filter(|open| open.nic.is_down()) {
         let subject = nic.address.to_string();
@@ -247,6 +250,31 @@ fn sick_devices(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
         }
     }
     findings
+}
+
+/// One of each kind, since a setting such as ACS is mostly wrong on every bridge.
+fn troubled_bridges(devices: &Devices, wiring: &[Wiring]) -> Vec<Finding> {
+    let nics = wiring.iter().flat_map(|wiring| &wiring.nics);
+    let places =
+        (devices.gpus.iter().map(|gpu| &gpu.location)).chain(nics.map(|open| &open.nic.location));
+    let is_on_the_way = |finding: &&Finding| {
+        let leads_there = |bridge| {
+            places
+                .clone()
+                .any(|place| place.pcie_path.contains(&bridge))
+        };
+        finding.severity != Info && finding.subject.parse().is_ok_and(leads_there)
+    };
+    let mut findings = Vec::from_iter(
+        devices
+            .topology
+            .machine
+            .findings
+            .iter()
+            .filter(is_on_the_way),
+    );
+    findings.dedup_by_key(|finding| &finding.code);
+    findings.into_iter().cloned().collect()
 }
 
 /// Whether the GPUs have as many NICs, and as near, as they could. Which of equally near ones is a

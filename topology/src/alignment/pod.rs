@@ -36,7 +36,7 @@ impl Topology {
     #[must_use]
     pub fn outline(mut self) -> Self {
         let machine = &mut self.machine;
-        machine.control_nodes = Vec::new();
+        (machine.control_nodes, machine.platform) = (Vec::new(), None);
         machine.bridges.retain(|bridge| bridge.whole_switch);
         machine.bridges.shrink_to_fit();
         machine

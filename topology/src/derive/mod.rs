@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     CpuSet, Gpu, GpuVendor, Machine, NicAddress, NicRole, NotOffered, PathClass, PciAddress,
-    Policy, Topology,
+    Policy, Topology, checks,
 };
 
 /// Which NICs and CPUs belong to each GPU, with all that Topo remembers about the machine.
@@ -152,7 +152,11 @@ impl Layout {
         let pairs = pairs::list(&machine, &self.bindings);
         let mut topology = Topology { machine, pairs };
         let findings = findings::of(&topology, &self.deferred);
-        topology.machine.findings.extend(findings);
+        let faults = checks::examine(&topology).findings;
+        topology
+            .machine
+            .findings
+            .extend(findings.into_iter().chain(faults));
         topology.machine.normalize();
         topology
     }

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
+use super::snapshot::MANIFEST;
 use super::tree::Tree;
 use super::{ReadError, limits};
 
@@ -129,7 +130,8 @@ impl Archive {
 
     /// People pack the root's content, or the folder that holds it.
     fn find_root(&self) -> Option<usize> {
-        let holds_sys = |node: &usize| self.nodes[*node].children.contains_key("sys");
+        let holds = |node: usize, name| self.nodes[node].children.contains_key(name);
+        let holds_sys = |&node: &usize| holds(node, "sys") || holds(node, MANIFEST);
         let folders = self.nodes[TOP].children.values().copied();
         std::iter::once(TOP).chain(folders).find(holds_sys)
     }
@@ -193,7 +195,7 @@ impl Tree for Archive {
     }
 }
 
-fn components(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+pub(super) fn components(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.split('/').filter(|name| !matches!(*name, "" | "."))
 }
 

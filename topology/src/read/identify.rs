@@ -3,10 +3,11 @@
 use crate::{GpuVendor, LinkLayer, Machine, PciId};
 
 pub const AMD: u16 = 0x1002;
+const AMD_CHIPSETS: u16 = 0x1022;
 pub const NVIDIA: u16 = 0x10de;
 pub const MELLANOX: u16 = 0x15b3;
 const BROADCOM: u16 = 0x14e4;
-const PENSANDO: u16 = 0x1dd8;
+pub const PENSANDO: u16 = 0x1dd8;
 const AMAZON: u16 = 0x1d0f;
 /// ATI's ES1000 and Rage XL, the only BMC displays that carry a GPU vendor's number.
 const BMC_DISPLAYS: [u16; 3] = [0x515e, 0x5969, 0x4752];
@@ -51,6 +52,11 @@ pub fn gpu_vendor(class: Class, id: PciId) -> Option<GpuVendor> {
         NVIDIA => Some(GpuVendor::Nvidia),
         _ => None,
     }
+}
+
+/// Whether a switch is the one that AMD builds into a GPU.
+pub fn is_on_gpu_board(id: PciId) -> bool {
+    matches!(id.vendor, AMD | AMD_CHIPSETS)
 }
 
 /// Whether a NIC does RDMA once its driver is loaded.

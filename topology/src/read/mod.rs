@@ -4,11 +4,13 @@ mod archive;
 mod device_files;
 mod error;
 mod hwloc;
-mod identify;
+pub(crate) mod identify;
 mod limits;
 mod model_name;
 mod nccl;
 mod overlay;
+mod platform;
+pub mod snapshot;
 mod sysfs;
 mod tree;
 mod xml;
@@ -20,6 +22,7 @@ use std::path::Path;
 pub use device_files::{NVIDIA_DRIVER_ROOTS, find_device_files};
 pub use error::ReadError;
 pub use overlay::Overlay;
+pub use platform::platform;
 pub use sysfs::{
     Known, NvidiaInformation, NvmlGpu, VirtualFunction, amd_readings, port_reading,
     virtual_functions, vitals,
@@ -27,6 +30,8 @@ pub use sysfs::{
 pub use tree::{Folder, Tree};
 
 use crate::Machine;
+
+const STANDARD_INPUT: &str = "-";
 
 /// What a path turned out to hold.
 #[derive(Debug)]
@@ -37,36 +42,76 @@ pub enum Source {
     Saved(String),
 }
 
+/// A folder, file or stream that may describe a machine.
+pub struct Input<'a>(Content<'a>);
+
+enum Content<'a> {
+    Files(Box<dyn Tree + 'a>),
+    Text(String),
+}
+
+impl<'a> Input<'a> {
+    /// Opens a folder that holds `sys/`, any file, or `-` for standard input.
+    pub fn open(path: &'a Path) -> Result<Self, ReadError> {
+        if path.is_dir() && path != STANDARD_INPUT {
+            return Ok(Self(Content::Files(Box::new(Folder(path)))));
+        }
+        Self::of(&file(path)?)
+    }
+
+    fn of(content: &[u8]) -> Result<Self, ReadError> {
+        if content.starts_with(archive::GZIP_MAGIC) {
+            return snapshot::unpack(content).map(Self);
+        }
+        text(content).map(Content::Text).map(Self)
+    }
+
+    /// What it describes.
+    pub fn read(&self) -> Result<Source, ReadError> {
+        let text = match &self.0 {
+            Content::Files(tree) => return whole(&**tree, &Known::default()).map(Source::Machine),
+            Content::Text(text) => text,
+        };
+        let machine = match xml::parse(text, &["topology", "system"])? {
+            Some(root) if root.name == "topology" => hwloc::read(&root)?,
+            Some(root) => nccl::read(&root)?,
+            None if text.contains("NodeTopology") => return Ok(Source::Saved(text.clone())),
+            None => return Err(ReadError::Foreign),
+        };
+        checked(machine).map(Source::Machine)
+    }
+
+    /// A [`snapshot`] of its files, if it is made of files that one can stand in for.
+    pub fn snapshot(&self) -> Result<Option<Vec<u8>>, ReadError> {
+        match &self.0 {
+            Content::Files(tree) => snapshot::of_files(&**tree),
+            Content::Text(_) => Ok(None),
+        }
+    }
+}
+
 /// Reads a folder that holds `sys/`, or any file that describes a machine.
 pub fn source(path: &Path) -> Result<Source, ReadError> {
-    if path.is_dir() {
-        return host(path, &Known::default()).map(Source::Machine);
-    }
-    bytes(&file(path)?)
+    Input::open(path)?.read()
 }
 
 /// Reads the content of a file that describes a machine.
 pub fn bytes(content: &[u8]) -> Result<Source, ReadError> {
-    if content.starts_with(archive::GZIP_MAGIC) {
-        let machine = sysfs::read(&archive::Archive::unpack(content)?, &Known::default())?;
-        return checked(machine).map(Source::Machine);
-    }
-    let text = text(content)?;
-    let machine = match xml::parse(&text, &["topology", "system"])? {
-        Some(root) if root.name == "topology" => hwloc::read(&root)?,
-        Some(root) => nccl::read(&root)?,
-        None if text.contains("NodeTopology") => return Ok(Source::Saved(text)),
-        None => return Err(ReadError::Foreign),
-    };
-    checked(machine).map(Source::Machine)
+    Input::of(content)?.read()
 }
 
 /// Reads the sysfs and procfs under `root`.
 pub fn host(root: &Path, known: &Known) -> Result<Machine, ReadError> {
-    files(&Folder(root), known)
+    whole(&Folder(root), known)
 }
 
-/// Reads the sysfs and procfs in `tree`.
+fn whole(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
+    let mut machine = files(tree, known)?;
+    machine.platform = Some(Box::new(platform(tree, &machine, known)));
+    Ok(machine)
+}
+
+/// Reads the sysfs and procfs in `tree`, without the [`platform`], which takes longer.
 pub fn files(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
     checked(sysfs::read(tree, known)?)
 }
@@ -92,8 +137,13 @@ pub fn checked(mut machine: Machine) -> Result<Machine, ReadError> {
 
 fn file(path: &Path) -> Result<Vec<u8>, ReadError> {
     let mut content = Vec::new();
-    let mut reader = File::open(path)?.take(limits::FILE_BYTES + 1);
-    reader.read_to_end(&mut content)?;
+    let reader: Box<dyn Read> = match path == STANDARD_INPUT {
+        true => Box::new(std::io::stdin()),
+        false => Box::new(File::open(path)?),
+    };
+    reader
+        .take(limits::FILE_BYTES + 1)
+        .read_to_end(&mut content)?;
     if content.len() as u64 > limits::FILE_BYTES {
         return Err(ReadError::Limit {
             limit: limits::FILE_BYTES >> 20,

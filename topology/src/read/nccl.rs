@@ -2,11 +2,13 @@
 
 use super::identify::{self, Class, hex_id, quantity};
 use super::model_name::model_name;
+use super::platform::short;
 use super::xml::Element;
 use super::{ReadError, limits};
+use crate::export::{DISTANCES, HOST_BRIDGE};
 use crate::{
     Bridge, CpuSet, Drive, Gpu, GpuVendor, Interconnect, Location, Machine, Nic, NicAddress,
-    NumaNode, PciAddress, PciId, PcieLink, Port,
+    NumaNode, PciAddress, PciId, PcieLink, Platform, Port, Processor,
 };
 
 const NVSWITCH: Class = Class(0x0680);
@@ -28,6 +30,9 @@ pub fn read(system: &Element) -> Result<Machine, ReadError> {
             reader.machine.numa_nodes.push(NumaNode {
                 id,
                 cpus: CpuSet::from_mask(mask)?,
+                distances: distances(cpu)
+                    .filter(|row| row.len() == cpu_count)
+                    .unwrap_or_default(),
                 ..NumaNode::default()
             });
         }
@@ -39,6 +44,11 @@ pub fn read(system: &Element) -> Result<Machine, ReadError> {
     }
     let mut machine = reader.machine;
     tidy_numa_nodes(&mut machine.numa_nodes);
+    machine.platform = system
+        .children_named("cpu")
+        .next()
+        .map(platform)
+        .map(Box::new);
     let gpus: Vec<PciAddress> = machine.gpus.iter().map(|gpu| gpu.address).collect();
     ReadError::check(gpus.len(), limits::GPUS, "GPUs")?;
     for gpu in &mut machine.gpus {
@@ -47,6 +57,28 @@ pub fn read(system: &Element) -> Result<Machine, ReadError> {
             .retain(|link| link.peer.is_none_or(is_peer));
     }
     Ok(machine)
+}
+
+fn distances(cpu: &Element) -> Option<Vec<u32>> {
+    let row = cpu.attribute(DISTANCES)?.split(',');
+    row.map(|distance| distance.parse().ok()).collect()
+}
+
+fn platform(cpu: &Element) -> Platform {
+    // NCCL puts the extended family four bits up, where the kernel adds it. People write either.
+    let family = cpu
+        .parsed("familyid")
+        .map(|id: u32| if id & 0xf == 0xf { 0xf + (id >> 4) } else { id });
+    Platform {
+        partial: true,
+        processor: Processor {
+            vendor: cpu.attribute("vendor").map(short),
+            family,
+            model: cpu.parsed("modelid"),
+            ..Processor::default()
+        },
+        ..Platform::default()
+    }
 }
 
 /// Some clouds give several `<cpu>` elements one mask, which then says nothing about any.
@@ -74,6 +106,10 @@ impl Reader {
             let pci_id = PciId::if_known(number("vendor"), number("device"));
             let location = Location {
                 pci_id,
+                host_bridge: pci
+                    .attribute(HOST_BRIDGE)
+                    .map(short)
+                    .or(place.host_bridge.clone()),
                 link: link(pci),
                 ..place.clone()
             };
@@ -84,7 +120,11 @@ impl Reader {
                     link: location.link,
                     whole_switch: true,
                 });
-                let mut below = place.clone();
+                let mut below = Location {
+                    pci_id: None,
+                    link: None,
+                    ..location
+                };
                 below.pcie_path.push(address);
                 self.descend(pci, &below)?;
             } else {

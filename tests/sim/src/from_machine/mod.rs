@@ -14,8 +14,8 @@ impl Description {
     /// Describes a machine read from any source.
     ///
     /// What the source states reads back the same, except for the numbers of device files, KFD
-    /// nodes and drives, which follow the seed, and for measures that a driver gives in other
-    /// units. What a running node needs and the source lacks is made up: drivers, names, CPUs,
+    /// nodes and drives, which follow the seed, for measures that a driver gives in other units,
+    /// and for the settings, which are a tuned machine's. What a running node needs and the source lacks is made up: drivers, names, CPUs,
     /// and the ports of a switch that is given as a whole.
     pub fn from_machine(machine: &Machine) -> Result<Self> {
         let mut description = Self {

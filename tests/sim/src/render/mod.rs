@@ -14,6 +14,7 @@ mod pci;
 mod pci_tree;
 mod processors;
 mod rdma;
+mod settings;
 mod tree;
 
 use std::path::Path;
@@ -51,7 +52,10 @@ impl Description {
         let firmware = tree.class_device(None, "dmi", "id");
         tree.attribute(&firmware, "product_name", &self.product);
 
-        processors::render(&mut tree, &self.processors);
+        tree.attribute(&firmware, "bios_version", "2.4");
+
+        processors::render(&mut tree, &self.processors, self.hyper_v);
+        settings::render(&mut tree, self, &functions);
         pci::render(&mut tree, self, &functions);
         let amd_gpus = drm::render(&mut tree, &functions, boot);
         amd::render(&mut tree, &self.processors, &amd_gpus, boot);

@@ -84,6 +84,15 @@ fn attributes(tree: &mut Tree, machine: &Processors, node: &Node) {
         "current_link_width",
         node.link.map_or(0, |link| link.running_width()).to_string(),
     );
+    if node.link.is_some() {
+        for (kind, total) in [
+            ("correctable", "COR"),
+            ("nonfatal", "NONFATAL"),
+            ("fatal", "FATAL"),
+        ] {
+            set(&format!("aer_dev_{kind}"), format!("TOTAL_ERR_{total} 0"));
+        }
+    }
     if let Some((secondary, subordinate)) = node.buses_below {
         set("secondary_bus_number", secondary.to_string());
         set("subordinate_bus_number", subordinate.to_string());

@@ -8,7 +8,7 @@ use crate::{Cpu, Processors};
 const CPUS: &str = "sys/devices/system/cpu";
 const NODES: &str = "sys/devices/system/node";
 
-pub fn render(tree: &mut Tree, processors: &Processors) {
+pub fn render(tree: &mut Tree, processors: &Processors, is_virtual: bool) {
     let all: CpuSet = processors.cpus.iter().map(|cpu| cpu.id).collect();
     let offline = processors
         .cpus
@@ -21,6 +21,11 @@ pub fn render(tree: &mut Tree, processors: &Processors) {
     tree.attribute(CPUS, "offline", offline.collect::<CpuSet>());
     tree.attribute(CPUS, "isolated", "");
 
+    let features = match processors.model.split(' ').next() {
+        Some("NVIDIA") => "CPU implementer\t: 0x41",
+        _ if is_virtual => "flags\t\t: fpu x2apic hypervisor",
+        _ => "flags\t\t: fpu x2apic",
+    };
     let mut cpuinfo = String::new();
     for cpu in &processors.cpus {
         let directory = format!("{CPUS}/cpu{}", cpu.id);
@@ -37,7 +42,7 @@ pub fn render(tree: &mut Tree, processors: &Processors) {
         if cpu.online {
             topology_and_caches(tree, &directory, processors, cpu);
             cpuinfo += &format!(
-                "processor\t: {}\nmodel name\t: {}\nphysical id\t: {}\ncore id\t\t: {}\n\n",
+                "processor\t: {}\nmodel name\t: {}\nphysical id\t: {}\ncore id\t\t: {}\n{features}\n\n",
                 cpu.id, processors.model, cpu.socket, cpu.core
             );
         }

@@ -172,6 +172,7 @@ fn render_device(
         "node_type",
         if is_efa { "7: unspecified" } else { "1: CA" },
     );
+    tree.attribute(&directory, "fw_ver", "28.43.1014");
     tree.attribute(&directory, "node_guid", &guid);
     tree.attribute(&directory, "sys_image_guid", &guid);
     if let (None, Some(interface)) = (
@@ -226,6 +227,14 @@ fn render_port(tree: &mut Tree, directory: &str, port: &Port, guid: &str) {
         set("gid_attrs/types/1", "RoCE v2");
         set("gid_attrs/ndevs/0", interface);
         set("gid_attrs/ndevs/1", interface);
+        // Slot 2 is a hole, as an address that has gone leaves one.
+        set("gids/2", "0000:0000:0000:0000:0000:0000:0000:0000");
+        set(
+            "gids/3",
+            &format!("0000:0000:0000:0000:0000:ffff:0a01:{}", &guid[15..]),
+        );
+        set("gid_attrs/types/3", "RoCE v2");
+        set("gid_attrs/ndevs/3", interface);
     }
 }
 

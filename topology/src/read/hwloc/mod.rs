@@ -3,6 +3,7 @@
 mod cpus;
 mod devices;
 mod distances;
+mod platform;
 
 use super::xml::Element;
 use super::{ReadError, identify};
@@ -30,6 +31,7 @@ pub fn read(topology: &Element) -> Result<Machine, ReadError> {
     let endpoints = devices::add(topology, &objects, major, &mut machine)?;
     distances::add_interconnects(topology, &endpoints, &mut machine.gpus);
     identify::drop_plain_ethernet(&mut machine);
+    machine.platform = Some(Box::new(platform::read(topology, &objects, &machine)));
     Ok(machine)
 }
 

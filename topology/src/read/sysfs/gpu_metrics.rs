@@ -16,6 +16,8 @@ pub enum Field {
     PcieMegabits = 23,
     LinkKilobytesRead = 29,
     LinkKilobytesWritten = 30,
+    /// 1 while the link is up.
+    LinkStatus = 31,
     /// Only revision 1.3 has it, so its number is past the ten bits of the others.
     ThrottleBits = 1 << 10,
 }
@@ -76,6 +78,16 @@ impl<'a> Metrics<'a> {
         }
     }
 
+    /// How many xGMI links are up.
+    pub fn links_up(&self) -> Option<u32> {
+        let states = self
+            .links()
+            .filter_map(|link| self.element(Field::LinkStatus, link));
+        states
+            .map(|state| u32::from(state == 1))
+            .reduce(|sum, up| sum + up)
+    }
+
     /// The xGMI links that the table has room for.
     pub fn links(&self) -> std::ops::Range<usize> {
         let mut places = self.places.iter();
@@ -123,6 +135,7 @@ fn fixed_places(revision: u8) -> Option<Vec<Place>> {
         place(LinkKilobytesRead, links, 8, LINKS),
         place(LinkKilobytesWritten, links + 8 * LINKS, 8, LINKS),
     ]);
+    places.extend((revision >= 7).then(|| place(LinkStatus, links + 16 * LINKS, 2, LINKS)));
     if let Some(first) = cycles {
         let fields = [
             Cycles,

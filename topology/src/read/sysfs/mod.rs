@@ -3,12 +3,12 @@
 mod amd;
 mod amd_use;
 mod cpus;
-mod gpu_metrics;
+pub(super) mod gpu_metrics;
 mod gpus;
 mod kfd;
 mod netdevs;
-mod nvidia;
-mod pci;
+pub(super) mod nvidia;
+pub(super) mod pci;
 mod port_counters;
 mod rdma;
 mod virtual_functions;
@@ -74,7 +74,7 @@ pub fn read(tree: &dyn Tree, known: &Known) -> Result<Machine, ReadError> {
         ..Machine::default()
     };
     identify::drop_plain_ethernet(&mut machine);
-    machine.bridges = pci::bridges(tree, &machine);
+    pci::add_bridges(tree, &mut machine);
     machine.findings = scan.findings.into_inner();
     Ok(machine)
 }

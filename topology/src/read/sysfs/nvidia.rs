@@ -81,9 +81,19 @@ fn field<'a>(information: &'a str, key: &str) -> Option<&'a str> {
     Some(value.trim())
 }
 
+fn information(tree: &dyn Tree, known: &Known, address: PciAddress) -> String {
+    let information = known.information.files.get(&address).cloned();
+    information.unwrap_or_else(|| read_information(tree, address))
+}
+
+pub fn vbios(tree: &dyn Tree, known: &Known, address: PciAddress) -> Option<String> {
+    let information = information(tree, known, address);
+    let version = field(&information, "Video BIOS").filter(|version| !version.contains('?'));
+    version.map(str::to_owned)
+}
+
 pub(super) fn describe(scan: &Scan, gpu: &mut Gpu, known: &Known, gpus: &[PciAddress]) {
-    let information = known.information.files.get(&gpu.address).cloned();
-    let information = information.unwrap_or_else(|| read_information(scan.tree, gpu.address));
+    let information = information(scan.tree, known, gpu.address);
     let field = |key| field(&information, key);
     let silent = NvmlGpu::default();
     let own = known.nvml.iter().find(|nvml| nvml.address == gpu.address);

@@ -63,7 +63,7 @@ impl Function {
             numa_node: numa_node(scan, address, numa_nodes),
             host_bridge,
             pcie_path,
-            link: link(tree, address, !class.could_be_gpu()),
+            link: link(tree, address),
         };
         Some(Self {
             address,
@@ -83,22 +83,42 @@ pub fn file(address: PciAddress, name: &str) -> String {
 }
 
 /// The bridges above the machine's devices.
-pub fn bridges(tree: &dyn Tree, machine: &Machine) -> Vec<Bridge> {
+pub fn add_bridges(tree: &dyn Tree, machine: &mut Machine) {
     let above = machine.locations().flat_map(|location| &location.pcie_path);
-    let gpu_ports: BTreeSet<_> = (machine.gpus.iter())
-        .flat_map(|gpu| &gpu.location.pcie_path)
-        .collect();
+
     let bridge = |address: &PciAddress| {
         let number = |name| hex_id(&tree.text(&file(*address, name))?);
         let pci_id = PciId::if_known(number("vendor"), number("device"));
         Bridge {
             address: *address,
             pci_id,
-            link: link(tree, *address, !gpu_ports.contains(address)),
+            link: link(tree, *address),
             whole_switch: false,
         }
     };
-    BTreeSet::from_iter(above).into_iter().map(bridge).collect()
+    machine.bridges = BTreeSet::from_iter(above).into_iter().map(bridge).collect();
+    forget_idle_speeds(machine);
+}
+
+/// An idle GPU slows its link, and the links of the switch on its board. Reporting that speed
+/// would change the node's object with every job.
+fn forget_idle_speeds(machine: &mut Machine) {
+    let hops = (machine.gpus.iter()).flat_map(|gpu| machine.gpu_hops(gpu.address, &gpu.location));
+    let ends = BTreeSet::from_iter(hops.flat_map(|hop| hop.port.into_iter().chain([hop.below])));
+    let bridges = machine
+        .bridges
+        .iter_mut()
+        .filter(|bridge| ends.contains(&bridge.address));
+    let gpus = machine.gpus.iter_mut().map(|gpu| &mut gpu.location.link);
+    for link in bridges.map(|bridge| &mut bridge.link).chain(gpus) {
+        *link = link.and_then(|link| {
+            PcieLink {
+                speed: None,
+                ..link
+            }
+            .if_known()
+        });
+    }
 }
 
 /// The host bridge and the bridges below it, from the device's real path. A second host bridge
@@ -130,18 +150,14 @@ fn numa_node(scan: &Scan, address: PciAddress, numa_nodes: &[NumaNode]) -> Optio
     }
 }
 
-/// An idle GPU slows its link, and the links of the switch on its board. Reporting that speed
-/// would change the node's object with every job.
-fn link(tree: &dyn Tree, address: PciAddress, speed_is_steady: bool) -> Option<PcieLink> {
+fn link(tree: &dyn Tree, address: PciAddress) -> Option<PcieLink> {
     let speed = |name| quantity(&tree.text(&file(address, name))?);
     let width = |name| {
         let lanes: u32 = tree.text(&file(address, name))?.parse().ok()?;
         (1..=32).contains(&lanes).then_some(lanes)
     };
     let link = PcieLink {
-        speed: speed_is_steady
-            .then(|| speed("current_link_speed"))
-            .flatten(),
+        speed: speed("current_link_speed"),
         width: width("current_link_width"),
         max_speed: speed("max_link_speed"),
         max_width: width("max_link_width"),

@@ -1,0 +1,66 @@
+//! What a node's conditions say about Topo's own installation.
+
+use k8s_openapi::api::core::v1::Node;
+use topo_crds::{Condition, NodeTopologyStatus};
+use topo_formats::is_vendor_resource;
+use topo_topology::Severity::{Error, Warning};
+use topo_topology::{Code, Finding};
+
+const SUBJECT: &str = "topo";
+const READ_LOG: &str = "Find Topo's pod on the node with `kubectl get pods -A -o wide -l app.kubernetes.io/name=topo`, and read its events and log.";
+
+/// The node's own findings and those of its installation, worst first.
+pub fn with_own(status: &NodeTopologyStatus) -> Vec<Finding> {
+    let mut findings = status.topology.machine.findings.clone();
+    findings.extend(status.conditions.iter().filter_map(finding));
+    findings.sort();
+    findings
+}
+
+fn finding(condition: &Condition) -> Option<Finding> {
+    let (severity, code, fix) = match condition.reason.as_str() {
+        "AgentFailing" | "AgentNotReady" => (Error, Code::AgentNotReady, Some(READ_LOG)),
+        "NotRegistered" => (
+            Error,
+            Code::NotRegistered,
+            Some("Check kubelet.devicePluginsDir."),
+        ),
+        // Their messages end in what to do.
+        "NriUnavailable" => (Warning, Code::NriUnavailable, None),
+        "OtherCpuPlugin" => (Warning, Code::OtherCpuPlugin, None),
+        "OtherAllocator" => (Warning, Code::OtherAllocator, None),
+        _ => return None,
+    };
+    let parts = fix
+        .map(|fix| (condition.message.as_str(), fix))
+        .or(condition.message.rsplit_once(". "));
+    Some(match parts {
+        Some((message, fix)) => severity
+            .finding(code, SUBJECT, format!("{}.", message.trim_end_matches('.')))
+            .fix(fix),
+        None => severity.finding(code, SUBJECT, &condition.message),
+    })
+}
+
+/// Whether a vendor's plugin or labels show that the node has GPUs.
+pub fn shows_gpus(node: &Node) -> bool {
+    let capacity = node
+        .status
+        .iter()
+        .flat_map(|status| status.capacity.iter().flatten());
+    let labels = node.metadata.labels.iter().flatten().map(|(key, _)| key);
+    capacity
+        .map(|(name, _)| name)
+        .chain(labels)
+        .any(|name| is_vendor_resource(name))
+}
+
+pub fn agent_missing() -> Finding {
+    let message =
+        "No agent has reported on this node. It offers no pairs, and nothing on it is checked.";
+    let fix =
+        format!("{READ_LOG} If there is none, check the chart's nodeSelector and tolerations.");
+    Warning
+        .finding(Code::AgentMissing, SUBJECT, message)
+        .fix(fix)
+}

@@ -1,0 +1,71 @@
+//! `kubectl topo udev` and `kubectl topo nccl-topo`.
+
+use anyhow::Result;
+use serde_json::json;
+use topo_topology::export::{Library, Prefix, nccl_topology, udev_rules};
+use topo_topology::{Code, GpuVendor};
+
+use crate::cluster::Cluster;
+use crate::input::Input;
+use crate::output::Format;
+use crate::terminal::warn;
+
+#[derive(clap::Args)]
+pub struct Udev {
+    #[command(flatten)]
+    input: Input,
+    /// What comes before the GPU's number in each name.
+    #[arg(long, default_value = "ai")]
+    prefix: Prefix,
+}
+
+impl Udev {
+    pub fn run(self, cluster: &Cluster, format: Option<Format>) -> Result<String> {
+        let file = udev_rules(&self.input.topology(cluster)?, &self.prefix);
+        if let Some(format) = format {
+            return format.write(&file);
+        }
+        file.warnings.iter().for_each(|warning| warn(warning));
+        Ok(file.rules)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct NcclTopo {
+    #[command(flatten)]
+    input: Input,
+    /// The library, if not that of the GPUs' vendor. Each refuses the other's file.
+    #[arg(long = "for", value_name = "LIBRARY", ignore_case = true)]
+    library: Option<Reader>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Reader {
+    Nccl,
+    Rccl,
+}
+
+impl NcclTopo {
+    pub fn run(self, cluster: &Cluster, format: Option<Format>) -> Result<String> {
+        let topology = self.input.topology(cluster)?;
+        let library = match (self.library, topology.main_gpu().map(|gpu| gpu.vendor)) {
+            (Some(Reader::Rccl), _) | (None, Some(GpuVendor::Amd)) => Library::Rccl,
+            _ => Library::Nccl,
+        };
+        if topology
+            .machine
+            .findings
+            .iter()
+            .any(|finding| Code::TopologyHidden.matches(finding))
+        {
+            warn(
+                "The machine hides its PCIe switches, so the file lacks them too. Use the one that the cloud ships.",
+            );
+        }
+        let xml = nccl_topology(&topology, library);
+        format.map_or_else(
+            || Ok(xml.clone()),
+            |format| format.write(&json!({ "xml": xml })),
+        )
+    }
+}

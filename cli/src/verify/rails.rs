@@ -1,0 +1,87 @@
+//! What one node contributes to a measurement.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use topo_crds::NodeTopologyStatus;
+use topo_formats::DEFAULT_RESOURCE;
+use topo_topology::{GpuVendor, Grant, LinkLayer};
+
+/// A pod that holds all of a node's healthy pairs.
+pub struct End {
+    pub node: Option<String>,
+    pub resource: String,
+    pub pairs: usize,
+    pub vendor: GpuVendor,
+    pub link_layer: Option<LinkLayer>,
+    /// perftest uses a peer-memory module unless it is told otherwise.
+    pub needs_dma_buf: bool,
+    pub rails: BTreeMap<u32, Rail>,
+}
+
+pub struct Rail {
+    /// As CUDA or HIP numbers it in the pod.
+    pub gpu: usize,
+    /// Its place in `TOPO_NICS`, from 1.
+    pub nic: usize,
+    pub port: u32,
+    /// The most that the NIC is known to do; 0 if unknown.
+    pub gbps: u32,
+}
+
+impl End {
+    pub fn new(node: Option<String>, status: &NodeTopologyStatus) -> Result<Self> {
+        let (topology, machine) = (&status.topology, &status.topology.machine);
+        let healthy = topology.free_pairs(&[]);
+        let name = node.as_deref().unwrap_or("the machine");
+        ensure!(
+            !healthy.is_empty(),
+            "{name} has no healthy pair to measure; `kubectl topo show` says why"
+        );
+        let granted = Grant::new(topology, &healthy, true).manifest.pairs;
+        let (mut rails, mut seen, mut link_layer) = (BTreeMap::new(), Vec::new(), None);
+        for (gpu, pair) in granted.iter().enumerate() {
+            for nic in pair.nics.iter().filter_map(|nic| machine.nic(&nic.address)) {
+                if nic.missing || seen.contains(&&nic.address) {
+                    continue;
+                }
+                seen.push(&nic.address);
+                link_layer = link_layer.or(nic.link_layer);
+                let port = nic
+                    .ports
+                    .iter()
+                    .find(|port| port.up != Some(false))
+                    .map_or(1, |port| port.number);
+                let gbps = nic.best_rate_gbps.or(nic.rate_gbps).unwrap_or(0.0) as u32;
+                rails.extend(nic.rail.filter(|_| !nic.is_down()).map(|rail| {
+                    (
+                        rail,
+                        Rail {
+                            gpu,
+                            nic: seen.len(),
+                            port,
+                            gbps,
+                        },
+                    )
+                }));
+            }
+        }
+        Ok(Self {
+            resource: status
+                .resource_name
+                .clone()
+                .unwrap_or(DEFAULT_RESOURCE.to_owned()),
+            pairs: healthy.len(),
+            vendor: topology
+                .main_gpu()
+                .context("the machine has no GPU")?
+                .vendor,
+            needs_dma_buf: machine.platform.as_ref().is_some_and(|platform| {
+                platform.peer_memory == Some(false) && platform.dma_buf == Some(true)
+            }),
+            node,
+            link_layer,
+            rails,
+        })
+    }
+}

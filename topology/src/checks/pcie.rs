@@ -1,0 +1,222 @@
+//! Whether each PCIe link runs as it should, and is wide enough.
+
+use std::collections::BTreeMap;
+
+use super::{Exam, device_name};
+use crate::Severity::{Error, Info, Warning};
+use crate::{Code, Hop, Nic, PciAddress, PcieErrors, generation, join};
+
+/// A healthy link has a few correctable errors while it trains.
+const MANY_CORRECTABLE: u64 = 100;
+const RESEAT: &str = "Reseat the card and its riser or cable";
+
+pub fn check(exam: &mut Exam) {
+    let machine = exam.machine;
+    let gpus = exam.gpus().map(|gpu| (gpu.address, &gpu.location));
+    let nics = exam.nics().map(|(address, nic)| (address, &nic.location));
+    let drives = machine
+        .drives
+        .iter()
+        .map(|drive| (drive.address, &drive.location));
+    // The functions of one card share a link.
+    let mut links = BTreeMap::new();
+    for (device, location) in gpus.chain(nics).chain(drives) {
+        for hop in machine.hops(device, location) {
+            links.entry(hop.below.slot()).or_insert((hop, device));
+        }
+    }
+    // A hypervisor makes up its ports' figures.
+    let [speeds, widths, errors] = [Code::PcieLinkSlow, Code::PcieTooNarrow, Code::PcieErrors]
+        .map(|code| exam.on_bare_metal(code));
+    for (hop, device) in links.values() {
+        if speeds {
+            training(exam, hop, *device);
+        }
+        if errors {
+            link_errors(exam, hop, *device);
+        }
+    }
+    if widths {
+        capacity(exam);
+    }
+}
+
+/// `The link from PORT to GPU 3`, or `to the switch above GPU 3`.
+fn link_name(exam: &Exam, hop: &Hop, device: PciAddress) -> String {
+    let from = hop
+        .port
+        .map(|port| format!(" from {port}"))
+        .unwrap_or_default();
+    let switch = if hop.below == device {
+        ""
+    } else {
+        "the switch above "
+    };
+    format!(
+        "The link{from} to {switch}{}",
+        device_name(exam.machine, device)
+    )
+}
+
+fn training(exam: &mut Exam, hop: &Hop, device: PciAddress) {
+    let code = Code::PcieLinkSlow;
+    if hop.port.is_none() && !exam.platform.partial {
+        return;
+    }
+    let best = hop.best_speed().zip(hop.best_width()).zip(hop.width());
+    let reason = "Not every link says what its ends can do.";
+    let Some(((best_speed, best_width), width)) = exam.needs(code, best, reason) else {
+        return;
+    };
+    let under_load = || exam.machine.function(hop.below)?.speed_under_load;
+    let speed = hop.speed().or_else(under_load);
+    let share = (speed.unwrap_or(best_speed) / best_speed).min(1.0) * f64::from(width)
+        / f64::from(best_width);
+    if share < 1.0 {
+        let with_speed = |speed: Option<f64>, width| match speed {
+            Some(speed) => format!("{} x{width}", generation(speed)),
+            None => format!("x{width}"),
+        };
+        let message = format!(
+            "{} runs at {}, and both its ends can do {}. It carries {:.0}% of what it could.",
+            link_name(exam, hop, device),
+            with_speed(speed, width),
+            with_speed(speed.and(Some(best_speed)), best_width),
+            100.0 * share
+        );
+        let fix = format!(
+            "{RESEAT}, and power-cycle the node. In the BIOS, check the slot's speed and bifurcation."
+        );
+        exam.report(Warning.finding(code, hop.below, message).fix(fix));
+    }
+}
+
+fn link_errors(exam: &mut Exam, hop: &Hop, device: PciAddress) {
+    let errors_of = |end| Some((end, exam.machine.function(end)?.errors?));
+    let ends = Vec::from_iter(
+        hop.port
+            .into_iter()
+            .chain([hop.below])
+            .filter_map(errors_of),
+    );
+    exam.needs(
+        Code::PcieErrors,
+        ends.first(),
+        "The kernel does not count PCIe errors (AER) on every link.",
+    );
+    for (
+        end,
+        PcieErrors {
+            correctable,
+            nonfatal,
+            fatal,
+        },
+    ) in ends
+    {
+        let (severity, count, kind, cost) = match (fatal, nonfatal, correctable) {
+            (Some(count), ..) => (
+                Error,
+                count,
+                "fatal",
+                "Each resets the link, and ends the jobs that use it.",
+            ),
+            (_, Some(count), _) => (
+                Warning,
+                count,
+                "uncorrectable",
+                "Each loses a transfer, which can end a job.",
+            ),
+            (.., Some(count @ MANY_CORRECTABLE..)) => (
+                Warning,
+                count,
+                "correctable",
+                "Each costs a replay, and such links tend to get worse.",
+            ),
+            _ => continue,
+        };
+        let message = format!(
+            "{} has had {count} or more {kind} errors at this end since boot. {cost}",
+            link_name(exam, hop, device)
+        );
+        let fix = format!(
+            "{RESEAT}; if the errors return, replace them. `dmesg | grep {end}` shows their kind."
+        );
+        exam.report(severity.finding(Code::PcieErrors, end, message).fix(fix));
+    }
+}
+
+/// A link and the NICs below it, each with whether its GPU lies beyond the link.
+struct Load<'a> {
+    hop: Hop,
+    device: PciAddress,
+    nics: Vec<(&'a Nic, bool)>,
+}
+
+fn capacity(exam: &mut Exam) {
+    let (code, machine) = (Code::PcieTooNarrow, exam.machine);
+    let mut loads = BTreeMap::new();
+    for (device, nic) in exam.nics().filter(|(_, nic)| !nic.is_down()) {
+        let pairs = exam
+            .topology
+            .pairs
+            .iter()
+            .filter(|pair| pair.nics.contains(&nic.address));
+        let gpus = Vec::from_iter(pairs.filter_map(|pair| machine.gpu(pair.gpu)));
+        for hop in machine.hops(device, &nic.location) {
+            let stays_below = !gpus.is_empty()
+                && gpus
+                    .iter()
+                    .all(|gpu| gpu.location.pcie_path.contains(&hop.below));
+            let load = loads.entry(hop.below.slot()).or_insert(Load {
+                hop,
+                device,
+                nics: Vec::new(),
+            });
+            load.nics.push((nic, !stays_below));
+        }
+    }
+    for Load { hop, device, nics } in loads.into_values() {
+        let rates: Option<Vec<f64>> = nics.iter().map(|(nic, _)| nic.rate_gbps).collect();
+        let reason = "Not every NIC's rate and link is known.";
+        let Some((capacity, rates)) = exam.needs(code, hop.capacity_gbps().zip(rates), reason)
+        else {
+            continue;
+        };
+        let rated = || nics.iter().zip(&rates);
+        let crossing = rated().filter(|((_, crosses), _)| *crosses);
+        let (severity, wanting, cost) =
+            if crossing.clone().map(|(_, rate)| rate).sum::<f64>() > capacity {
+                (
+                    Warning,
+                    Vec::from_iter(crossing),
+                    "A job gets no more than the link carries.",
+                )
+            } else {
+                let too_fast = rated().filter(|(_, rate)| **rate > capacity).take(1);
+                (
+                    Info,
+                    Vec::from_iter(too_fast),
+                    "GPUDirect stays below the switch, so only traffic to host memory is slowed.",
+                )
+            };
+        if wanting.is_empty() {
+            continue;
+        }
+        let rating = hop
+            .rating()
+            .map(|(speed, width)| format!(" ({} x{width})", generation(speed)));
+        let demand = join(
+            wanting
+                .iter()
+                .map(|((nic, _), rate)| format!("{rate} of {}", nic.name())),
+            " and ",
+        );
+        let message = format!(
+            "{} carries {capacity:.0} Gb/s{}, less than the {demand}. {cost}",
+            link_name(exam, &hop, device),
+            rating.unwrap_or_default()
+        );
+        let fix = "Move the NIC to a faster or wider slot, with an uplink of its own.";
+        exam.report(severity.finding(code, hop.below, message).fix(fix));
+    }
+}

@@ -1,0 +1,8 @@
+//! Files for other programs. Only numbers and addresses of the machine go into them, never its texts.
+
+mod nccl;
+mod udev;
+
+pub(crate) use nccl::{DISTANCES, HOST_BRIDGE};
+pub use nccl::{Library, nccl_topology};
+pub use udev::{Prefix, UdevRules, udev_rules};

@@ -1,0 +1,167 @@
+//! A topology file for NCCL or RCCL.
+//!
+//! Their parser takes no XML declaration, no tab, no space before `/>`, and no value of 255 bytes.
+//! It detects what the file leaves out, and passes over attributes that it does not know.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{CpuSet, GpuVendor, Hop, LinkLayer, Location, Machine, PciAddress, Topology, join};
+
+/// Topo's own attributes, without which a file would not always read back to the same pairs.
+pub(crate) const HOST_BRIDGE: &str = "topo_host_bridge";
+pub(crate) const DISTANCES: &str = "topo_distances";
+const LONGEST_VALUE: usize = 253;
+
+/// Who reads the file. Each refuses the other's version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Library {
+    /// NVIDIA's.
+    Nccl = 1,
+    /// AMD's.
+    Rccl = 2,
+}
+
+#[derive(Default)]
+struct Element {
+    attributes: Vec<(&'static str, String)>,
+    children: BTreeMap<PciAddress, Element>,
+}
+
+/// The GPUs and the paired NICs, under their switches and NUMA nodes.
+pub fn nccl_topology(topology: &Topology, library: Library) -> String {
+    let machine = &topology.machine;
+    let with_cpus = machine
+        .numa_nodes
+        .iter()
+        .filter(|node| !node.cpus.is_empty());
+    let mut cpus = BTreeMap::from_iter(with_cpus.map(|node| (Some(node.id), Element::default())));
+    let mut add = |address, location: &Location, class| {
+        let cpu = cpus.entry(machine.cpu_node_of(location)).or_default();
+        // Both ports of a switch are one element, named after the upper one.
+        let hops = machine.hops(address, location);
+        hops.iter()
+            .rev()
+            .enumerate()
+            .fold(cpu, |parent, (depth, hop)| {
+                let element = parent.children.entry(hop.below).or_default();
+                element.attributes = pci(hop, (hop.below == address).then_some((location, class)));
+                let is_plain = |id: &String| id.chars().all(|c| c.is_ascii_hexdigit() || c == ':');
+                // On a flat bus, a shared host bridge says nothing.
+                let is_telling =
+                    depth == 0 && (!location.pcie_path.is_empty() || location.numa_node.is_some());
+                let host_bridge = location
+                    .host_bridge
+                    .clone()
+                    .filter(|id| is_telling && is_plain(id));
+                element
+                    .attributes
+                    .extend(host_bridge.map(|id| (HOST_BRIDGE, id)));
+                element
+            });
+    };
+    let vendor = topology.main_gpu().map(|gpu| gpu.vendor);
+    for gpu in machine.gpus.iter().filter(|gpu| Some(gpu.vendor) == vendor) {
+        // Not every RCCL knows the accelerator class that newer Instinct GPUs have.
+        let class = if gpu.vendor == GpuVendor::Amd {
+            "0x038000"
+        } else {
+            "0x030200"
+        };
+        add(gpu.address, &gpu.location, class);
+    }
+    let paired = BTreeSet::from_iter(topology.pairs.iter().flat_map(|pair| &pair.nics));
+    for nic in machine
+        .nics
+        .iter()
+        .filter(|nic| paired.contains(&nic.address))
+    {
+        let class = if nic.link_layer == Some(LinkLayer::Infiniband) {
+            "0x020700"
+        } else {
+            "0x020000"
+        };
+        nic.address
+            .pci()
+            .into_iter()
+            .for_each(|address| add(address, &nic.location, class));
+    }
+
+    let ids = Vec::from_iter(cpus.keys().copied());
+    let mut text = format!("<system version=\"{}\">\n", library as u8);
+    for (id, mut element) in cpus {
+        element.attributes = cpu(machine, id, &ids);
+        write(&mut text, "cpu", &element, 1);
+    }
+    text + "</system>\n"
+}
+
+fn cpu(machine: &Machine, id: Option<u32>, all: &[Option<u32>]) -> Vec<(&'static str, String)> {
+    let cpus = id
+        .and_then(|id| machine.numa_node(id))
+        .map(|node| &node.cpus);
+    let distances: Option<Vec<u32>> = all
+        .iter()
+        .map(|&other| machine.numa_distance(id?, other?))
+        .collect();
+    let mut attributes = vec![("numaid", id.map_or(-1, i64::from).to_string())];
+    attributes.extend(
+        cpus.filter(|cpus| !cpus.is_empty())
+            .map(|cpus| ("affinity", mask(cpus, &machine.cpus()))),
+    );
+    attributes.extend(
+        distances
+            .filter(|_| all.len() > 2)
+            .map(|row| (DISTANCES, join(row, ","))),
+    );
+    attributes
+}
+
+fn pci(hop: &Hop, device: Option<(&Location, &str)>) -> Vec<(&'static str, String)> {
+    let class = device.map_or("0x060400", |(_, class)| class);
+    let mut attributes = vec![
+        ("busid", hop.below.to_string()),
+        ("class", class.to_owned()),
+    ];
+    if let Some(id) = device.and_then(|(location, _)| location.pci_id) {
+        attributes.extend([
+            ("vendor", format!("{:#06x}", id.vendor)),
+            ("device", format!("{:#06x}", id.device)),
+        ]);
+    }
+    if let Some((speed, width)) = hop.rating() {
+        attributes.extend([
+            ("link_speed", format!("{speed:.1} GT/s PCIe")),
+            ("link_width", width.to_string()),
+        ]);
+    }
+    attributes
+}
+
+/// As sysfs writes it: words of 32 bits, the highest first.
+fn mask(cpus: &CpuSet, all: &CpuSet) -> String {
+    let mut words = vec![0u32; all.iter().last().map_or(1, |last| last as usize / 32 + 1)];
+    for cpu in cpus.iter() {
+        words[cpu as usize / 32] |= 1 << (cpu % 32);
+    }
+    join(words.iter().rev().map(|word| format!("{word:08x}")), ",")
+}
+
+fn write(text: &mut String, name: &str, element: &Element, depth: usize) {
+    let indent = "  ".repeat(depth);
+    *text += &format!("{indent}<{name}");
+    for (key, value) in element
+        .attributes
+        .iter()
+        .filter(|(_, value)| value.len() <= LONGEST_VALUE)
+    {
+        *text += &format!(" {key}=\"{value}\"");
+    }
+    if element.children.is_empty() {
+        return *text += "/>\n";
+    }
+    *text += ">\n";
+    for child in element.children.values() {
+        write(text, "pci", child, depth + 1);
+    }
+    *text += &format!("{indent}</{name}>\n");
+}
