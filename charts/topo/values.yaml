@@ -60,7 +60,8 @@ health:
 
 checks:
   # The codes of checks that nodes do not report, such as AcsRedirect where virtual machines need ACS.
-  ignore: []
+  # Whether SMT helps depends on the jobs.
+  ignore: [SmtOn]
 
 # Overrides of the settings above for some nodes. All that match apply, in order.
 #   - nodeSelector: {node.kubernetes.io/instance-type: Standard_ND96isr_H100_v5}

@@ -123,10 +123,18 @@ struct Values {
     checks: CheckValues,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct CheckValues {
     ignore: Vec<String>,
+}
+
+impl Default for CheckValues {
+    fn default() -> Self {
+        Self {
+            ignore: vec![Code::SmtOn.name()],
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]

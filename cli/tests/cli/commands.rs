@@ -3,14 +3,10 @@
 use std::fs;
 
 use expect_test::expect;
-use serde_json::{Value, json};
+use serde_json::json;
 use topo_sim::Description;
 
-use crate::{archive, refusal, rendered, stdout};
-
-fn parsed(json: String) -> Value {
-    serde_json::from_str(&json).unwrap()
-}
+use crate::{archive, parsed, refusal, rendered, stdout};
 
 #[test]
 fn show_lists_pairs_then_what_is_left_out_and_why() {

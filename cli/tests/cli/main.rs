@@ -4,11 +4,17 @@
 mod bad_input;
 mod collectives;
 mod commands;
+mod doctor;
+mod drawings;
+mod inputs;
 mod jobs;
+mod like_kubectl;
 mod nodes;
 mod objects;
 mod pods;
+mod real_tools;
 mod server;
+mod verify;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -17,9 +23,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use topo_sim::{Description, Options};
 
+const PROGRAM: &str = env!("CARGO_BIN_EXE_kubectl-topo");
+
 fn run(arguments: &[&str], from: &Path) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-topo"));
-    command
+    Command::new(PROGRAM)
         .args(arguments)
         .arg("--from")
         .arg(from)
@@ -39,6 +46,10 @@ fn printed(output: Output) -> String {
         String::from_utf8_lossy(&output.stderr)
     );
     String::from_utf8(output.stdout).unwrap()
+}
+
+fn parsed(json: String) -> serde_json::Value {
+    serde_json::from_str(&json).unwrap()
 }
 
 /// The one line that a refused command prints.

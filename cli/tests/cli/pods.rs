@@ -148,3 +148,25 @@ fn a_pod_that_cannot_be_shown_says_why() {
             .contains("another version of Topo")
     );
 }
+
+#[test]
+fn pods_are_listed_and_found_in_all_namespaces() {
+    let node = topology("two-cpus");
+    let object = |(namespace, name): (&str, &str)| {
+        let mut object = pod(name, None, view(&node, &[&holding(&node.pairs[..1])]));
+        object.metadata.namespace = Some(namespace.into());
+        object
+    };
+    let server = Server::with(&[("ml", "a"), ("web", "a"), ("web", "b")].map(object));
+    expect![[""]].assert_eq(
+        &["pod", "pod -A", "-n none pod"]
+            .map(|line| server.stdout(line))
+            .concat(),
+    );
+    assert_eq!(server.stdout("pod b -A"), server.stdout("pod b -n web"));
+    assert!(
+        server
+            .refusal("pod a -A")
+            .ends_with("choose one with -n: ml, web\n")
+    );
+}

@@ -1,14 +1,16 @@
 //! An API server on 127.0.0.1 that serves fixed objects.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::{fs, thread};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{printed, refused};
+use crate::{PROGRAM, printed, refused};
 
 /// Small, so that a list takes several pages.
 const PAGE: usize = 6;
@@ -50,13 +52,15 @@ impl Server {
         Self(folder)
     }
 
-    fn run(&self, arguments: &str) -> Output {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-topo"));
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.0.path().join("config")
+    }
+
+    pub fn run(&self, arguments: &str) -> Output {
+        let mut command = Command::new(PROGRAM);
         // Without the environment, no proxy or other cluster comes into it.
         command.env_clear().args(arguments.split(' '));
-        command
-            .arg("--kubeconfig")
-            .arg(self.0.path().join("config"));
+        command.arg("--kubeconfig").arg(self.kubeconfig());
         command.output().unwrap()
     }
 
@@ -76,15 +80,15 @@ fn answer(objects: &[Value], target: &str) -> (u16, String) {
         (code, status.to_string())
     };
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let path = Vec::from_iter(
-        path.strip_prefix("/apis/topo.io/v1alpha1/")
-            .unwrap()
-            .split('/'),
-    );
+    let path = path
+        .trim_start_matches("/apis/topo.io/v1alpha1/")
+        .trim_start_matches("/api/v1/");
+    let path = Vec::from_iter(path.split('/'));
+    let parameters: HashMap<String, String> = serde_urlencoded::from_str(query).unwrap();
     let (namespace, plural, name) = match path[..] {
         ["namespaces", namespace, plural, ref name @ ..] => (Some(namespace), plural, name.first()),
-        [plural @ "nodetopologies", ref name @ ..] => (None, plural, name.first()),
-        _ => return failure(403, "only one namespace may be read"),
+        [plural, ref name @ ..] => (None, plural, name.first()),
+        [] => unreachable!(),
     };
     if namespace == Some("secret") {
         return failure(
@@ -94,8 +98,11 @@ fn answer(objects: &[Value], target: &str) -> (u16, String) {
     }
     let mut objects = objects.iter().filter(|object| {
         let kind = object["kind"].as_str().unwrap().to_lowercase();
-        kind.replace("logy", "logies") == plural
-            && object["metadata"]["namespace"].as_str() == namespace
+        let own = &object["metadata"];
+        kind.replace("logy", "logie") + "s" == plural
+            && namespace.is_none_or(|namespace| own["namespace"] == namespace)
+            && (parameters.get("fieldSelector"))
+                .is_none_or(|field| own["name"] == field.trim_start_matches("metadata.name="))
     });
     if let Some(name) = name {
         let object = objects.find(|object| object["metadata"]["name"] == *name);
@@ -103,9 +110,7 @@ fn answer(objects: &[Value], target: &str) -> (u16, String) {
             (200, object.to_string())
         });
     }
-    let token = query
-        .split('&')
-        .find_map(|part| part.strip_prefix("continue="));
+    let token = parameters.get("continue");
     let start = token.map_or(0, |token| token.parse().unwrap());
     let mut rest = objects.skip(start);
     let items = Vec::from_iter(rest.by_ref().take(PAGE));

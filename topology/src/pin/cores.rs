@@ -22,6 +22,8 @@ pub struct Core {
     pub cpu: u32,
     /// Open MPI's number for it.
     pub logical: usize,
+    /// Open MPI sees another hardware thread of it.
+    pub has_sibling: bool,
     pub numa_node: u32,
     /// By level, its domain's number, from 0.
     domains: [usize; 5],
@@ -82,6 +84,7 @@ impl Cores {
                     list.push(Core {
                         cpu,
                         logical,
+                        has_sibling: seen.len() > 1,
                         numa_node,
                         domains,
                     });

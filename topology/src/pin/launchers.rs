@@ -98,13 +98,16 @@ impl Binding {
             groups if groups == cores.count(Level::Cache) && threads > 1 => Some("l3cache"),
             _ => None,
         };
-        let list = join(
+        let used = || {
             self.places
                 .iter()
                 .flatten()
-                .map(|&position| cores.list[position].logical),
-            ",",
-        );
+                .map(|&position| &cores.list[position])
+        };
+        let list = join(used().map(|core| core.logical), ",");
+        // Open MPI 4 deals out a list's hardware threads, in the order of the kernel's numbers.
+        let suits_version_4 =
+            used().is_sorted_by_key(|core| core.cpu) && used().all(|core| !core.has_sibling);
         Some(match (domain, launcher, threads) {
             _ if cores.by_thread => return None,
             (Some(domain), _, 1) => format!("--bind-to core --map-by ppr:{}:{domain}", groups[0]),
@@ -112,19 +115,20 @@ impl Binding {
                 "--bind-to core --map-by ppr:{}:{domain}:pe={threads}",
                 groups[0]
             ),
-            (None, Launcher::OpenMpi4, 1) => format!("--bind-to cpulist:ordered --cpu-set {list}"),
-            (None, _, 1) => format!("--map-by pe-list={list}:ordered"),
+            (None, Launcher::OpenMpi4, 1) if suits_version_4 => {
+                format!("--bind-to cpulist:ordered --cpu-set {list}")
+            }
+            (None, Launcher::OpenMpi5, 1) => format!("--map-by pe-list={list}:ordered"),
             (None, ..) => return None,
         })
     }
 
-    /// `+n0` is the job's first node.
     fn rankfile(&self) -> String {
         let line = |(rank, place): (usize, &Vec<usize>)| {
             let slots = place
                 .iter()
                 .map(|&position| self.cores.list[position].logical as u32);
-            format!("rank {rank}=+n0 slot={}\n", ranges(slots))
+            format!("rank {rank}=localhost slot={}\n", ranges(slots))
         };
         self.places.iter().enumerate().map(line).collect()
     }

@@ -11,7 +11,7 @@ use crate::bed::{Bed, PROGRAMS};
 pub fn check(bed: &Bed, selection: &str, variables: &[(&str, String)]) -> Result<()> {
     if Command::new("chromium").arg("--version").output().is_err() {
         assert!(
-            std::env::var_os("TOPO_REQUIRE_CHROMIUM").is_none(),
+            std::env::var_os("TOPO_REQUIRE_TOOLS").is_none(),
             "chromium is not installed"
         );
         // Past the harness's capture, so that it shows.

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use topo_rig::{Run, Tools};
+use topo_topology::Code;
+use topo_topology::checks::CODES;
 use topo_topology::health::{NicDown, Rules};
 
 pub fn template(arguments: &[&str]) -> Result<String> {
@@ -26,6 +28,7 @@ fn the_schema_refuses_mistakes() {
         ("health.nicDown=ignore", "nicDown"),
         ("health.nicDownGrace=30", "nicDownGrace"),
         ("health.ignoredXids={13,all}", "ignoredXids"),
+        ("checks.ignore={GpuXid}", "ignore"),
         ("resourceName=gpu", "resourceName"),
         ("fabric.crossRail=open", "crossRail"),
         ("fabric.domainLabels={a b}", "domainLabels"),
@@ -68,6 +71,7 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
         "rdma": {"memlock": 2_147_483_648u64},
         "network": {"mode": "move"},
         "health": {"nicDown": "warn", "nicDownGrace": "1h"},
+        "checks": {"ignore": CODES.map(Code::name)},
         "profiles": [{"nodeSelector": {"pool": "a"}, "cpu": {"reserved": 3}}],
     });
     let file = tempfile::NamedTempFile::new()?;
@@ -105,6 +109,7 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
             nic_down_grace: Duration::from_secs(3600),
             ..Rules::default()
         },
+        ignored_checks: CODES.into(),
     };
     assert_eq!(settings, expected);
     Ok(())

@@ -23,7 +23,10 @@ fn hardware_changes_reach_the_object_and_the_kubelet() -> Result<()> {
         bed.node("nvidia")?.machine_root().join("etc/topology.xml"),
         &overlay,
     )?;
-    let profiles = r#"profiles=[{"nodeSelector": {"pool": "vm"}, "pairing": {"topologyFile": "/etc/topology.xml"}}]"#;
+    let profiles = r#"profiles=[
+        {"nodeSelector": {"pool": "vm"}, "pairing": {"topologyFile": "/etc/topology.xml"}},
+        {"nodeSelector": {"pool": "hypervisor"}, "checks": {"ignore": ["AcsRedirect"]}}
+    ]"#;
     bed.install(&[
         "--set-json",
         profiles,
@@ -31,8 +34,10 @@ fn hardware_changes_reach_the_object_and_the_kubelet() -> Result<()> {
         "health.nicDownGrace=0s,health.settleTime=0s",
     ])?;
 
-    a_fault_takes_out_one_pair_and_moves_no_other(bed, amd)?;
+    a_fault_takes_out_one_pair_and_moves_no_other(bed, amd.clone())?;
+    crate::doctor::the_jobs_of_verify_get_every_pair(bed)?;
     a_profile_lays_a_topology_file_over_a_vm(bed, &overlay)?;
+    crate::doctor::a_mistuned_node_is_reported_unless_that_is_ignored(bed, amd)?;
     a_dra_driver_counts_as_another_allocator(bed)
 }
 

@@ -9,6 +9,7 @@ mod collectives;
 mod confinement;
 mod cpus;
 mod crashes;
+mod doctor;
 mod first_day;
 mod handover;
 mod hardware;

@@ -1,0 +1,87 @@
+//! The Jobs of `verify`, and their script with a stand-in for perftest.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use expect_test::expect;
+use serde_json::Value;
+use topo_crds::{NodeTopology, NodeTopologyStatus};
+
+use crate::objects::topology;
+use crate::parsed;
+use crate::server::Server;
+
+/// The second rail is slow, and the third fails.
+const PERFTEST: &str = r#"#!/bin/sh
+echo "$*" >> "${0%/*}/calls"
+case "$1" in
+  *=b) echo " 197.12" ;;
+  *=c) echo "Couldn't allocate MR"; exit 1 ;;
+  *) echo "ROCm is up"; echo " 391.40" ;;
+esac
+"#;
+
+fn server() -> Server {
+    let whole = NodeTopologyStatus::new(topology("mi300x"), None, Vec::new());
+    let mut half = whole.clone();
+    half.topology.pairs[4..]
+        .iter_mut()
+        .for_each(|pair| pair.healthy = false);
+    Server::with(&[
+        NodeTopology::new("a", Some(whole)),
+        NodeTopology::new("b", Some(half)),
+    ])
+}
+
+/// The exit status, the output and perftest's arguments.
+fn run_container(job: &Value) -> (Option<i32>, String, String) {
+    let container = &job["spec"]["template"]["spec"]["containers"][0];
+    let list = |key: &str| container[key].as_array().unwrap().iter();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let words = Vec::from_iter(list("command").chain(list("args")).map(text));
+    let folder = tempfile::tempdir().unwrap();
+    let stand_in = folder.path().join("ib_write_bw");
+    fs::write(&stand_in, PERFTEST).unwrap();
+    fs::set_permissions(&stand_in, fs::Permissions::from_mode(0o755)).unwrap();
+    let output = Command::new(&words[0])
+        .args(&words[1..])
+        .envs(list("env").map(|variable| (text(&variable["name"]), text(&variable["value"]))))
+        .env("TOPO_NICS", "a,b,c,d,e,f,g,h")
+        .env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()))
+        .output()
+        .unwrap();
+    let calls = fs::read_to_string(folder.path().join("calls")).unwrap();
+    (
+        output.status.code(),
+        String::from_utf8(output.stdout).unwrap(),
+        calls,
+    )
+}
+
+#[test]
+fn the_client_judges_each_rail_that_both_nodes_have() {
+    let output = server().run("verify a b --image perftest:1 -n ops -o json");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("rail 4-7"));
+    let items = &parsed(String::from_utf8(output.stdout).unwrap())["items"];
+    assert_eq!(items[2]["metadata"]["namespace"], "ops");
+
+    let (code, said, calls) = run_container(&items[2]);
+    assert_eq!(code, Some(1));
+    expect![[""]].assert_eq(&(said + &calls));
+
+    let (code, _, served) = run_container(&items[1]);
+    let mut served = Vec::from_iter(served.lines().map(|call| format!("{call} topo-verify\n")));
+    served.sort();
+    assert_eq!((code, served.concat()), (Some(0), calls));
+}
+
+#[test]
+fn it_takes_two_nodes() {
+    assert!(
+        server()
+            .refusal("verify a a")
+            .contains("two different nodes")
+    );
+    assert!(server().refusal("verify a c").contains("no NodeTopology c"));
+}
