@@ -63,6 +63,11 @@ impl NcclTopo {
             );
         }
         let xml = nccl_topology(&topology, library);
+        if !xml.contains(" arch=") {
+            warn(
+                "The source does not name the processor, which NCCL may need. Make the file from the node itself.",
+            );
+        }
         format.map_or_else(
             || Ok(xml.clone()),
             |format| format.write(&json!({ "xml": xml })),

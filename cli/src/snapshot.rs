@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use topo_crds::NodeTopology;
+use topo_topology::Code;
 use topo_topology::read::snapshot::{Pseudonyms, of_object};
 
 use crate::cluster::Cluster;
@@ -64,7 +65,19 @@ fn anonymous(object: NodeTopology) -> Result<String> {
     let mut status = status_of(object)?;
     status.instance_id = None;
     let mut renamed = Vec::<(String, String)>::new();
-    for held in &mut status.allocations {
+    let overlays = [
+        Code::OverlayApplied,
+        Code::OverlayMismatch,
+        Code::OverlayUnusable,
+    ];
+    for finding in &mut status.topology.machine.findings {
+        if overlays.iter().any(|code| code.matches(finding)) {
+            finding.subject = "topology.xml".into();
+        }
+    }
+    for (position, held) in status.allocations.iter_mut().enumerate() {
+        held.container = format!("container-{position}");
+        held.variables.clear();
         let name = format!("{}/{}", held.namespace, held.pod);
         let number = renamed
             .iter()

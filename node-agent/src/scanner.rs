@@ -230,9 +230,17 @@ impl Scanner {
             return Ok(last.platform.clone());
         }
         let (subject, known) = (machine.clone(), self.known.clone());
-        let platform = self
+        let mut platform = self
             .sysfs
             .glance(move |tree| read::platform(tree, &subject, &known))?;
+        match &self.survey {
+            // The errors of a device that hangs cannot be read, just when they matter.
+            Some(last) if !self.sysfs.hangs(Duration::ZERO).is_empty() => {
+                platform.clone_from(&last.platform)
+            }
+            Some(last) => platform.remember(&last.platform),
+            None => {}
+        }
         self.survey = Some(Survey {
             time: Instant::now(),
             machine: machine.clone(),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::text::is_false;
 use crate::{Machine, PciAddress};
 
-/// A machine's firmware, kernel and device settings. None changes with the load.
+/// A machine's firmware, kernel and device settings.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Platform {
@@ -24,7 +24,7 @@ pub struct Platform {
     /// The kernel's release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel: Option<String>,
-    /// The processor says that it runs under a hypervisor.
+    /// It runs under a hypervisor.
     #[serde(skip_serializing_if = "is_false")]
     pub virtual_machine: bool,
     /// The processor, and how the kernel runs it.
@@ -53,6 +53,21 @@ pub struct Platform {
     /// The devices and bridges of which anything is known, in PCI order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<FunctionState>,
+}
+
+impl Platform {
+    /// Takes over the speeds of links that have gone idle since, so that jobs do not change it.
+    pub fn remember(&mut self, earlier: &Self) {
+        let speeds = earlier
+            .functions
+            .iter()
+            .map(|function| (function.address, function.speed_under_load));
+        let speeds = BTreeMap::from_iter(speeds);
+        for function in &mut self.functions {
+            let last = speeds.get(&function.address).copied().flatten();
+            function.speed_under_load = function.speed_under_load.or(last);
+        }
+    }
 }
 
 impl Machine {
@@ -125,7 +140,7 @@ pub struct FunctionState {
     /// Its PCIe errors since boot, where the kernel counts them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub errors: Option<PcieErrors>,
-    /// The GT/s that a link of a busy AMD GPU runs at, if that is less than it could.
+    /// The GT/s of a GPU's link when it was last seen at full speed or under load.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub speed_under_load: Option<f64>,
     /// How many of an AMD GPU's xGMI links are up.

@@ -140,7 +140,7 @@ fn checklist(bios: &BiosChecklist) -> String {
 
 pub fn fleet(fleet: &Fleet) -> Result<String> {
     let headline = format!(
-        "{}, {} with GPUs in {}: {}\n",
+        "{}, {} compared in {}: {}\n",
         counted(fleet.nodes.len(), "node"),
         fleet
             .groups

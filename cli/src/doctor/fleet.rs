@@ -88,7 +88,7 @@ impl Fleet {
             return self.report(&name, [installation::agent_missing()]);
         };
         self.report(&name, installation::with_own(&status));
-        self.portraits.extend(Portrait::of(&name, &status.topology));
+        self.portraits.push(Portrait::of(&name, &status.topology));
         for check in checks::examine(&status.topology).unknown {
             match self.unknown.iter_mut().find(|known| known.check == check) {
                 Some(known) => known.nodes = known.nodes.map(|count| count + 1),

@@ -159,7 +159,8 @@ fn job(role: &str, end: &End, rates: &[(u32, u32)], image: &str) -> Value {
     };
     let flags = [
         end.needs_dma_buf.then(|| format!("{gpu_flag}_dmabuf")),
-        (end.link_layer == Some(LinkLayer::Efa)).then(|| "--connection=SRD".to_owned()),
+        (end.link_layer == Some(LinkLayer::Efa))
+            .then(|| "--connection=SRD --gid-index=0".to_owned()),
     ];
     let affinity = match &end.node {
         Some(node) => json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {

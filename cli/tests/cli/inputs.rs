@@ -130,6 +130,8 @@ fn a_nodes_snapshot_names_neither_it_nor_its_pods() {
     let held = Allocation {
         namespace: "secret-team".into(),
         pod: "secret-model-0".into(),
+        container: "secret".into(),
+        variables: [("NCCL_IB_HCA".into(), "secret".into())].into(),
         ..holding(&node.pairs[..1])
     };
     let mut status = NodeTopologyStatus::new(node, None, vec![held]);

@@ -198,16 +198,18 @@ fn udev_names_each_interface_by_the_rules() {
         mount -t tmpfs none /run
         mkdir -p /run/udev/rules.d
         cp 70-topo-nics.rules /run/udev/rules.d
-        for name in ibp25s0 ibp153s0; do
+        cp -a /sys/class/net/ibp25s0/. /sys/class/net/ibp25s0/../child
+        echo ibp25s0 > /sys/class/net/ibp25s0/../child/parent
+        for name in ibp25s0 ibp25s0/../child ibp153s0; do
             SYSTEMD_DEVICE_VERIFY_SYSFS=0 udevadm test --action=add /sys/class/net/$name || true
         done'"#;
     let said = shell(script, folder.path());
     let about_rules = said
         .lines()
-        .filter_map(|line| Some(line.split_once("70-topo-nics.rules:")?.1));
+        .filter_map(|line| Some(line.split_once("70-topo-nics.rules:")?.1.split_once(' ')?.1));
     assert_eq!(
         Vec::from_iter(about_rules),
-        ["5 NAME 'ai0'", "8 NAME 'ai2'"],
+        ["NAME 'ai0'", "NAME 'ai2'"],
         "{said}"
     );
 }

@@ -75,21 +75,21 @@ impl Trait {
 #[derive(Debug, Clone)]
 pub struct Portrait {
     node: String,
-    /// The server's and the GPUs' model.
-    kind: String,
+    product: Option<String>,
+    /// Of its GPUs, if it has any.
+    model: Option<String>,
     /// Without those that are unknown.
     traits: BTreeMap<Trait, String>,
 }
 
 impl Portrait {
-    /// None for a node without GPUs.
-    pub fn of(node: &str, topology: &Topology) -> Option<Self> {
+    /// Takes what is compared from a node's topology.
+    pub fn of(node: &str, topology: &Topology) -> Self {
         let machine = &topology.machine;
-        let main = topology.main_gpu()?;
-        let model = main
-            .model
-            .clone()
-            .or(main.location.pci_id.map(|id| id.to_string()));
+        let model = topology.main_gpu().map(|gpu| {
+            let id = gpu.location.pci_id.map(|id| id.to_string());
+            gpu.model.clone().or(id).unwrap_or("GPU".into())
+        });
         let platform = machine.platform.as_deref();
         let product = platform.and_then(|platform| platform.product.clone());
 
@@ -155,15 +155,42 @@ impl Portrait {
                 ),
             ),
         ];
-        Some(Self {
+        Self {
             node: node.to_owned(),
-            kind: join(product.into_iter().chain(model), ", "),
+            product,
+            model,
             traits: traits
                 .into_iter()
                 .filter(|(_, value)| !value.is_empty())
                 .collect(),
-        })
+        }
     }
+
+    fn server(&self) -> Option<(&String, &String)> {
+        self.product.as_ref().zip(self.traits.get(&Trait::Cpus))
+    }
+}
+
+/// Each node's server and GPU model. One without GPUs has a kind only if most such servers have some.
+fn with_kinds(portraits: &[Portrait]) -> impl Iterator<Item = (String, &Portrait)> {
+    let mut models = BTreeMap::<_, BTreeMap<_, usize>>::new();
+    for portrait in portraits {
+        *models
+            .entry(portrait.server())
+            .or_default()
+            .entry(portrait.model.as_ref())
+            .or_default() += 1;
+    }
+    portraits.iter().filter_map(move |portrait| {
+        let commonest = || {
+            let counts = models[&Some(portrait.server()?)].iter();
+            *counts
+                .max_by_key(|(model, count)| (**count, model.is_none()))?
+                .0
+        };
+        let model = portrait.model.as_ref().or_else(commonest)?;
+        Some((join(portrait.product.iter().chain([model]), ", "), portrait))
+    })
 }
 
 /// Nodes that are alike in all that is compared.
@@ -179,8 +206,8 @@ pub struct Group {
 
 /// The groups, the largest of each kind first, and a finding for each way in which a node is odd.
 pub fn compare(portraits: &[Portrait]) -> (Vec<Group>, Vec<Finding>) {
-    let mut kinds = BTreeMap::<&str, BTreeMap<_, Vec<&str>>>::new();
-    for Portrait { node, kind, traits } in portraits {
+    let mut kinds = BTreeMap::<String, BTreeMap<_, Vec<&str>>>::new();
+    for (kind, Portrait { node, traits, .. }) in with_kinds(portraits) {
         kinds
             .entry(kind)
             .or_default()
@@ -228,7 +255,7 @@ pub fn compare(portraits: &[Portrait]) -> (Vec<Group>, Vec<Finding>) {
             }
             let short = |noun: &'static str| noun.split(" (").next().unwrap_or(noun);
             groups.push(Group {
-                kind: kind.to_owned(),
+                kind: kind.clone(),
                 nodes: nodes.into_iter().map(str::to_owned).collect(),
                 differences: odd.iter().map(|(name, _)| short(name.facts().1)).collect(),
             });

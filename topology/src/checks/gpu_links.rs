@@ -44,9 +44,22 @@ pub fn check(exam: &mut Exam) {
             .filter(|twin| twin.location.pci_id == gpu.location.pci_id);
         let of_twins = twins.clone().map(|twin| links(machine, twin)).max();
         // A virtual machine, or a file of one job, may have only some of a board's GPUs and links.
-        let is_whole = !exam.platform.virtual_machine && !exam.platform.partial;
+        let is_whole = !exam.platform.virtual_machine
+            && !exam.platform.partial
+            && gpus.len() == machine.gpus.len();
         let by_design = designed_links(gpu, twins.count()).filter(|_| is_whole);
         let (own, wanted) = (links(machine, gpu), by_design.max(of_twins).unwrap_or(0));
+        if own >= wanted && gpu.vendor == GpuVendor::Amd && by_design.is_some() {
+            // KFD lists every GPU of the hive, whatever the link to it does.
+            let up = machine
+                .function(gpu.address)
+                .and_then(|state| state.links_up);
+            exam.needs(
+                CODE,
+                up,
+                "This amdgpu does not say which xGMI links are up; `amd-smi xgmi` does.",
+            );
+        }
         if own < wanted {
             let (noun, fix) = match gpu.vendor {
                 GpuVendor::Nvidia => (

@@ -15,7 +15,8 @@ use serde::Serialize;
 pub use epyc::{BiosChecklist, BiosSetting};
 
 use crate::{
-    Code, Finding, Gpu, Machine, Nic, NicRole, NotOffered, Pair, PciAddress, Platform, Topology,
+    Code, Finding, Gpu, Machine, Nic, NicRole, NotOffered, Pair, PciAddress, Platform, Processor,
+    Topology,
 };
 
 /// The subject of a finding about the machine as a whole.
@@ -132,6 +133,10 @@ impl<'a> Exam<'a> {
             );
         }
         !self.platform.virtual_machine
+    }
+
+    fn is_arm(&self) -> bool {
+        self.platform.processor.vendor.as_deref() == Some(Processor::ARM)
     }
 
     fn skip(&mut self, code: Code, reason: &str) {

@@ -2,7 +2,6 @@
 
 use super::Exam;
 use crate::Severity::{Info, Warning};
-use crate::read::identify::MELLANOX;
 use crate::{Code, FunctionState, LinkLayer, Nic, PciAddress};
 
 pub fn check(exam: &mut Exam) {
@@ -59,15 +58,10 @@ fn relaxed_ordering(exam: &mut Exam, address: PciAddress, nic: &Nic, state: &Fun
          before it, which keeps a fast NIC well below its rate, most of all on EPYC.",
         nic.name()
     );
-    let firmware = match nic.location.pci_id {
-        Some(id) if id.vendor != MELLANOX => {
-            "switch it on in the NIC's firmware (`PCI_WR_ORDERING` on a ConnectX)".to_owned()
-        }
-        _ => format!("set it in the firmware with `mlxconfig -d {address} set PCI_WR_ORDERING=1`"),
-    };
     let fix = format!(
-        "Run `setpci -s {address} CAP_EXP+0x8.w=0010:0010` after each boot, and {firmware}. UCX \
-         also needs `UCX_IB_PCI_RELAXED_ORDERING=on`."
+        "Run `setpci -s {address} CAP_EXP+0x8.w=0010:0010` after each boot, and give UCX \
+         `UCX_IB_PCI_RELAXED_ORDERING=on`. A ConnectX's firmware setting `PCI_WR_ORDERING=1` forces it \
+         for programs that do not ask, but can corrupt NCCL's data, so leave that at 0 beside GPUs."
     );
     exam.report(Warning.finding(code, address, message).fix(fix));
 }

@@ -70,6 +70,7 @@ fn training(exam: &mut Exam, hop: &Hop, device: PciAddress) {
     };
     let under_load = || exam.machine.function(hop.below)?.speed_under_load;
     let speed = hop.speed().or_else(under_load);
+    exam.needs(code, speed, "An idle GPU slows its link, and not every GPU has been seen at full speed. Look again while a job runs.");
     let share = (speed.unwrap_or(best_speed) / best_speed).min(1.0) * f64::from(width)
         / f64::from(best_width);
     if share < 1.0 {

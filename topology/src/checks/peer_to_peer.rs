@@ -1,11 +1,11 @@
 //! Whether a GPU reaches its NIC, drive and peers directly.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Exam, NODE, device_name};
 use crate::Severity::{Info, Warning};
 use crate::text::some_of;
-use crate::{Code, Gpu, GpuVendor, Location, PathClass, PciAddress, Processor};
+use crate::{Code, Gpu, GpuVendor, Location, PathClass, PciAddress, join};
 
 /// Request redirect, completion redirect and egress control, as the kernel counts them.
 const REDIRECTING: u16 = 0x2c;
@@ -63,34 +63,54 @@ fn acs(exam: &mut Exam) {
     if ports.is_empty() || !exam.on_bare_metal(code) {
         return;
     }
-    for (port, (gpu, partner)) in ports {
+    let mut redirecting = Vec::new();
+    for (port, between) in ports {
         let control = port.and_then(|port| Some((port, machine.function(port)?.acs_control?)));
         let reason = "The bridges' extended configuration space was not read, which takes root.";
-        let Some((port, control)) = exam.needs(code, control, reason) else {
-            continue;
-        };
-        if control & REDIRECTING != 0 {
-            let message = format!(
-                "ACS control is {control:#06x} on this port, between GPU {gpu} and {}. Their traffic \
-                 goes up to the CPU and back, which cuts its bandwidth and can hang a job.",
-                device_name(machine, partner)
-            );
-            let fix = format!(
-                "Run `setpci -s {port} ECAP_ACS+0x6.w=0000:{REDIRECTING:04x}` after each boot, or boot \
-                 with `pci=disable_acs_redir={port}`. Leave ACS on if the host passes devices to \
-                 virtual machines, which need it for isolation."
-            );
-            exam.report(Warning.finding(code, port, message).fix(fix));
-        }
+        let found = exam.needs(code, control, reason);
+        redirecting.extend(
+            found
+                .filter(|(_, control)| control & REDIRECTING != 0)
+                .zip(Some(between)),
+        );
+    }
+    if exam.is_arm() && !redirecting.is_empty() {
+        return exam.skip(
+            code,
+            "Grace systems need ACS on some ports; rdma-core's `rdma_topo check` knows which.",
+        );
+    }
+    // The kernel heeds only one such option, so it must cover every port.
+    let model = |port| {
+        machine
+            .bridge(port)
+            .and_then(|bridge| bridge.pci_id)
+            .map_or(port.to_string(), |id| format!("pci:{id}"))
+    };
+    let models = join(
+        BTreeSet::from_iter(redirecting.iter().map(|&((port, _), _)| model(port))),
+        ";",
+    );
+    let quote = if models.contains(';') { "\"" } else { "" };
+    for ((port, control), (gpu, partner)) in redirecting {
+        let message = format!(
+            "ACS control is {control:#06x} on this port, between GPU {gpu} and {}. Their traffic \
+             goes up to the CPU and back, which cuts its bandwidth and can hang a job.",
+            device_name(machine, partner)
+        );
+        let fix = format!(
+            "Run `setpci -s {port} ECAP_ACS+0x6.w=0000:{REDIRECTING:04x}` after each boot. Or, for all \
+             such ports, boot with `{quote}pci=disable_acs_redir={models}{quote}`. Leave ACS on if the host \
+             passes devices to virtual machines, which need it for isolation."
+        );
+        exam.report(Warning.finding(code, port, message).fix(fix));
     }
 }
 
 fn iommu(exam: &mut Exam) {
     let code = Code::IommuTranslating;
     // NVIDIA's Grace systems are meant to run with their SMMU translating.
-    if exam.platform.processor.vendor.as_deref() == Some(Processor::ARM)
-        || !exam.on_bare_metal(code)
-    {
+    if exam.is_arm() || !exam.on_bare_metal(code) {
         return;
     }
     let mut translated = Vec::new();
@@ -126,8 +146,7 @@ fn gpu_direct(exam: &mut Exam) {
     if platform.peer_memory == Some(true) || platform.dma_buf == Some(true) {
         return;
     }
-    let reason = "No peer-memory module is in sight, and the kernel's version or options, which \
-        would tell of dma-buf, are not shown.";
+    let reason = "Neither peer memory nor dma-buf is in sight, and the host does not show enough to rule out both.";
     if exam
         .needs(code, platform.peer_memory.and(platform.dma_buf), reason)
         .is_none()

@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{CpuSet, GpuVendor, Hop, LinkLayer, Location, Machine, PciAddress, Topology, join};
+use crate::{
+    CpuSet, GpuVendor, Hop, LinkLayer, Location, Machine, PciAddress, Processor, Topology, join,
+};
 
 /// Topo's own attributes, without which a file would not always read back to the same pairs.
 pub(crate) const HOST_BRIDGE: &str = "topo_host_bridge";
@@ -108,12 +110,44 @@ fn cpu(machine: &Machine, id: Option<u32>, all: &[Option<u32>]) -> Vec<(&'static
         cpus.filter(|cpus| !cpus.is_empty())
             .map(|cpus| ("affinity", mask(cpus, &machine.cpus()))),
     );
+    let processor = machine
+        .platform
+        .as_ref()
+        .map(|platform| &platform.processor);
+    attributes.extend(processor.and_then(identity).into_iter().flatten());
     attributes.extend(
         distances
             .filter(|_| all.len() > 2)
             .map(|row| (DISTANCES, join(row, ","))),
     );
     attributes
+}
+
+/// NCCL detects these only above the devices that a rank uses, and then misses them on the first
+/// `<cpu>`, where it puts a pod's virtual interface.
+fn identity(processor: &Processor) -> Option<Vec<(&'static str, String)>> {
+    let is_power = processor
+        .name
+        .as_ref()
+        .is_some_and(|name| name.starts_with("POWER"));
+    match processor.vendor.as_deref() {
+        Some(Processor::ARM) => Some(vec![("arch", "arm64".into())]),
+        _ if is_power => Some(vec![("arch", "ppc64".into())]),
+        vendor => {
+            let vendor = vendor.filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric()))?;
+            // NCCL puts the extended family four bits up, where the kernel adds it.
+            let family = processor.family?;
+            let family = family
+                .checked_sub(0xf)
+                .map_or(family, |extended| extended << 4 | 0xf);
+            Some(vec![
+                ("arch", "x86_64".into()),
+                ("vendor", vendor.into()),
+                ("familyid", family.to_string()),
+                ("modelid", processor.model?.to_string()),
+            ])
+        }
+    }
 }
 
 fn pci(hop: &Hop, device: Option<(&Location, &str)>) -> Vec<(&'static str, String)> {

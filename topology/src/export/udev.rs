@@ -13,6 +13,12 @@ const HEADER: &str = "\
 # the network's configuration to the new names, rebuild the initramfs, and reboot.
 ";
 
+/// The representors of virtual functions and IPoIB's child interfaces have the same parent.
+const GUARD: &str = "
+SUBSYSTEM==\"net\", ATTR{phys_port_name}==\"*vf*|*sf*\", GOTO=\"topo_end\"
+SUBSYSTEM==\"net\", TEST==\"parent\", GOTO=\"topo_end\"
+";
+
 /// What comes before the GPU's number. The kernel takes names of 15 bytes.
 #[derive(Debug, Clone)]
 pub struct Prefix(String);
@@ -105,7 +111,7 @@ pub fn udev_rules(topology: &Topology, Prefix(prefix): &Prefix) -> UdevRules {
         );
     }
     UdevRules {
-        rules: header + &rules,
+        rules: format!("{header}{GUARD}{rules}\nLABEL=\"topo_end\"\n"),
         warnings,
     }
 }

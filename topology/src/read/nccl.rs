@@ -69,10 +69,11 @@ fn platform(cpu: &Element) -> Platform {
     let family = cpu
         .parsed("familyid")
         .map(|id: u32| if id & 0xf == 0xf { 0xf + (id >> 4) } else { id });
+    let arm = (cpu.attribute("arch") == Some("arm64")).then_some(Processor::ARM);
     Platform {
         partial: true,
         processor: Processor {
-            vendor: cpu.attribute("vendor").map(short),
+            vendor: cpu.attribute("vendor").or(arm).map(short),
             family,
             model: cpu.parsed("modelid"),
             ..Processor::default()

@@ -128,6 +128,27 @@ impl Host {
     }
 }
 
+/// `gpu_metrics` 1.7 with these states of the xGMI links.
+fn metrics(states: [u16; 8]) -> Vec<u8> {
+    [
+        &[24, 1, 1, 7][..],
+        &[0; 260],
+        &states.map(u16::to_le_bytes).concat(),
+    ]
+    .concat()
+}
+
+fn mi300x() -> Host {
+    let host = Host::of(&named("mi300x"));
+    for gpu in read_root(host.0.path()).gpus {
+        host.write(
+            &format!("sys/bus/pci/devices/{}/gpu_metrics", gpu.address),
+            metrics([u16::MAX, 1, 1, 1, 1, 1, 1, 1]),
+        );
+    }
+    host
+}
+
 fn bridge<'a>(description: &'a mut Description, address: &str) -> &'a mut topo_sim::Bridge {
     description
         .bridges
@@ -168,7 +189,7 @@ fn acs_counts_only_with_redirecting_bits_and_on_the_way() {
         "0x001d",
         "GPU 0 and mlx5_0",
         "setpci -s 0000:02:01.0 ECAP_ACS+0x6.w=0000:002c",
-        "pci=disable_acs_redir=0000:02:01.0",
+        "`pci=disable_acs_redir=pci:1000:c030`",
         "virtual machines",
     ]);
     with("02:02.0", 0x1d)
@@ -287,7 +308,7 @@ fn a_link_is_slow_when_both_ends_can_do_more() {
         .gives("PcieLinkSlow 01:00.0")
         .says(&["the switch above GPU 0 runs at Gen4 x16"]);
     // An idle GPU, and a newer card in an older slot.
-    Host::with(|it| link(it, GPU).current_speed = Some(2.5)).gives("");
+    Host::with(|it| link(it, GPU).current_speed = Some(2.5)).gives("PcieLinkSlow?");
     Host::with(|it| bridge(it, "02:00.0").link = Some(topo_sim::Link::new(16.0, 16))).gives("");
     Host::of(&genoa())
         .write("02:01.0/max_link_width", "0")
@@ -296,14 +317,21 @@ fn a_link_is_slow_when_both_ends_can_do_more() {
 
 #[test]
 fn an_amd_gpu_is_slow_only_under_load() {
-    let host = Host::of(&named("mi300x"));
+    let host = mi300x();
     for end in ["02:00.0", "03:00.0", "04:00.0", "05:00.0"] {
         host.write(&format!("{end}/current_link_speed"), "2.5 GT/s PCIe");
     }
     host.write("05:00.0/gpu_busy_percent", "0")
-        .gives("SmtOn node");
+        .gives("SmtOn node, PcieLinkSlow?");
+    let mut idle = read_root(host.0.path());
     host.write("05:00.0/gpu_busy_percent", "98")
         .gives("PcieLinkSlow 03:00.0, PcieLinkSlow 05:00.0, SmtOn node");
+    let busy = read_root(host.0.path());
+    idle.platform
+        .as_mut()
+        .unwrap()
+        .remember(busy.platform.as_ref().unwrap());
+    assert_eq!(idle, busy);
 }
 
 #[test]
@@ -437,20 +465,9 @@ fn xgmi_links_are_missing_from_the_topology_or_down_in_the_metrics() {
     apart.gpu_mut("05:00.0").unwrap().hive = Some(1);
     Host::of(&apart).says(&["GPU 0 has 0 of 7 xGMI links"]);
 
-    let metrics = |states: [u16; 8]| {
-        [
-            &[24, 1, 1, 7][..],
-            &[0; 260],
-            &states.map(u16::to_le_bytes).concat(),
-        ]
-        .concat()
-    };
-    let host = Host::of(&named("mi300x"));
-    host.write(
-        "2b:00.0/gpu_metrics",
-        metrics([u16::MAX, 1, 1, 1, 1, 1, 1, 1]),
-    )
-    .gives("SmtOn node");
+    Host::of(&named("mi300x")).gives("SmtOn node, GpuLinksMissing?");
+    let host = mi300x();
+    host.gives("SmtOn node");
     host.write(
         "2b:00.0/gpu_metrics",
         metrics([u16::MAX, 1, 1, 0, 1, 1, 1, 1]),
@@ -536,7 +553,7 @@ fn smt_is_noted_on_epyc_alone() {
 fn x2apic_matters_from_256_cpus() {
     let without = "model name: AMD EPYC 9554\nflags: fpu\n";
     Host::of(&genoa()).write("proc/cpuinfo", without).gives("");
-    let host = Host::of(&named("mi300x"));
+    let host = mi300x();
     host.write("sys/devices/system/cpu/online", "0-254")
         .gives("X2apicOff node, SmtOn node");
     host.write("sys/devices/system/cpu/online", "0-255")
@@ -662,4 +679,24 @@ fn a_machine_without_gpus_has_its_nics_checked() {
     host.gives("")
         .write(&format!("{NIC}/infiniband/mlx5_0/ports/1/state"), "1: DOWN")
         .gives("NicDown 04:00.0");
+}
+
+#[test]
+fn on_arm_acs_is_left_open_and_the_firmware_tells_of_a_hypervisor() {
+    let mut grace = server("NVIDIA Grace", "");
+    bridge(&mut grace, "02:00.0").acs_control = 0x1d;
+    let host = Host::of(&grace);
+    host.gives("AcsRedirect?");
+    host.write("sys/class/dmi/id/sys_vendor", "Amazon EC2");
+    let is_virtual = |product| {
+        read_root(
+            host.write("sys/class/dmi/id/product_name", product)
+                .0
+                .path(),
+        )
+        .platform
+        .unwrap()
+        .virtual_machine
+    };
+    assert_eq!(["g5g.16xlarge", "g5g.metal"].map(is_virtual), [true, false]);
 }

@@ -12,13 +12,12 @@ fn platform(machine: &mut Machine) -> &mut Platform {
 #[test]
 fn each_difference_is_named_once_and_on_the_odd_node() {
     let usual = machine(&named("pcie-4gpu-2nic"));
-    let other_kind = Portrait::of("amd", &paired(machine(&named("two-cpus")))).unwrap();
+    let other_kind = Portrait::of("amd", &paired(machine(&named("two-cpus"))));
     let verdict = |change: &dyn Fn(&mut Machine)| {
         let mut odd = usual.clone();
         change(&mut odd);
         let nodes = [("a", &usual), ("b", &odd), ("c", &usual)];
-        let portraits =
-            nodes.map(|(name, machine)| Portrait::of(name, &paired(machine.clone())).unwrap());
+        let portraits = nodes.map(|(name, machine)| Portrait::of(name, &paired(machine.clone())));
         let (groups, findings) =
             compare(&[&portraits[..], std::slice::from_ref(&other_kind)].concat());
         assert!(
@@ -99,11 +98,33 @@ fn of_two_nodes_the_one_with_less_is_odd() {
     short.gpus.pop();
     for names in [["a", "b"], ["b", "a"]] {
         let portraits = [(names[0], &whole), (names[1], &short)]
-            .map(|(name, it)| Portrait::of(name, &paired(it.clone())).unwrap());
+            .map(|(name, it)| Portrait::of(name, &paired(it.clone())));
         let (_, findings) = compare(&portraits);
         assert_eq!(
             Vec::from_iter(findings.iter().map(|finding| &finding.subject)),
             [names[1]]
         );
     }
+}
+
+#[test]
+fn a_server_without_gpus_is_odd_only_among_many_with_them() {
+    let whole = machine(&named("hgx-h100"));
+    let bare = Machine {
+        gpus: Vec::new(),
+        ..whole.clone()
+    };
+    let odd = |machines: &[&Machine]| {
+        let portraits = machines
+            .iter()
+            .enumerate()
+            .map(|(name, it)| Portrait::of(&name.to_string(), &paired((*it).clone())));
+        let (_, findings) = compare(&Vec::from_iter(portraits));
+        findings
+            .into_iter()
+            .find(|finding| finding.message.contains("GPUs is 0"))
+            .map(|finding| finding.subject)
+    };
+    assert_eq!(odd(&[&whole, &bare, &whole]).as_deref(), Some("1"));
+    assert_eq!(odd(&[&whole, &bare]), None);
 }

@@ -6,7 +6,8 @@ use super::{kernel_version, label};
 use crate::read::tree::Tree;
 use crate::{GpuVendor, Machine};
 
-const PEER_MEMORY: [&str; 6] = [
+const PEER_MEMORY: [&str; 7] = [
+    "sys/module/efa_nv_peermem",
     "sys/module/nvidia_peermem",
     "sys/kernel/mm/memory_peers/nv_mem",
     "sys/kernel/mm/memory_peers/nv_mem_nc",
@@ -27,9 +28,10 @@ pub fn versions(tree: &dyn Tree, machine: &Machine) -> BTreeMap<String, String> 
 }
 
 pub fn has_peer_memory(tree: &dyn Tree) -> Option<bool> {
-    let is_there = |folder| tree.exists(folder);
-    tree.exists("sys/module")
-        .then(|| PEER_MEMORY.into_iter().any(is_there))
+    let is_there = PEER_MEMORY.into_iter().any(|folder| tree.exists(folder));
+    // AMD's own amdgpu, which states a version, leaves no mark with a distribution's RDMA stack.
+    let would_show = tree.exists("sys/module") && !tree.exists("sys/module/amdgpu/version");
+    (is_there || would_show).then_some(is_there)
 }
 
 pub fn has_dma_buf(tree: &dyn Tree, machine: &Machine, kernel: Option<&str>) -> Option<bool> {

@@ -43,9 +43,10 @@ pub fn read(tree: &dyn Tree, machine: &Machine, known: &Known) -> Vec<FunctionSt
     }
     for gpu in &machine.gpus {
         states.of(gpu.address).translated = is_translated(tree, gpu.address);
+        link_speeds(tree, machine, gpu, &mut states);
         match gpu.vendor {
             _ if gpu.not_offered.is_some() => {}
-            GpuVendor::Amd => amd_gpu(tree, machine, gpu, &mut states),
+            GpuVendor::Amd => amd_gpu(tree, gpu, states.of(gpu.address)),
             GpuVendor::Nvidia => {
                 states.of(gpu.address).firmware =
                     vbios(tree, known, gpu.address).as_deref().map(short)
@@ -107,24 +108,22 @@ fn errors(tree: &dyn Tree, address: PciAddress) -> Option<PcieErrors> {
     })
 }
 
-fn amd_gpu(tree: &dyn Tree, machine: &Machine, gpu: &Gpu, states: &mut States) {
+fn amd_gpu(tree: &dyn Tree, gpu: &Gpu, state: &mut FunctionState) {
     let table = tree
         .read(&file(gpu.address, "gpu_metrics"))
         .unwrap_or_default();
-    let state = states.of(gpu.address);
     state.firmware = label(tree, &file(gpu.address, "vbios_version"));
     state.links_up = Metrics::parse(&table).and_then(|metrics| metrics.links_up());
+}
 
-    // It must be busy before and after, or it may just have woken or gone idle.
+/// A link at full speed is sound. Less counts only under load, which amdgpu alone shows.
+fn link_speeds(tree: &dyn Tree, machine: &Machine, gpu: &Gpu, states: &mut States) {
     let is_busy = || number(tree, &file(gpu.address, "gpu_busy_percent")) >= Some(BUSY_PERCENT);
     for hop in machine.gpu_hops(gpu.address, &gpu.location) {
-        let slow_speed = || {
-            let speed = quantity(&tree.text(&file(hop.below, "current_link_speed"))?)?;
-            (speed < hop.best_speed()?).then_some(speed)
-        };
-        let lasting = slow_speed()
-            .filter(|_| is_busy())
-            .and_then(|_| slow_speed());
-        states.of(hop.below).speed_under_load = lasting.filter(|_| is_busy());
+        let speed = || quantity(&tree.text(&file(hop.below, "current_link_speed"))?);
+        let full = speed().filter(|&speed| hop.best_speed().is_some_and(|best| speed >= best));
+        // It must be busy before and after, or it may just have woken or gone idle.
+        let loaded = || is_busy().then(speed)?.filter(|_| is_busy());
+        states.of(hop.below).speed_under_load = full.or_else(loaded);
     }
 }

@@ -23,7 +23,9 @@ pub fn platform(tree: &dyn Tree, machine: &Machine, known: &Known) -> Platform {
         partial: false,
         product: label(tree, "sys/class/dmi/id/product_name"),
         bios: label(tree, "sys/class/dmi/id/bios_version"),
-        virtual_machine: cpuinfo.has_flag("hypervisor") == Some(true),
+        virtual_machine: cpuinfo
+            .has_flag("hypervisor")
+            .unwrap_or_else(|| has_hypervisors_firmware(tree)),
         processor: processor::read(tree, machine, &cpuinfo),
         memory_modules: memory::modules(tree),
         memory: memory::of_nodes(tree, machine),
@@ -36,6 +38,24 @@ pub fn platform(tree: &dyn Tree, machine: &Machine, known: &Known) -> Platform {
         functions: functions::read(tree, machine, known),
         kernel,
     }
+}
+
+/// Arm has no flag for it.
+fn has_hypervisors_firmware(tree: &dyn Tree) -> bool {
+    const VENDORS: [&str; 6] = [
+        "Amazon EC2",
+        "Google",
+        "Microsoft",
+        "OpenStack",
+        "QEMU",
+        "VMware",
+    ];
+    let field = |name| {
+        tree.text(&format!("sys/class/dmi/id/{name}"))
+            .unwrap_or_default()
+    };
+    let vendor = field("sys_vendor");
+    VENDORS.iter().any(|name| vendor.starts_with(name)) && !field("product_name").contains("metal")
 }
 
 fn label(tree: &dyn Tree, path: &str) -> Option<String> {

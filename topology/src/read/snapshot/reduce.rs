@@ -12,7 +12,7 @@ const HARMLESS: &str = "aer_dev_correctable aer_dev_fatal aer_dev_nonfatal bios_
     local_cpus max_link_speed max_link_width mem_info_vram_total netns_mode numa_balancing numa_node \
     online osrelease parent phys_port_name physical_package_id product_name rate scaling_governor \
     shared_cpu_list shared_cpu_map smp_affinity_list sriov_numvfs state thread_siblings_list type \
-    vbios_version vendor version";
+    sys_vendor vbios_version vendor version";
 const CPUINFO: [&str; 7] = [
     "vendor_id",
     "model name",
