@@ -94,9 +94,7 @@ fn each_library_gets_its_own_version() {
 
 #[test]
 fn each_cpu_names_the_processor_as_nccl_would() {
-    let mut server = topology(&named("mi300x"));
-    let processor = &mut server.machine.platform.as_mut().unwrap().processor;
-    (processor.family, processor.model) = (Some(0x19), Some(0x11));
+    let server = topology(&named("mi300x"));
     let genoa = r#" arch="x86_64" vendor="AuthenticAMD" familyid="175" modelid="17""#;
     assert_eq!(
         nccl_topology(&server, Library::Rccl).matches(genoa).count(),

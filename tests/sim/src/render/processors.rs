@@ -26,6 +26,15 @@ pub fn render(tree: &mut Tree, processors: &Processors, is_virtual: bool) {
         _ if is_virtual => "flags\t\t: fpu x2apic hypervisor",
         _ => "flags\t\t: fpu x2apic",
     };
+    let maker = match &processors.model {
+        model if model.contains("AMD") => {
+            "vendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 17\n"
+        }
+        model if model.contains("Intel") => {
+            "vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 143\n"
+        }
+        _ => "",
+    };
     let mut cpuinfo = String::new();
     for cpu in &processors.cpus {
         let directory = format!("{CPUS}/cpu{}", cpu.id);
@@ -42,7 +51,7 @@ pub fn render(tree: &mut Tree, processors: &Processors, is_virtual: bool) {
         if cpu.online {
             topology_and_caches(tree, &directory, processors, cpu);
             cpuinfo += &format!(
-                "processor\t: {}\nmodel name\t: {}\nphysical id\t: {}\ncore id\t\t: {}\n{features}\n\n",
+                "processor\t: {}\n{maker}model name\t: {}\nphysical id\t: {}\ncore id\t\t: {}\n{features}\n\n",
                 cpu.id, processors.model, cpu.socket, cpu.core
             );
         }
