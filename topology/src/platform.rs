@@ -109,6 +109,7 @@ pub struct Processor {
 
 impl Processor {
     pub(crate) const AMD: &str = "AuthenticAMD";
+    pub(crate) const INTEL: &str = "GenuineIntel";
     pub(crate) const ARM: &str = "Arm";
 }
 

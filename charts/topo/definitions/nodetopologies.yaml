@@ -179,7 +179,7 @@ spec:
                           minimum: 0
                           type: integer
                         speed:
-                          description: Transfer rate per lane in GT/s (32 is Gen5). Absent on the way to a GPU, which lowers it when idle.
+                          description: Transfer rate per lane in GT/s (32 is Gen5). Absent on a GPU's own links, which it slows when idle.
                           format: double
                           type: number
                         width:
@@ -262,7 +262,7 @@ spec:
                           minimum: 0
                           type: integer
                         speed:
-                          description: Transfer rate per lane in GT/s (32 is Gen5). Absent on the way to a GPU, which lowers it when idle.
+                          description: Transfer rate per lane in GT/s (32 is Gen5). Absent on a GPU's own links, which it slows when idle.
                           format: double
                           type: number
                         width:
@@ -377,7 +377,7 @@ spec:
                           minimum: 0
                           type: integer
                         speed:
-                          description: Transfer rate per lane in GT/s (32 is Gen5). Absent on the way to a GPU, which lowers it when idle.
+                          description: Transfer rate per lane in GT/s (32 is Gen5). Absent on a GPU's own links, which it slows when idle.
                           format: double
                           type: number
                         width:
@@ -505,7 +505,7 @@ spec:
                           minimum: 0
                           type: integer
                         speed:
-                          description: Transfer rate per lane in GT/s (32 is Gen5). Absent on the way to a GPU, which lowers it when idle.
+                          description: Transfer rate per lane in GT/s (32 is Gen5). Absent on a GPU's own links, which it slows when idle.
                           format: double
                           type: number
                         width:
@@ -689,6 +689,161 @@ spec:
                   - healthy
                   type: object
                 type: array
+              platform:
+                description: The firmware's, the kernel's and the devices' settings, as far as the checks need them.
+                properties:
+                  bios:
+                    description: The BIOS version.
+                    type: string
+                  dmaBuf:
+                    description: Whether the kernel and the GPUs' driver have what dma-buf needs.
+                    type: boolean
+                  drivers:
+                    additionalProperties:
+                      type: string
+                    description: The version of each GPU, NIC and GPUDirect module that states one.
+                    type: object
+                  functions:
+                    description: The devices and bridges of which anything is known, in PCI order.
+                    items:
+                      description: The settings and errors of one device or bridge.
+                      properties:
+                        acsControl:
+                          description: A port's ACS control register; 0 if it has no ACS.
+                          format: int64
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        address:
+                          description: PCI address.
+                          type: string
+                        errors:
+                          description: Its PCIe errors since boot, where the kernel counts them.
+                          properties:
+                            correctable:
+                              description: Those that a replay mended. Absent for none.
+                              format: int64
+                              minimum: 0
+                              type: integer
+                            fatal:
+                              description: Those that took a reset of the link. Absent for none.
+                              format: int64
+                              minimum: 0
+                              type: integer
+                            nonfatal:
+                              description: Those that lost a transaction. Absent for none.
+                              format: int64
+                              minimum: 0
+                              type: integer
+                          type: object
+                        firmware:
+                          description: A NIC's firmware version, or a GPU's VBIOS.
+                          type: string
+                        interruptNode:
+                          description: A NIC's own NUMA node, unless another socket serves most of its interrupts without need; then the node that serves most.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        linksUp:
+                          description: How many of an AMD GPU's xGMI links are up.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        relaxedOrdering:
+                          description: Whether a NIC's PCIe bit for relaxed ordering is set.
+                          type: boolean
+                        roceAddress:
+                          description: Whether a RoCE NIC has an address that can be routed.
+                          type: boolean
+                        speedUnderLoad:
+                          description: The GT/s of a GPU's link when it was last seen at full speed or under load.
+                          format: double
+                          type: number
+                        translated:
+                          description: Whether the IOMMU translates a GPU's or NIC's addresses.
+                          type: boolean
+                      required:
+                      - address
+                      type: object
+                    type: array
+                  kernel:
+                    description: The kernel's release.
+                    type: string
+                  memory:
+                    description: The memory of each NUMA node that has CPUs.
+                    items:
+                      description: A NUMA node's memory.
+                      properties:
+                        gibibytes:
+                          description: What the kernel can use of it, in whole GiB.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        numaNode:
+                          description: The NUMA node.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                      required:
+                      - numaNode
+                      - gibibytes
+                      type: object
+                    type: array
+                  memoryEncrypted:
+                    description: Whether the kernel encrypts memory (SME).
+                    type: boolean
+                  memoryModules:
+                    description: How many memory modules are fitted.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  numaBalancing:
+                    description: Whether the kernel moves pages between NUMA nodes by itself.
+                    type: boolean
+                  partial:
+                    description: It comes from a topology file, which has few of these facts.
+                    type: boolean
+                  peerMemory:
+                    description: Whether the GPUs' driver is registered with the RDMA stack as a peer-memory client.
+                    type: boolean
+                  processor:
+                    description: The processor, and how the kernel runs it.
+                    properties:
+                      family:
+                        description: The x86 family number.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      governor:
+                        description: The frequency governor; if the cores differ, one that is not `performance`. `none` where the kernel does not scale frequencies.
+                        type: string
+                      model:
+                        description: The x86 model number.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      name:
+                        description: Its name, such as `AMD EPYC 9554 64-Core Processor`.
+                        type: string
+                      vendor:
+                        description: '`AuthenticAMD`, `GenuineIntel`, `Arm` and so on.'
+                        type: string
+                      wakeMicroseconds:
+                        description: How long a core takes to wake from the deepest idle state that is enabled.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      x2apic:
+                        description: Whether the firmware offers x2APIC.
+                        type: boolean
+                    type: object
+                  product:
+                    description: The server's product name.
+                    type: string
+                  virtualMachine:
+                    description: It runs under a hypervisor.
+                    type: boolean
+                type: object
               resourceName:
                 description: The resource that pods ask for on this node.
                 type: string

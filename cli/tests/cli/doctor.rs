@@ -21,8 +21,31 @@ fn a_healthy_machine_is_quiet_and_the_bios_is_never_shown_as_passed() {
                 .join("machine"),
         )
     };
-    expect![[""]].assert_eq(&of("hgx-h100"));
-    expect![[""]].assert_eq(&of("mi300x"));
+    expect![[r#"
+        machine: no fault found; 1 check unknown
+
+        Unknown:
+        - GpuLinksMissing: Only NVML lists NVLinks, and it has not been asked. Topo's agent does so on a
+          cluster's nodes.
+    "#]].assert_eq(&of("hgx-h100"));
+    expect![[r#"
+        machine: no fault found, 1 note; 1 check unknown
+
+        info SmtOn (node)
+            Each core runs 2 threads. That helps data loaders, and slows compute-bound or polling threads
+            that share a core.
+            Fix: For compute-bound jobs, disable SMT Control in the BIOS.
+
+        Unknown:
+        - GpuLinksMissing: This amdgpu does not say which xGMI links are up; `amd-smi xgmi` does.
+
+        Linux cannot see these, so look in the BIOS of this EPYC 9004 (Genoa):
+        [ ] Determinism: Manual, and Power
+        [ ] APBDIS: 1, with the fixed SoC P-state P0
+        [ ] DF C-states: Disabled for the lowest latency, or else Auto
+        [ ] cTDP and package power limit: Manual, both at the model's maximum
+        [ ] TSME: Disabled
+    "#]].assert_eq(&of("mi300x"));
 }
 
 #[test]
@@ -40,7 +63,25 @@ fn findings_of_one_kind_share_their_cost_and_fix_and_only_an_error_fails() {
     }
     let folder = rendered(&description);
     let root = &folder.path().join("machine");
-    expect![[""]].assert_eq(&stdout(&["doctor"], root));
+    expect![[r#"
+        machine: 2 warnings, 2 notes; 1 check unknown
+
+        warning AcsRedirect (2 times)
+            0000:16:00.0  ACS control is 0x001d on this port, between GPU 0 and mlx5_0.
+            0000:16:02.0  ACS control is 0x001d on this port, between GPU 0 and mlx5_0.
+            Their traffic goes up to the CPU and back, which cuts its bandwidth and can hang a job.
+            Fix: For each ADDRESS above: Run `setpci -s ADDRESS ECAP_ACS+0x6.w=0000:002c` after each boot.
+                 Or, for all such ports, boot with `pci=disable_acs_redir=pci:1000:c030`. Leave ACS on if
+                 the host passes devices to virtual machines, which need it for isolation.
+
+        info NicShared (2 times)
+            0000:19:00.0  2 GPUs share the bandwidth of mlx5_0.
+            0000:99:00.0  2 GPUs share the bandwidth of mlx5_1.
+
+        Unknown:
+        - GpuLinksMissing: Only NVML lists NVLinks, and it has not been asked. Topo's agent does so on a
+          cluster's nodes.
+    "#]].assert_eq(&stdout(&["doctor"], root));
 
     let errors = root.join("sys/bus/pci/devices/0000:97:00.0/aer_dev_fatal");
     fs::write(errors, "TOTAL_ERR_FATAL 1\n").unwrap();
@@ -83,7 +124,39 @@ fn the_fleet_shows_its_odd_nodes_and_a_faulty_installation() {
         node("web", "cpu"),
     ];
     let server = Server::with(&[fleet(), nodes.into()].concat());
-    expect![[""]].assert_eq(&server.stdout("doctor --all"));
+    expect![[r#"
+        8 nodes, 8 compared in 3 groups: 4 warnings
+
+        KIND                             NODES  DIFFERS-IN  NAMES
+        HGX H100 server, H100 80GB HBM3  6      -           gpu-0, gpu-1, gpu-2 and 3 more
+        HGX H100 server, H100 80GB HBM3  1      NIC rate    gpu-5
+        HGX H100 server, H100 80GB HBM3  1      kernel      gpu-3
+
+        warning AgentMissing (tainted)
+            No agent has reported on this node. It offers no pairs, and nothing on it is checked.
+            Fix: Find Topo's pod on the node with
+                 `kubectl get pods -A -o wide -l app.kubernetes.io/name=topo`, and read its events and log.
+                 If there is none, check the chart's nodeSelector and tolerations.
+
+        warning DevicesDiffer (gpu-5)
+            Its NIC rate is 200 Gb/s and 400 Gb/s, against 400 Gb/s on 7 of the 8 nodes of its kind, such as
+            gpu-0. A job that spans both runs at the pace of the slower.
+            Fix: Compare `kubectl topo tree` of both. Look for a missing device in the kernel log, and check
+                 cables.
+
+        warning DriverDiffers (gpu-3)
+            Its kernel is 5.15.0, against 6.8.0-60-generic on 7 of the 8 nodes of its kind, such as gpu-0.
+            Mixed versions make one node of a job slow or fail in its own way.
+            Fix: Install the version that the others run.
+
+        warning NriUnavailable (gpu-7)
+            The runtime has no NRI socket.
+            Fix: Switch NRI on.
+
+        Unknown:
+        - GpuLinksMissing on 8 nodes: Only NVML lists NVLinks, and it has not been asked. Topo's agent does
+          so on a cluster's nodes.
+    "#]].assert_eq(&server.stdout("doctor --all"));
     assert!(
         server
             .stdout("doctor gpu-7")

@@ -15,7 +15,47 @@ fn the_matrix_has_gpus_nics_drives_and_affinity() {
                 .join("machine"),
         )
     };
-    expect![[""]].assert_eq(&of("pcie-4gpu-2nic", &["matrix"]));
+    expect![[r#"
+               GPU0   GPU1   GPU2   GPU3   NIC0   NIC1   NVME0  CPU Affinity  NUMA Affinity
+        GPU0    X     PIX    SYS    SYS    PIX    SYS    NODE   0-15,32-47    0
+        GPU1   PIX     X     SYS    SYS    PIX    SYS    NODE   0-15,32-47    0
+        GPU2   SYS    SYS     X     PIX    SYS    PIX    SYS    16-31,48-63   1
+        GPU3   SYS    SYS    PIX     X     SYS    PIX    SYS    16-31,48-63   1
+        NIC0   PIX    PIX    SYS    SYS     X     SYS    NODE   0-15,32-47    0
+        NIC1   SYS    SYS    PIX    PIX    SYS     X     SYS    16-31,48-63   1
+        NVME0  NODE   NODE   SYS    SYS    NODE   SYS     X     0-15,32-47    0
+
+        Legend:
+
+          X    = Self
+          SYS  = Through the link between NUMA nodes (such as UPI or Infinity Fabric)
+          NODE = Through two PCIe host bridges of one NUMA node
+          PHB  = Through one PCIe host bridge, which is part of the CPU
+          PXB  = Through several PCIe switches, clear of the CPU
+          PIX  = Through at most one PCIe switch
+          NV#  = Over # NVLinks
+          XGMI = Over xGMI
+          ?    = The machine does not say
+
+        GPU Legend:
+
+          GPU0: RTX A6000 (0000:17:00.0)
+          GPU1: RTX A6000 (0000:18:00.0)
+          GPU2: RTX A6000 (0000:97:00.0)
+          GPU3: RTX A6000 (0000:98:00.0)
+
+        NIC Legend:
+
+          NIC0: mlx5_0 (0000:19:00.0)
+          NIC1: mlx5_1 (0000:99:00.0)
+
+        Drive Legend:
+
+          NVME0: nvme0 (0000:65:00.0)
+
+        The source lists no NVLinks, so the paths between GPUs are those over PCIe.
+    "#]]
+    .assert_eq(&of("pcie-4gpu-2nic", &["matrix"]));
     let first = &parsed(of("mi300x", &["matrix", "-ojson"]))["devices"][0];
     assert_eq!(
         [&first["paths"][0], &first["paths"][7], &first["paths"][8]],
@@ -34,7 +74,22 @@ fn the_tree_has_each_finding_at_its_place() {
         .last()
         .unwrap();
     description.bridges.entry(port).or_default().acs_control = 0x1d;
-    expect![[""]].assert_eq(&stdout(
+    expect![[r#"
+        NUMA node 0, socket 0, CPUs 0-15,32-47
+        ├─ host bridge 0000:14
+        │  └─ 0000:15:00.0 switch  [Gen4 x16, port 0000:14:02.0]
+        │     ├─ 0000:17:00.0 GPU 0 RTX A6000, with mlx5_0 (PIX)  [Gen4 x16, port 0000:16:00.0]
+        │     ├─ 0000:18:00.0 GPU 1 RTX A6000, with mlx5_0 (PIX)  [Gen4 x16, port 0000:16:01.0]
+        │     └─ 0000:19:00.0 NIC mlx5_0 ibp25s0, rail 0, 200 Gb/s  [Gen4 x16, port 0000:16:02.0]  <- AcsRedirect  <- NicShared
+        └─ host bridge 0000:64
+           └─ 0000:65:00.0 drive nvme0  [Gen4 x4, port 0000:64:02.0]
+        NUMA node 1, socket 1, CPUs 16-31,48-63
+        └─ host bridge 0000:94
+           └─ 0000:95:00.0 switch  [Gen4 x16, port 0000:94:02.0]
+              ├─ 0000:97:00.0 GPU 2 RTX A6000, with mlx5_1 (PIX)  [Gen4 x16, port 0000:96:00.0]
+              ├─ 0000:98:00.0 GPU 3 RTX A6000, with mlx5_1 (PIX)  [Gen4 x16, port 0000:96:01.0]
+              └─ 0000:99:00.0 NIC mlx5_1 ibp153s0, rail 1, 200 Gb/s  [Gen4 x16, port 0000:96:02.0]  <- NicShared
+    "#]].assert_eq(&stdout(
         &["tree"],
         &rendered(&description).path().join("machine"),
     ));
@@ -44,11 +99,30 @@ fn the_tree_has_each_finding_at_its_place() {
 fn pin_gives_each_launchers_command_and_warns_beside_it() {
     let folder = rendered(&Description::named("mi300x").unwrap());
     let root = &folder.path().join("machine");
-    expect![[""]].assert_eq(&stdout(
+    expect![[r#"
+        RANK  CPUS  L3  NUMA
+        0     0-3   0   0
+        1     8-11  1   0
+
+        Open MPI 4:
+        mpirun -np 2 --bind-to core --map-by ppr:1:l3cache:pe=4 -x OMP_NUM_THREADS=4 PROGRAM
+
+        Open MPI 5:
+        mpirun -np 2 --bind-to core --map-by ppr:1:l3cache:pe=4 -x OMP_NUM_THREADS=4 PROGRAM
+
+        Intel MPI:
+        I_MPI_PIN_DOMAIN=4:compact I_MPI_PIN_PROCESSOR_EXCLUDE_LIST=4,5,6,7,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31,32,33,34,35,36,37,38,39,40,41,42,43,44,45,46,47,48,49,50,51,52,53,54,55,56,57,58,59,60,61,62,63,64,65,66,67,68,69,70,71,72,73,74,75,76,77,78,79,80,81,82,83,84,85,86,87,88,89,90,91,92,93,94,95,96,97,98,99,100,101,102,103,104,105,106,107,108,109,110,111,112,113,114,115,116,117,118,119,120,121,122,123,124,125,126,127,128,129,130,131,132,133,134,135,136,137,138,139,140,141,142,143,144,145,146,147,148,149,150,151,152,153,154,155,156,157,158,159,160,161,162,163,164,165,166,167,168,169,170,171,172,173,174,175,176,177,178,179,180,181,182,183,184,185,186,187,188,189,190,191,192,193,194,195,196,197,198,199,200,201,202,203,204,205,206,207,208,209,210,211,212,213,214,215,216,217,218,219,220,221,222,223,224,225,226,227,228,229,230,231,232,233,234,235,236,237,238,239,240,241,242,243,244,245,246,247,248,249,250,251,252,253,254,255 OMP_NUM_THREADS=4 mpirun -np 2 -ppn 2 PROGRAM
+
+        Slurm:
+        OMP_NUM_THREADS=4 srun --whole --ntasks-per-node=2 --cpu-bind=mask_cpu:0xf,0xf00 PROGRAM
+    "#]].assert_eq(&stdout(
         &["pin", "--ranks=2", "--threads=4", "--cpus=0-15"],
         root,
     ));
     let uneven = run(&["pin", "--ranks=20", "--for=Slurm"], root);
-    expect![[""]].assert_eq(&String::from_utf8([uneven.stdout, uneven.stderr].concat()).unwrap());
+    expect![[r#"
+        OMP_NUM_THREADS=1 srun --whole --ntasks-per-node=20 --cpu-bind=map_cpu:0,1,8,9,16,24,32,40,48,56,64,65,72,73,80,88,96,104,112,120
+        warning: 20 ranks of 1 thread cannot load 16 L3 groups evenly, so the others wait for the slowest. Nearest that can: --ranks 16 or 32.
+    "#]].assert_eq(&String::from_utf8([uneven.stdout, uneven.stderr].concat()).unwrap());
     assert!(refusal(&["pin", "--ranks=300"], root).contains("there are 256"));
 }

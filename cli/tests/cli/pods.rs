@@ -158,7 +158,16 @@ fn pods_are_listed_and_found_in_all_namespaces() {
         object
     };
     let server = Server::with(&[("ml", "a"), ("web", "a"), ("web", "b")].map(object));
-    expect![[""]].assert_eq(
+    expect![[r#"
+        POD  NODE   GPUS  RAILS  ALIGNMENT
+        a    gpu-1  1     0      Aligned
+        NAMESPACE  POD  NODE   GPUS  RAILS  ALIGNMENT
+        ml         a    gpu-1  1     0      Aligned
+        web        a    gpu-1  1     0      Aligned
+        web        b    gpu-1  1     0      Aligned
+        Nothing in namespace none asks for GPUs; -A lists every namespace.
+    "#]]
+    .assert_eq(
         &["pod", "pod -A", "-n none pod"]
             .map(|line| server.stdout(line))
             .concat(),

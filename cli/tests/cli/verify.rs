@@ -68,7 +68,17 @@ fn the_client_judges_each_rail_that_both_nodes_have() {
 
     let (code, said, calls) = run_container(&items[2]);
     assert_eq!(code, Some(1));
-    expect![[""]].assert_eq(&(said + &calls));
+    expect![[r#"
+        rail 0: ok, 391 Gb/s
+        rail 1: SLOW, 197 of 400 Gb/s
+        rail 2: FAILED
+        Couldn't allocate MR
+        rail 3: ok, 391 Gb/s
+        --ib-dev=a --ib-port=1 --port=18515 --use_rocm=0 --size=1048576 --qp=4 --duration=10 --report_gbits --output=bandwidth topo-verify
+        --ib-dev=b --ib-port=1 --port=18516 --use_rocm=1 --size=1048576 --qp=4 --duration=10 --report_gbits --output=bandwidth topo-verify
+        --ib-dev=c --ib-port=1 --port=18517 --use_rocm=2 --size=1048576 --qp=4 --duration=10 --report_gbits --output=bandwidth topo-verify
+        --ib-dev=d --ib-port=1 --port=18518 --use_rocm=3 --size=1048576 --qp=4 --duration=10 --report_gbits --output=bandwidth topo-verify
+    "#]].assert_eq(&(said + &calls));
 
     let (code, _, served) = run_container(&items[1]);
     let mut served = Vec::from_iter(served.lines().map(|call| format!("{call} topo-verify\n")));

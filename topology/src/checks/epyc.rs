@@ -263,7 +263,7 @@ fn smt(exam: &mut Exam) {
             "Each core runs {threads} threads. That helps data loaders, and slows compute-bound or \
              polling threads that share a core."
         );
-        let fix = "For compute-bound jobs, disable SMT Control in the BIOS. ";
+        let fix = "For compute-bound jobs, disable SMT Control in the BIOS.";
         exam.report(Info.finding(Code::SmtOn, NODE, message).fix(fix));
     }
 }

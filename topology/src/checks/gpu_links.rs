@@ -1,7 +1,7 @@
 //! Whether each GPU has all its NVLinks or xGMI links.
 
 use super::Exam;
-use crate::Severity::Warning;
+use crate::Severity::{Info, Warning};
 use crate::{Code, Gpu, GpuVendor, Machine, NotOffered};
 
 const CODE: Code = Code::GpuLinksMissing;
@@ -82,7 +82,10 @@ pub fn check(exam: &mut Exam) {
                  its slowest GPU.",
                 gpu.index
             );
-            exam.report(Warning.finding(CODE, gpu.address, message).fix(fix));
+            // A card may have been left without a bridge on purpose.
+            let is_bare_card = own == 0 && designed_links(gpu, 1).is_none();
+            let severity = if is_bare_card { Info } else { Warning };
+            exam.report(severity.finding(CODE, gpu.address, message).fix(fix));
         }
     }
 }

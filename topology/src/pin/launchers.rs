@@ -142,10 +142,7 @@ impl Binding {
         let domains = format!("I_MPI_PIN_DOMAIN={}:compact", self.threads);
         match self.cores.all.without(&cpus.iter().collect()) {
             unused if unused.is_empty() => domains,
-            unused => format!(
-                "{domains} I_MPI_PIN_PROCESSOR_EXCLUDE_LIST={}",
-                join(unused.iter(), ",")
-            ),
+            unused => format!("{domains} I_MPI_PIN_PROCESSOR_EXCLUDE_LIST={unused}"),
         }
     }
 }

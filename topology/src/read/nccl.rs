@@ -69,11 +69,18 @@ fn platform(cpu: &Element) -> Platform {
     let family = cpu
         .parsed("familyid")
         .map(|id: u32| if id & 0xf == 0xf { 0xf + (id >> 4) } else { id });
-    let arm = (cpu.attribute("arch") == Some("arm64")).then_some(Processor::ARM);
+    let says = |key, value: &str| {
+        cpu.attribute(key)
+            .is_some_and(|own| own.eq_ignore_ascii_case(value))
+    };
+    let known = [Processor::AMD, Processor::INTEL]
+        .into_iter()
+        .find(|vendor| says("vendor", vendor));
+    let arm = says("arch", "arm64").then_some(Processor::ARM);
     Platform {
         partial: true,
         processor: Processor {
-            vendor: cpu.attribute("vendor").or(arm).map(short),
+            vendor: known.or(cpu.attribute("vendor")).or(arm).map(short),
             family,
             model: cpu.parsed("modelid"),
             ..Processor::default()

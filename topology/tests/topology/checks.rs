@@ -260,6 +260,7 @@ fn gpu_direct_needs_peer_memory_or_dma_buf() {
 
     let host = Host::of(&named("two-cpus"));
     let finds = || host.summary().contains("GpuDirectUnsupported amdgpu");
+    host.remove("sys/module/amdgpu/version");
     assert!(!finds());
     host.write(
         "boot/config-6.8.0-60-generic",

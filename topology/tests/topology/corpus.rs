@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use topo_sim::corpus;
 use topo_topology::{Gpu, Machine, NicRole, PathClass, Topology};
 
-use crate::machines::{named, paired, read_file, topology, wiring};
+use crate::machines::{codes, named, paired, read_file, topology, wiring};
 
 #[test]
 fn the_published_mi300x_machine_pairs_as_amd_says() {
@@ -34,7 +34,7 @@ fn the_published_mi300x_machine_pairs_as_amd_says() {
             .flat_map(|pair| pair.numa_node)
             .collect();
         assert_eq!(numa_nodes, [0, 0, 0, 0, 1, 1, 1, 1]);
-        assert_eq!(topology.machine.findings, []);
+        assert_eq!(codes(&topology), ["SmtOn"]);
     }
 }
 

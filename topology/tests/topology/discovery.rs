@@ -135,7 +135,7 @@ fn partitions_are_pairs_of_one_physical_gpu() {
     );
     assert_eq!(last.cpus.len(), 2, "one core of the GPU's fifteen");
     assert_eq!(topology.machine.gpus[0].interconnects.len(), 7);
-    assert_eq!(topology.machine.findings, []);
+    assert_eq!(codes(&topology), ["SmtOn"]);
 }
 
 #[test]

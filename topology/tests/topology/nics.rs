@@ -161,5 +161,8 @@ fn a_nic_whose_rdma_driver_is_missing_is_reported_and_keeps_its_rail() {
     description.nic_mut("09:00.0").unwrap().rdma = false;
     let topology = topology(&description);
     assert_eq!(rails(&topology), [1, 1, 2, 3, 4, 5, 6, 7]);
-    assert_eq!(codes(&topology), ["FarPair", "NicNoRdma", "NicShared"]);
+    assert_eq!(
+        codes(&topology),
+        ["FarPair", "NicNoRdma", "NicShared", "SmtOn"]
+    );
 }

@@ -68,7 +68,10 @@ fn slices_are_whole_cores_in_few_l3_groups_clear_of_the_reserved() {
     assert_eq!(slices(&reserving(""))[0], "0-15,128-143");
     assert_eq!(slices(&reserving("128-135"))[0], "8-21,136-149");
     let starved = reserving("0-61");
-    assert_eq!(codes(&starved), ["NoCpuSlice"; 4]);
+    assert_eq!(
+        codes(&starved),
+        [&["NoCpuSlice"; 4][..], &["SmtOn"]].concat()
+    );
     assert_eq!(slices(&starved)[4], "64-79,192-207");
 }
 

@@ -88,6 +88,8 @@ fn azures_published_bindings_are_reproduced() {
                 format!(
                     "I_MPI_PIN_DOMAIN={domain} I_MPI_PIN_PROCESSOR_EXCLUDE_LIST={} ",
                     join(case["exclude"].as_array().unwrap(), ",")
+                        .parse::<CpuSet>()
+                        .unwrap()
                 ),
             );
         }

@@ -110,10 +110,11 @@ fn check<const N: usize>(cases: [(Pod, &str); N]) {
 /// Eight GPUs with NVLink bridges between these GPUs.
 fn bridged(bridges: &[(usize, usize)]) -> Topology {
     let mut machine = H100.clone().into_machine();
-    for &(a, b) in bridges {
+    for (a, b) in bridges.iter().flat_map(|&(a, b)| [(a, b), (b, a)]) {
         let peer = Some(machine.gpus[b].address);
         machine.gpus[a].interconnects.push(Interconnect {
             peer,
+            links: Some(18),
             ..Interconnect::default()
         });
     }
@@ -304,7 +305,8 @@ fn topos_own_choice_is_never_split_and_is_far_only_where_its_node_says_so() {
                 let is_known =
                     known.any(|far| Code::FarPair.matches(far) && far.subject == alarm.subject);
                 assert!(
-                    Code::NicFar.matches(alarm) && is_known,
+                    Code::NicFar.matches(alarm) && is_known
+                        || node.machine.findings.contains(alarm),
                     "seed {seed}, {count} pairs: {alarm:?}"
                 );
             }
