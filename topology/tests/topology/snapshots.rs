@@ -155,6 +155,14 @@ fn a_snapshot_of_version_1_still_opens() {
     let topology = paired(machine);
     assert_eq!(
         (topology.pairs.len(), codes(&topology)),
-        (2, vec!["AcsRedirect", "DeviceUnreadable"])
+        (
+            2,
+            vec![
+                "AcsRedirect",
+                "DeviceUnreadable",
+                "NoCpuSlice",
+                "NoCpuSlice"
+            ]
+        )
     );
 }
