@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use serde_json::json;
-use topo_topology::export::{Library, Prefix, nccl_topology, udev_rules};
-use topo_topology::{Code, GpuVendor};
+use topo_topology::export::{Library, Prefix, as_wired, nccl_topology, udev_rules};
+use topo_topology::{Code, GpuVendor, Topology};
 
 use crate::cluster::Cluster;
 use crate::input::Input;
@@ -21,7 +21,7 @@ pub struct Udev {
 
 impl Udev {
     pub fn run(self, cluster: &Cluster, format: Option<Format>) -> Result<String> {
-        let file = udev_rules(&self.input.topology(cluster)?, &self.prefix);
+        let file = udev_rules(&wired(&self.input, cluster)?, &self.prefix);
         if let Some(format) = format {
             return format.write(&file);
         }
@@ -47,7 +47,7 @@ enum Reader {
 
 impl NcclTopo {
     pub fn run(self, cluster: &Cluster, format: Option<Format>) -> Result<String> {
-        let topology = self.input.topology(cluster)?;
+        let topology = wired(&self.input, cluster)?;
         let library = match (self.library, topology.main_gpu().map(|gpu| gpu.vendor)) {
             (Some(Reader::Rccl), _) | (None, Some(GpuVendor::Amd)) => Library::Rccl,
             _ => Library::Nccl,
@@ -73,4 +73,21 @@ impl NcclTopo {
             |format| format.write(&json!({ "xml": xml })),
         )
     }
+}
+
+fn wired(input: &Input, cluster: &Cluster) -> Result<Topology> {
+    let (topology, down) = as_wired(input.topology(cluster)?);
+    if !down.is_empty() {
+        let names = down.join(", ");
+        warn(&format!(
+            "The file follows the wiring, though there is no link on {names}."
+        ));
+    }
+    let is_short = |finding| Code::GpusTooFew.matches(finding);
+    if topology.machine.findings.iter().any(is_short) {
+        warn(
+            "A GPU seems to be missing, so the file may not fit once it is back. See `kubectl topo doctor`.",
+        );
+    }
+    Ok(topology)
 }

@@ -18,7 +18,7 @@ const LEGEND: &str = "Legend:
   PHB  = Through one PCIe host bridge, which is part of the CPU
   PXB  = Through several PCIe switches, clear of the CPU
   PIX  = Through at most one PCIe switch
-  NV#  = Over # NVLinks
+  NV#  = Over # NVLinks; just NV where the source does not count them
   XGMI = Over xGMI
   ?    = The machine does not say
 ";

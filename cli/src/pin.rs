@@ -87,7 +87,12 @@ impl Options {
             allowed,
             cgroup,
         };
-        let binding = Binding::new(&self.input.topology(cluster)?.machine, &request)?;
+        let machine = self.input.topology(cluster)?.machine;
+        let binding = Binding::new(&machine, &request)?;
+        let absent = request.cgroup.unwrap_or_default().without(&machine.cpus());
+        if !absent.is_empty() {
+            warn(&format!("The machine has no CPUs {absent}."));
+        }
         binding.warnings.iter().for_each(|warning| warn(warning));
 
         let wanted = Choice::value_variants()

@@ -204,6 +204,8 @@ pub enum Code {
     NumaBalancingOn,
     /// Another socket serves a NIC's interrupts.
     NicInterruptsFar,
+    /// A board that is built with four or eight GPUs shows fewer.
+    GpusTooFew,
     /// A node has other numbers of GPUs, NICs or CPUs than the rest of its kind, or other NIC rates.
     DevicesDiffer,
     /// A node's GPUs and NICs sit elsewhere than in the rest of its kind.

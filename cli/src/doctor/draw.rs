@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use topo_topology::checks::{BiosChecklist, Checkup, Unknown};
-use topo_topology::{Finding, Severity, counted, join, printable};
+use topo_topology::{Finding, PciAddress, Severity, counted, join, printable};
 
 use super::fleet::{Fleet, NodeFinding};
 use crate::output::{Row, finding, heading, optional, paragraph, sections, table, titled};
@@ -92,6 +92,7 @@ fn folded(group: &[&Finding]) -> String {
             finding.message.trim_end_matches(cost).trim_end(),
         )
     };
+    let fix = fix.map(|fix| with_loops(&fix, group));
     let lead = if fix.as_ref().is_some_and(|fix| fix.contains(PLACEHOLDER)) {
         "For each ADDRESS above: "
     } else {
@@ -101,6 +102,22 @@ fn folded(group: &[&Finding]) -> String {
         + &String::from_iter(group.iter().map(evidence))
         + &optional((!cost.is_empty()).then(|| paragraph("    ", cost)))
         + &optional(fix.map(|fix| paragraph("    Fix: ", &format!("{lead}{fix}"))))
+}
+
+/// Makes each command that names a device run for all of them.
+fn with_loops(fix: &str, group: &[&Finding]) -> String {
+    let subjects = group.iter().map(|finding| finding.subject.parse());
+    let Ok(addresses) = subjects.collect::<Result<Vec<PciAddress>, _>>() else {
+        return fix.to_owned();
+    };
+    let part = |(position, part): (usize, &str)| {
+        if position % 2 == 0 || !part.contains(PLACEHOLDER) {
+            return part.to_owned();
+        }
+        let command = part.replace(PLACEHOLDER, "$d");
+        format!("for d in {}; do {command}; done", join(&addresses, " "))
+    };
+    join(fix.split('`').enumerate().map(part), "`")
 }
 
 fn unknown<'a>(checks: impl Iterator<Item = (&'a Unknown, Option<usize>)>) -> String {

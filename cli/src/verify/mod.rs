@@ -2,6 +2,7 @@
 
 mod rails;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -65,20 +66,19 @@ impl Options {
             End::new(self.node.clone(), &first)?,
             End::new(self.peer.clone(), &second)?,
         );
-        let (common, lone): (Vec<u32>, Vec<u32>) = (server.rails.keys().chain(
-            client
-                .rails
-                .keys()
-                .filter(|rail| !server.rails.contains_key(rail)),
-        ))
-        .partition(|rail| server.rails.contains_key(rail) && client.rails.contains_key(rail));
+        let nics = [&first, &second]
+            .into_iter()
+            .flat_map(|status| &status.topology.machine.nics);
+        let (common, lone): (BTreeSet<u32>, BTreeSet<u32>) = nics
+            .filter_map(|nic| nic.rail)
+            .partition(|rail| server.rails.contains_key(rail) && client.rails.contains_key(rail));
         ensure!(
             !common.is_empty(),
             "the two nodes have no healthy rail in common"
         );
         if !lone.is_empty() {
             warn(&format!(
-                "Only one of the nodes has a healthy rail {}, so that is left out.",
+                "Not both nodes have a healthy pair on rail {}, so that is left out.",
                 ranges(lone)
             ));
         }
@@ -96,6 +96,11 @@ impl Options {
                 .iter()
                 .map(|rail| (*rail, server.rails[rail].gbps.max(client.rails[rail].gbps))),
         );
+        if rates.iter().any(|(_, gbps)| *gbps == 0) {
+            warn(
+                "The source does not give every NIC's rate. Such a rail is measured, and never called slow.",
+            );
+        }
         let image = self.image.as_deref().unwrap_or("perftest");
         let mut objects = [
             service(),

@@ -40,30 +40,26 @@ impl End {
         );
         let granted = Grant::new(topology, &healthy, true).manifest.pairs;
         let (mut rails, mut seen, mut link_layer) = (BTreeMap::new(), Vec::new(), None);
-        for (gpu, pair) in granted.iter().enumerate() {
+        for pair in &granted {
             for nic in pair.nics.iter().filter_map(|nic| machine.nic(&nic.address)) {
                 if nic.missing || seen.contains(&&nic.address) {
                     continue;
                 }
                 seen.push(&nic.address);
                 link_layer = link_layer.or(nic.link_layer);
-                let port = nic
-                    .ports
+                let sharers = granted
                     .iter()
-                    .find(|port| port.up != Some(false))
-                    .map_or(1, |port| port.number);
-                let gbps = nic.best_rate_gbps.or(nic.rate_gbps).unwrap_or(0.0) as u32;
-                rails.extend(nic.rail.filter(|_| !nic.is_down()).map(|rail| {
-                    (
-                        rail,
-                        Rail {
-                            gpu,
-                            nic: seen.len(),
-                            port,
-                            gbps,
-                        },
-                    )
-                }));
+                    .enumerate()
+                    .filter(|(_, pair)| pair.nics.iter().any(|own| own.address == nic.address));
+                let nearest = sharers.min_by_key(|(_, pair)| pair.path);
+                let port = nic.ports.iter().find(|port| port.up != Some(false));
+                let rail = Rail {
+                    gpu: nearest.map_or(0, |(gpu, _)| gpu),
+                    nic: seen.len(),
+                    port: port.map_or(1, |port| port.number),
+                    gbps: nic.best_rate_gbps.or(nic.rate_gbps).unwrap_or(0.0) as u32,
+                };
+                rails.extend(nic.rail.filter(|_| !nic.is_down()).zip(Some(rail)));
             }
         }
         Ok(Self {

@@ -7,6 +7,7 @@ use std::process::Command;
 use expect_test::expect;
 use serde_json::Value;
 use topo_crds::{NodeTopology, NodeTopologyStatus};
+use topo_topology::{Policy, Topology};
 
 use crate::objects::topology;
 use crate::parsed;
@@ -94,4 +95,19 @@ fn it_takes_two_nodes() {
             .contains("two different nodes")
     );
     assert!(server().refusal("verify a c").contains("no NodeTopology c"));
+}
+
+#[test]
+fn a_shared_nic_is_measured_from_its_nearest_gpu() {
+    let mut machine = topology("pcie-4gpu-2nic").into_machine();
+    machine.nics.retain(|nic| nic.rail == Some(1));
+    (machine.nics[0].rate_gbps, machine.nics[0].best_rate_gbps) = (None, None);
+    let lopsided = Topology::of(machine, &Policy::default());
+    let status = NodeTopologyStatus::new(lopsided, None, Vec::new());
+    let nodes = ["a", "b"].map(|name| NodeTopology::new(name, Some(status.clone())));
+    let output = Server::with(&nodes).run("verify a b -o json");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("never called slow"));
+    let client = &parsed(String::from_utf8(output.stdout).unwrap())["items"][2];
+    let container = &client["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["args"][0], "0:2:1:1:0");
 }

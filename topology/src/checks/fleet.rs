@@ -27,7 +27,7 @@ impl Trait {
     fn facts(self) -> (Code, &'static str, &'static str, &'static str) {
         const PACE: &str = "A job that spans both runs at the pace of the slower.";
         const VERSIONS: &str = "Mixed versions make one node of a job slow or fail in its own way.";
-        const FIND_DEVICE: &str = "Compare `kubectl topo tree` of both. Look for a missing device in the kernel log, and check cables.";
+        const FIND_DEVICE: &str = "Compare `kubectl topo tree` of both. On the one that has less, read the kernel log and check the cables.";
         const BIOS: &str = "Copy the BIOS settings of the others.";
         const UPDATE: &str = "Install the version that the others run.";
         match self {

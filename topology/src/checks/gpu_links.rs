@@ -1,12 +1,31 @@
-//! Whether each GPU has all its NVLinks or xGMI links.
+//! Whether a board has all its GPUs, and each GPU all its NVLinks or xGMI links.
 
-use super::Exam;
+use super::{Exam, NODE};
 use crate::Severity::{Info, Warning};
 use crate::{Code, Gpu, GpuVendor, Machine, NotOffered};
 
 const CODE: Code = Code::GpuLinksMissing;
 
 pub fn check(exam: &mut Exam) {
+    board(exam);
+    interconnects(exam);
+}
+
+/// A virtual machine, or a file of one job, may have any part of a board.
+fn board(exam: &mut Exam) {
+    let gpus = exam.machine.gpus.iter();
+    let count = gpus.filter(|gpu| designed_links(gpu, 1).is_some()).count();
+    if matches!(count, 3 | 5..=7) && !exam.platform.virtual_machine && !exam.platform.partial {
+        let message = format!(
+            "The PCI bus has {count} GPUs of a model that comes on boards of {}. No job gets a whole board here.",
+            count.next_power_of_two()
+        );
+        let fix = "Look for the others in the kernel log and the BMC's, and power-cycle the node.";
+        exam.report(Warning.finding(Code::GpusTooFew, NODE, message).fix(fix));
+    }
+}
+
+fn interconnects(exam: &mut Exam) {
     let machine = exam.machine;
     // MIG switches a GPU's NVLinks off.
     let is_working = |gpu: &&Gpu| {

@@ -23,7 +23,7 @@ use crate::{
 const NODE: &str = "node";
 
 /// The checks, which an admin may tell the agent to ignore.
-pub const CODES: [Code; 21] = [
+pub const CODES: [Code; 22] = [
     Code::AcsRedirect,
     Code::IommuTranslating,
     Code::GpuDirectUnsupported,
@@ -45,6 +45,7 @@ pub const CODES: [Code; 21] = [
     Code::DeepCStates,
     Code::NumaBalancingOn,
     Code::NicInterruptsFar,
+    Code::GpusTooFew,
 ];
 
 /// What the checks make of a machine.
@@ -133,6 +134,14 @@ impl<'a> Exam<'a> {
             );
         }
         !self.platform.virtual_machine
+    }
+
+    /// Notes the check as unknown if a GPU's place in the PCIe tree is not shown.
+    fn needs_bridges(&mut self, code: Code) {
+        let are_shown = self.gpus().all(|gpu| !gpu.location.pcie_path.is_empty());
+        if !are_shown && self.on_bare_metal(code) {
+            self.needs(code, None::<()>, "The bridges above a GPU are not shown.");
+        }
     }
 
     fn is_arm(&self) -> bool {

@@ -85,8 +85,8 @@ fn interrupts(exam: &mut Exam, address: PciAddress, nic: &Nic, state: &FunctionS
             own.id
         );
         let fix = format!(
-            "Write {} to /proc/irq/N/smp_affinity_list for each N in \
-             /sys/bus/pci/devices/{address}/msi_irqs, and keep irqbalance from moving them.",
+            "Run `for n in $(ls /sys/bus/pci/devices/{address}/msi_irqs); do echo {} > \
+             /proc/irq/$n/smp_affinity_list; done`, and keep irqbalance from moving them.",
             own.cpus
         );
         exam.report(Warning.finding(code, address, message).fix(fix));

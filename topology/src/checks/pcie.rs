@@ -28,6 +28,7 @@ pub fn check(exam: &mut Exam) {
     // A hypervisor makes up its ports' figures.
     let [speeds, widths, errors] = [Code::PcieLinkSlow, Code::PcieTooNarrow, Code::PcieErrors]
         .map(|code| exam.on_bare_metal(code));
+    exam.needs_bridges(Code::PcieLinkSlow);
     for (hop, device) in links.values() {
         if speeds {
             training(exam, hop, *device);

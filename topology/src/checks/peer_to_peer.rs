@@ -39,6 +39,7 @@ fn partners<'a>(exam: &Exam<'a>, gpu: &'a Gpu) -> Vec<(PciAddress, &'a Location)
 
 fn acs(exam: &mut Exam) {
     let (code, machine) = (Code::AcsRedirect, exam.machine);
+    exam.needs_bridges(code);
     let mut ports = BTreeMap::new();
     for gpu in exam.gpus() {
         for (partner, place) in partners(exam, gpu) {

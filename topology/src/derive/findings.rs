@@ -111,7 +111,8 @@ fn nic_trouble(topology: &Topology, nic: &Nic) -> Option<Finding> {
         return Some(finding.fix(format!("Look for its errors in the kernel log. {FORGET}")));
     }
     if !is_paired(&nic) {
-        let message = format!("{name} has never been up, so it is passed over until it is.");
+        let message =
+            format!("{name} is down and has not been seen up, so it is passed over until it is.");
         let finding = Warning.finding(Code::NicUncabled, subject, message);
         let fix = format!(
             "{check_link} If it is unused on every node of this kind, add it to nics.exclude; \
@@ -200,7 +201,7 @@ fn no_compute_nic(topology: &Topology) -> Option<Finding> {
             "There is no RDMA NIC to pair {} with.",
             counted(stranded, "GPU")
         );
-        let fix = format!("If the node has one, load its {RDMA_DRIVERS}, and check nics.exclude.");
+        let fix = format!("If the node has one, load its {RDMA_DRIVERS}, and check nics.exclude. A NIC without verbs, such as Slingshot's, cannot be paired.");
         Warning.finding(Code::NoComputeNic, NODE, message).fix(fix)
     })
 }

@@ -143,7 +143,7 @@ impl Layout {
                 .iter()
                 .any(|bound| bound.nics.contains(&nic.address));
             let reason = if nic.is_dark() {
-                "it has never been up"
+                "it has not been seen up"
             } else {
                 "no GPU is paired with it"
             };

@@ -1,6 +1,7 @@
 //! Deals ranks out over the cores.
 
 use std::cmp::Reverse;
+use std::iter::repeat_n;
 
 use super::cores::{Core, Cores, Level};
 
@@ -15,13 +16,42 @@ const LEVELS: [Level; 5] = [
 /// Each rank's positions in `cores`, which must suffice. A rank gets a wider domain only when no
 /// narrower one has room.
 pub fn place(cores: &Cores, ranks: usize, threads: usize) -> Vec<Vec<usize>> {
+    let widest = |places: &[Vec<usize>]| {
+        let spans = places
+            .iter()
+            .map(|place| cores.domains(place, Level::Group).len());
+        spans.max()
+    };
+    let equal = deal(cores, ranks, threads, Shares::Equal);
+    if widest(&equal) <= Some(1) {
+        return equal;
+    }
+    // Equal shares can leave a core in each group, and the last ranks nothing but those.
+    let packed = deal(cores, ranks, threads, Shares::Packed);
+    if widest(&packed) < widest(&equal) {
+        packed
+    } else {
+        equal
+    }
+}
+
+/// How a rank that fits no group takes from several.
+#[derive(Clone, Copy)]
+enum Shares {
+    /// Alike from as few as will do.
+    Equal,
+    /// All that is left of each in turn.
+    Packed,
+}
+
+fn deal(cores: &Cores, ranks: usize, threads: usize, shares: Shares) -> Vec<Vec<usize>> {
     let mut table = Table::new(cores);
     let mut places = Vec::new();
     for level in LEVELS {
         while places.len() < ranks
             && let Some(domain) = table.least_loaded(level, threads)
         {
-            places.push(table.take(level, domain, threads));
+            places.push(table.take(level, domain, threads, shares));
         }
     }
     places.sort();
@@ -95,17 +125,27 @@ impl<'a> Table<'a> {
         best.map(|(number, _)| number)
     }
 
-    /// Takes equal shares of as few of the domain's groups as will do.
-    fn take(&mut self, level: Level, domain: usize, threads: usize) -> Vec<usize> {
+    fn take(&mut self, level: Level, domain: usize, threads: usize, shares: Shares) -> Vec<usize> {
         let mut groups = self.domains[level as usize][domain].groups.clone();
-        groups.sort_by_key(|&group| Reverse(self.free[group].len()));
-        let mut room = 0;
-        groups.retain(|&group| {
-            let is_needed = room < threads;
-            room += self.free[group].len();
-            is_needed
-        });
-        let turns = groups.iter().cycle();
+        let turns = match shares {
+            Shares::Packed => Vec::from_iter(
+                groups
+                    .iter()
+                    .flat_map(|&group| repeat_n(group, self.free[group].len()))
+                    .take(threads),
+            ),
+            Shares::Equal => {
+                groups.sort_by_key(|&group| Reverse(self.free[group].len()));
+                let mut room = 0;
+                groups.retain(|&group| {
+                    let is_needed = room < threads;
+                    room += self.free[group].len();
+                    is_needed
+                });
+                groups
+            }
+        };
+        let turns = turns.iter().cycle();
         let mut taken = Vec::from_iter(
             turns
                 .filter_map(|&group| self.free[group].pop())

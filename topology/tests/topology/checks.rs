@@ -630,7 +630,7 @@ fn interrupts_are_far_only_while_near_cpus_are_left() {
     };
     spread(&[0, 8, 9, 10])
         .gives("NicInterruptsFar 04:00.0")
-        .says(&["node 1 serves", "Write 0-7"]);
+        .says(&["node 1 serves", "echo 0-7 > /proc/irq/$n/"]);
     spread(&Vec::from_iter((0..16).chain(8..16))).gives("");
     spread(&[]).gives("NicInterruptsFar?");
 }
@@ -700,4 +700,23 @@ fn on_arm_acs_is_left_open_and_the_firmware_tells_of_a_hypervisor() {
         .virtual_machine
     };
     assert_eq!(["g5g.16xlarge", "g5g.metal"].map(is_virtual), [true, false]);
+}
+
+#[test]
+fn a_board_of_eight_shows_seven_gpus() {
+    let host = Host::of(&named("hgx-h100"));
+    host.gives("GpuLinksMissing?");
+    host.remove("sys/bus/pci/devices/0000:18:00.0")
+        .gives("GpusTooFew node, GpuLinksMissing?")
+        .says(&["7 GPUs", "boards of 8"]);
+}
+
+#[test]
+fn a_gpu_without_bridges_passes_no_check_on_them() {
+    let mut machine = read_root(Host::of(&genoa()).0.path());
+    machine.gpus[0].location.pcie_path.clear();
+    let unknown = checks::examine(&paired(machine)).unknown;
+    for code in ["AcsRedirect", "PcieLinkSlow"] {
+        assert!(unknown.iter().any(|check| check.code == code), "{code}");
+    }
 }

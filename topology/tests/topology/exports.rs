@@ -1,11 +1,11 @@
 //! NCCL topology files and udev rules.
 
 use topo_sim::{Description, random_machine};
-use topo_topology::export::{Library, Prefix, nccl_topology, udev_rules};
+use topo_topology::export::{Library, Prefix, as_wired, nccl_topology, udev_rules};
 use topo_topology::read::{self, Source};
 use topo_topology::{Topology, join};
 
-use crate::machines::{named, paired, read_file, small, topology};
+use crate::machines::{named, paired, read_file, small, topology, wiring};
 
 /// What NCCL's own parser asks for, which is more than XML does.
 fn assert_strict(xml: &str) {
@@ -167,4 +167,21 @@ fn no_text_of_the_machine_or_the_user_becomes_a_rule() {
     for prefix in ["", "0a", "a b", "a\"", "a%k", "a$kernel", "abcdefghij"] {
         assert!(prefix.parse::<Prefix>().is_err(), "{prefix}");
     }
+}
+
+#[test]
+fn a_gpus_own_nic_counts_while_its_link_is_down() {
+    let whole = topology(&named("hgx-h100"));
+    let mut machine = whole.clone().into_machine();
+    let own = machine
+        .nics
+        .iter_mut()
+        .find(|nic| nic.rail == Some(0))
+        .unwrap();
+    (own.ports[0].up, own.seen_up) = (Some(false), false);
+    let (name, loose) = (own.name(), paired(machine));
+    assert_ne!(wiring(&loose), wiring(&whole));
+    let (wired, down) = as_wired(loose);
+    assert_eq!((wiring(&wired), down), (wiring(&whole), vec![name]));
+    assert_eq!(as_wired(whole.clone()), (whole, Vec::new()));
 }

@@ -195,6 +195,13 @@ fn open_mpi_counts_the_cgroups_cores_and_the_others_the_kernels_cpus() {
 }
 
 #[test]
+fn the_last_ranks_are_not_left_one_core_of_each_group() {
+    let server = with_groups(&[&["0-2", "3-5", "6-8", "9-11"]]);
+    let bind = |ranks| cpus(&Binding::new(&server, &request(ranks, 4)).unwrap());
+    assert_eq!([bind(2), bind(3)], ["0-1,3-4 6-7,9-10", "0-3 4-7 8-11"]);
+}
+
+#[test]
 fn masks_are_as_long_as_the_machine() {
     let binding = Binding::new(&machine(&named("mi300x")), &request(2, 3)).unwrap();
     assert!(
