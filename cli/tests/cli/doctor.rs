@@ -70,9 +70,9 @@ fn findings_of_one_kind_share_their_cost_and_fix_and_only_an_error_fails() {
             0000:16:00.0  ACS control is 0x001d on this port, between GPU 0 and mlx5_0.
             0000:16:02.0  ACS control is 0x001d on this port, between GPU 0 and mlx5_0.
             Their traffic goes up to the CPU and back, which cuts its bandwidth and can hang a job.
-            Fix: For each ADDRESS above: Run `setpci -s ADDRESS ECAP_ACS+0x6.w=0000:002c` after each boot.
-                 Or, for all such ports, boot with `pci=disable_acs_redir=pci:1000:c030`. Leave ACS on if
-                 the host passes devices to virtual machines, which need it for isolation.
+            Fix: Run `for d in 0000:16:00.0 0000:16:02.0; do setpci -s $d ECAP_ACS+0x6.w=0000:002c; done`
+                 after each boot. Or, for all such ports, boot with `pci=disable_acs_redir=pci:1000:c030`.
+                 Leave ACS on if the host passes devices to virtual machines, which need it for isolation.
 
         info NicShared (2 times)
             0000:19:00.0  2 GPUs share the bandwidth of mlx5_0.
@@ -141,8 +141,8 @@ fn the_fleet_shows_its_odd_nodes_and_a_faulty_installation() {
         warning DevicesDiffer (gpu-5)
             Its NIC rate is 200 Gb/s and 400 Gb/s, against 400 Gb/s on 7 of the 8 nodes of its kind, such as
             gpu-0. A job that spans both runs at the pace of the slower.
-            Fix: Compare `kubectl topo tree` of both. Look for a missing device in the kernel log, and check
-                 cables.
+            Fix: Compare `kubectl topo tree` of both. On the one that has less, read the kernel log and
+                 check the cables.
 
         warning DriverDiffers (gpu-3)
             Its kernel is 5.15.0, against 6.8.0-60-generic on 7 of the 8 nodes of its kind, such as gpu-0.

@@ -33,7 +33,7 @@ fn the_matrix_has_gpus_nics_drives_and_affinity() {
           PHB  = Through one PCIe host bridge, which is part of the CPU
           PXB  = Through several PCIe switches, clear of the CPU
           PIX  = Through at most one PCIe switch
-          NV#  = Over # NVLinks
+          NV#  = Over # NVLinks; just NV where the source does not count them
           XGMI = Over xGMI
           ?    = The machine does not say
 

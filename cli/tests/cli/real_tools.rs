@@ -200,10 +200,12 @@ fn udev_names_each_interface_by_the_rules() {
         cp 70-topo-nics.rules /run/udev/rules.d
         cp -a /sys/class/net/ibp25s0/. /sys/class/net/ibp25s0/../child
         echo ibp25s0 > /sys/class/net/ibp25s0/../child/parent
-        for name in ibp25s0 ibp25s0/../child ibp153s0; do
+        ln -s ibp25s0/../child /sys/class/net/child
+        for name in ibp25s0 child ibp153s0; do
             SYSTEMD_DEVICE_VERIFY_SYSFS=0 udevadm test --action=add /sys/class/net/$name || true
         done'"#;
     let said = shell(script, folder.path());
+    assert!(said.contains("/net/child\n"), "{said}");
     let about_rules = said
         .lines()
         .filter_map(|line| Some(line.split_once("70-topo-nics.rules:")?.1.split_once(' ')?.1));

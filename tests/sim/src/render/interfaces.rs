@@ -129,6 +129,11 @@ impl Interfaces<'_> {
         tree.attribute(&directory, "address", address);
         tree.attribute(&directory, "type", kind);
         tree.attribute(&directory, "ifindex", index);
+        tree.attribute(
+            &directory,
+            "uevent",
+            format!("INTERFACE={name}\nIFINDEX={index}"),
+        );
         tree.attribute(&directory, "mtu", 1500);
         tree.attribute(&directory, "operstate", if up { "up" } else { "down" });
         tree.attribute(&directory, "carrier", u8::from(up));
