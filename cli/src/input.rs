@@ -39,7 +39,7 @@ impl Input {
         Ok(status_of(self.load(cluster)?)?.topology)
     }
 
-    pub fn overlaid(&self, mut object: NodeTopology) -> Result<NodeTopology> {
+    fn overlaid(&self, mut object: NodeTopology) -> Result<NodeTopology> {
         if let Some(path) = &self.overlay
             && let Some(status) = object.status.take()
         {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 use topo_topology::pin::{Binding, Launch, Launcher, Rank, Request};
-use topo_topology::{CpuSet, ranges};
+use topo_topology::{CpuSet, field, ranges};
 
 use crate::cluster::Cluster;
 use crate::input::Input;
@@ -143,11 +143,7 @@ fn row((number, rank): (usize, Rank)) -> Row {
 /// What the container's CPU set and `taskset` together leave.
 fn own_affinity() -> Option<CpuSet> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?
-        .parse()
-        .ok()
+    field(&status, "Cpus_allowed_list")?.parse().ok()
 }
 
 /// Found as hwloc finds it. In a container the cgroup may be the top of its own mount.

@@ -16,7 +16,7 @@ use serde_json::Value;
 use topo_crds::{JOB_TOPOLOGY_LABEL, JobTopology, NodeTopology, PodTopology};
 use topo_formats::api::JobDetail;
 
-use crate::cluster::{Namespace, found, get};
+use crate::cluster::{NO_CLUSTER, Namespace, found, get};
 use crate::operator::{Location, Operator};
 use crate::output::{Format, save};
 use crate::terminal::warn;
@@ -55,11 +55,9 @@ impl Options {
     pub fn run(self, namespace: &Namespace, format: Option<Format>) -> Result<String> {
         let job = find::job(namespace, &self.job)?;
         let (name, now) = (job.name_any(), Timestamp::now());
-        let report = namespace
-            .cluster
-            .session("no cluster to ask", async |config| {
-                self.gather(config, job, now).await
-            })?;
+        let report = namespace.cluster.session(NO_CLUSTER, async |config| {
+            self.gather(config, job, now).await
+        })?;
         let format = format.unwrap_or(Format::Json);
         let text = format.write(&report)?;
         for (part, reason) in &report.missing {

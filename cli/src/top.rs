@@ -5,7 +5,7 @@ use topo_formats::api::{GpuList, LiveGpu, Page, Scope};
 use topo_topology::samples::{GpuSample, GpuState, Throttle, Traffic};
 use topo_topology::{counted, join};
 
-use crate::cluster::Namespace;
+use crate::cluster::{NO_CLUSTER, Namespace};
 use crate::find;
 use crate::operator::{Location, Operator};
 use crate::output::{Format, Row, optional, sections, table};
@@ -29,24 +29,22 @@ impl Top {
             limit: Some(self.limit.into()),
             ..Page::default()
         };
-        let list: GpuList = namespace
-            .cluster
-            .session("no cluster to ask", async |config| {
-                if scope.pod.is_some() {
-                    scope
-                        .namespace
-                        .get_or_insert_with(|| config.default_namespace.clone());
-                }
-                let query = [
-                    serde_urlencoded::to_string(&scope)?,
-                    serde_urlencoded::to_string(&page)?,
-                ]
-                .join("&");
-                Operator::find(config, &self.location)
-                    .await?
-                    .get(&format!("/api/v1/gpus?{query}"))
-                    .await
-            })?;
+        let list: GpuList = namespace.cluster.session(NO_CLUSTER, async |config| {
+            if scope.pod.is_some() {
+                scope
+                    .namespace
+                    .get_or_insert_with(|| config.default_namespace.clone());
+            }
+            let query = [
+                serde_urlencoded::to_string(&scope)?,
+                serde_urlencoded::to_string(&page)?,
+            ]
+            .join("&");
+            Operator::find(config, &self.location)
+                .await?
+                .get(&format!("/api/v1/gpus?{query}"))
+                .await
+        })?;
         format.map_or_else(|| draw(&list), |format| format.write(&list))
     }
 

@@ -82,12 +82,7 @@ impl<'a> Branch<'a> {
             };
             branch = branch.child(Key::Function(hop.below), || format!("{} {what}", hop.below));
             branch.link = link(hop);
-            let ends = Vec::from_iter(
-                hop.port
-                    .iter()
-                    .chain([&hop.below])
-                    .map(PciAddress::to_string),
-            );
+            let ends = Vec::from_iter(hop.ends().map(|end| end.to_string()));
             branch.findings = machine
                 .findings
                 .iter()
@@ -130,15 +125,11 @@ pub fn run(topology: &Topology, format: Option<Format>) -> Result<String> {
         name: "machine".to_owned(),
         ..Branch::default()
     };
-    for node in machine
-        .numa_nodes
-        .iter()
-        .filter(|node| !node.cpus.is_empty())
-    {
+    for node in machine.cpu_nodes() {
         root.numa_node(machine, Some(node.id));
     }
     for gpu in &machine.gpus {
-        let pair = topology.pairs.iter().find(|pair| pair.gpu == gpu.address);
+        let pair = topology.pair_of(gpu.address);
         let nics = pair.map(|pair| {
             let names = pair
                 .nics

@@ -146,7 +146,7 @@ pub fn detours(worker: &Worker, topology: &Topology) -> Vec<Detour> {
 /// The library spreads its channels over NICs that are equally near.
 fn is_farther(topology: &Topology, gpu: PciAddress, name: &str) -> Option<bool> {
     let machine = &topology.machine;
-    let pair = topology.pairs.iter().find(|pair| pair.gpu == gpu)?;
+    let pair = topology.pair_of(gpu)?;
     let nic = machine
         .nics
         .iter()

@@ -152,8 +152,6 @@ impl State {
 
 fn own_cpus() -> CpuSet {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let list = status
-        .lines()
-        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    let list = topo_topology::field(&status, "Cpus_allowed_list");
     list.and_then(|list| list.parse().ok()).unwrap_or_default()
 }

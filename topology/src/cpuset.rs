@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::text::{ParseError, serialize_as_text};
+use crate::text::{ParseError, join, serialize_as_text};
 
 /// CPU numbers stay below this; Linux itself stops at 8,192.
 pub const MAX_CPUS: u32 = 16_384;
@@ -35,6 +35,15 @@ impl CpuSet {
             cpus.extend(set_bits.map(|bit| position * 32 + bit));
         }
         Ok(cpus.into_iter().collect())
+    }
+
+    /// As sysfs writes it on a machine whose last CPU is `highest`: words of 32 bits, the highest first.
+    pub fn to_mask(&self, highest: u32) -> String {
+        let word = |number: u32| {
+            let set = (0..32).filter(|bit| self.contains(number * 32 + bit));
+            format!("{:08x}", set.fold(0u32, |word, bit| word | 1 << bit))
+        };
+        join((0..=highest / 32).rev().map(word), ",")
     }
 
     fn from_ranges(mut unordered: Vec<(u32, u32)>) -> Self {

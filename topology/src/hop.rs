@@ -15,6 +15,11 @@ pub struct Hop {
 }
 
 impl Hop {
+    /// Its port, if there is one, and what is below it.
+    pub fn ends(&self) -> impl Iterator<Item = PciAddress> + use<> {
+        self.port.into_iter().chain([self.below])
+    }
+
     /// The GT/s that it runs at. Unknown where a GPU lowers that when idle.
     pub fn speed(&self) -> Option<f64> {
         self.lower.speed.or(self.upper.speed)

@@ -73,13 +73,18 @@ impl Machine {
         self.numa_node(from)?.distances.get(column).copied()
     }
 
+    /// The NUMA nodes that have CPUs.
+    pub fn cpu_nodes(&self) -> impl Iterator<Item = &NumaNode> + Clone {
+        self.numa_nodes.iter().filter(|node| !node.cpus.is_empty())
+    }
+
     /// The NUMA node whose CPUs serve a device: its own, or the nearest that has CPUs.
     pub fn cpu_node_of(&self, location: &Location) -> Option<u32> {
         let own = location.numa_node?;
         if self.numa_node(own).is_none_or(|node| !node.cpus.is_empty()) {
             return Some(own);
         }
-        let with_cpus = self.numa_nodes.iter().filter(|node| !node.cpus.is_empty());
+        let with_cpus = self.cpu_nodes();
         let nearest = with_cpus
             .filter_map(|node| Some((self.numa_distance(own, node.id)?, node.id)))
             .min();

@@ -86,11 +86,22 @@ pub fn ranges(numbers: impl IntoIterator<Item = u32>) -> String {
     crate::CpuSet::from_iter(numbers).to_string()
 }
 
+/// The value in the first line of the form `KEY: VALUE`, as procfs writes them.
+pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let mut lines = text.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) = lines.find(|(name, _)| name.trim() == key)?;
+    Some(value.trim())
+}
+
 /// `a, b, c and 5 more`.
-pub(crate) fn some_of<T: ToString>(items: impl ExactSizeIterator<Item = T>) -> String {
-    const NAMED: usize = 3;
-    let rest = items.len().saturating_sub(NAMED);
-    let named = join(items.take(NAMED), ", ");
+pub fn some_of<T: ToString>(items: impl ExactSizeIterator<Item = T>) -> String {
+    at_most(3, items)
+}
+
+/// The first `most`, and how many more there are.
+pub fn at_most<T: ToString>(most: usize, items: impl ExactSizeIterator<Item = T>) -> String {
+    let rest = items.len().saturating_sub(most);
+    let named = join(items.take(most), ", ");
     match rest {
         0 => named,
         _ => format!("{named} and {rest} more"),

@@ -45,6 +45,11 @@ impl Topology {
         self.pairs.iter().find(|pair| pair.id == id)
     }
 
+    /// A GPU's pair; the first, if it has partitions.
+    pub fn pair_of(&self, gpu: PciAddress) -> Option<&Pair> {
+        self.pairs.iter().find(|pair| pair.gpu == gpu)
+    }
+
     /// The healthy pairs that no container holds.
     pub fn free_pairs(&self, allocations: &[Allocation]) -> Vec<&Pair> {
         let is_held = |pair: &Pair| allocations.iter().any(|held| held.pairs.contains(&pair.id));

@@ -12,7 +12,7 @@ use topo_crds::JobTopology;
 use topo_formats::api::{Collectives, Selection};
 use topo_topology::counted;
 
-use crate::cluster::Namespace;
+use crate::cluster::{NO_CLUSTER, Namespace};
 use crate::find;
 use crate::operator::{Location, Operator};
 use crate::output::Format;
@@ -62,7 +62,7 @@ impl Options {
                         .get(&path)
                         .await
                 };
-                namespace.cluster.session("no cluster to ask", ask)?
+                namespace.cluster.session(NO_CLUSTER, ask)?
             }
         };
         let chosen = self

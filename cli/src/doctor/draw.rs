@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use topo_topology::checks::{BiosChecklist, Checkup, Unknown};
-use topo_topology::{Finding, PciAddress, Severity, counted, join, printable};
+use topo_topology::{Finding, PciAddress, Severity, at_most, counted, join, printable, some_of};
 
 use super::fleet::{Fleet, NodeFinding};
 use crate::output::{Row, finding, heading, optional, paragraph, sections, table, titled};
@@ -172,7 +172,7 @@ pub fn fleet(fleet: &Fleet) -> Result<String> {
             ("KIND", group.kind.clone()),
             ("NODES", group.nodes.len().to_string()),
             ("DIFFERS-IN", group.differences.join(", ")),
-            ("NAMES", some_of(group.nodes.iter().map(String::as_str), 3)),
+            ("NAMES", some_of(group.nodes.iter())),
         ]
     });
     // How a node is odd is said in full, and the rest once for each code.
@@ -223,16 +223,11 @@ fn across_nodes(kind: &[&NodeFinding]) -> String {
         .subject
         .contains(':')
         .then(|| format!("{}: ", finding.subject));
-    heading(finding, &some_of(nodes.into_iter(), NAMED))
+    heading(finding, &at_most(NAMED, nodes.into_iter()))
         + &paragraph(
             "    ",
             &format!("{example}{}{}", optional(device), finding.message),
         )
         + &optional(finding.fix.as_ref().map(|fix| paragraph("    Fix: ", fix)))
         + &optional(more)
-}
-
-fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>, most: usize) -> String {
-    let rest = names.len().saturating_sub(most);
-    join(names.take(most), ", ") + &optional((rest > 0).then(|| format!(" and {rest} more")))
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use topo_crds::{Mode, NodeTopologyStatus};
+use topo_crds::{JOB_LABEL, Mode, NodeTopologyStatus, VENDOR_LABEL};
 use topo_topology::{GpuVendor, LinkLayer, join, ranges};
 
 use crate::cluster::{Namespace, is_name};
@@ -139,7 +139,7 @@ fn warn_of_waiting(end: &End, status: &NodeTopologyStatus) {
 }
 
 fn labels(role: &str) -> Value {
-    json!({"topo.io/job": NAME, ROLE: role})
+    json!({JOB_LABEL: NAME, ROLE: role})
 }
 
 /// Gives the server's pod a name in DNS.
@@ -172,7 +172,7 @@ fn job(role: &str, end: &End, rates: &[(u32, u32)], image: &str) -> Value {
             "nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}],
         }}}),
         None => json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [
-            {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"topo.io/job": NAME}}},
+            {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {JOB_LABEL: NAME}}},
         ]}}),
     };
     let container = json!({
@@ -199,7 +199,7 @@ fn job(role: &str, end: &End, rates: &[(u32, u32)], image: &str) -> Value {
                 // RoCE needs the NICs' interfaces.
                 "hostNetwork": !matches!(end.link_layer, Some(LinkLayer::Infiniband | LinkLayer::Efa)),
                 "dnsPolicy": "ClusterFirstWithHostNet",
-                "nodeSelector": {"topo.io/gpu-vendor": end.vendor},
+                "nodeSelector": {VENDOR_LABEL: end.vendor},
                 // A node under test is often tainted or cordoned.
                 "tolerations": [{"operator": "Exists", "effect": "NoSchedule"}],
                 "affinity": affinity,

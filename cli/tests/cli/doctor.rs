@@ -9,7 +9,7 @@ use topo_sim::Description;
 
 use crate::objects::topology;
 use crate::server::Server;
-use crate::{parsed, rendered, run, stdout};
+use crate::{parsed, redirect_above, rendered, run, stdout};
 
 #[test]
 fn a_healthy_machine_is_quiet_and_the_bios_is_never_shown_as_passed() {
@@ -52,14 +52,7 @@ fn a_healthy_machine_is_quiet_and_the_bios_is_never_shown_as_passed() {
 fn findings_of_one_kind_share_their_cost_and_fix_and_only_an_error_fails() {
     let mut description = Description::named("pcie-4gpu-2nic").unwrap();
     for device in ["17:00.0", "19:00.0"] {
-        let port = *description
-            .device_mut(device)
-            .unwrap()
-            .path
-            .bridges
-            .last()
-            .unwrap();
-        description.bridges.entry(port).or_default().acs_control = 0x1d;
+        redirect_above(&mut description, device);
     }
     let folder = rendered(&description);
     let root = &folder.path().join("machine");

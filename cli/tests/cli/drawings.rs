@@ -3,7 +3,7 @@
 use expect_test::expect;
 use topo_sim::Description;
 
-use crate::{parsed, refusal, rendered, run, stdout};
+use crate::{parsed, redirect_above, refusal, rendered, run, stdout};
 
 #[test]
 fn the_matrix_has_gpus_nics_drives_and_affinity() {
@@ -66,14 +66,7 @@ fn the_matrix_has_gpus_nics_drives_and_affinity() {
 #[test]
 fn the_tree_has_each_finding_at_its_place() {
     let mut description = Description::named("pcie-4gpu-2nic").unwrap();
-    let port = *description
-        .device_mut("19:00.0")
-        .unwrap()
-        .path
-        .bridges
-        .last()
-        .unwrap();
-    description.bridges.entry(port).or_default().acs_control = 0x1d;
+    redirect_above(&mut description, "19:00.0");
     expect![[r#"
         NUMA node 0, socket 0, CPUs 0-15,32-47
         ├─ host bridge 0000:14

@@ -83,3 +83,10 @@ fn archive(fill: impl FnOnce(&mut tar::Builder<GzEncoder<Vec<u8>>>)) -> Vec<u8> 
     fill(&mut builder);
     builder.into_inner().unwrap().finish().unwrap()
 }
+
+/// Switches ACS on at the port above `device`.
+fn redirect_above(description: &mut Description, device: &str) {
+    let path = &description.device_mut(device).unwrap().path;
+    let port = *path.bridges.last().unwrap();
+    description.bridges.entry(port).or_default().acs_control = 0x1d;
+}

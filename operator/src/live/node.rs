@@ -283,11 +283,7 @@ impl<'s, 'a> Node<'s, 'a> {
     }
 
     pub fn pair(&self, gpu: &Gpu) -> Option<&'a Pair> {
-        self.report
-            .topology
-            .pairs
-            .iter()
-            .find(|pair| pair.gpu == gpu.address)
+        self.report.topology.pair_of(gpu.address)
     }
 }
 

@@ -129,11 +129,7 @@ impl<'a> Devices<'a> {
         let route = |gpu: &Gpu, open: &OpenNic| machine.route(&gpu.location, &open.nic.location);
         // A GPU keeps its own NIC while that is down, as a running job does.
         let own = |&gpu: &&'a Gpu| {
-            let pair = self
-                .topology
-                .pairs
-                .iter()
-                .find(|pair| pair.gpu == gpu.address);
+            let pair = self.topology.pair_of(gpu.address);
             let is_own =
                 |open: &OpenNic| pair.is_some_and(|pair| pair.nics.contains(&open.nic.address));
             let nics = allowed.iter().copied().filter(is_own).collect();

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Exam, NODE};
 use crate::Severity::{Info, Warning};
-use crate::{Code, Machine, NumaNode, Processor, counted};
+use crate::{Code, Machine, Processor, counted};
 
 const CHECKS: [Code; 6] = [
     Code::NpsTooHigh,
@@ -162,17 +162,10 @@ pub fn check(exam: &mut Exam) {
     exam.checkup.bios = generation.map(Generation::checklist);
 }
 
-fn cpu_nodes(machine: &Machine) -> impl Iterator<Item = &NumaNode> + Clone {
-    machine
-        .numa_nodes
-        .iter()
-        .filter(|node| !node.cpus.is_empty())
-}
-
 fn sockets(machine: &Machine) -> Option<usize> {
-    let sockets: Option<BTreeSet<u32>> = cpu_nodes(machine).map(|node| node.socket).collect();
+    let sockets: Option<BTreeSet<u32>> = machine.cpu_nodes().map(|node| node.socket).collect();
     // No EPYC machine has more than two sockets, or more than four nodes in each by NPS.
-    let must_be_two = (cpu_nodes(machine).count() > 4).then_some(2);
+    let must_be_two = (machine.cpu_nodes().count() > 4).then_some(2);
     sockets
         .map(|sockets| sockets.len())
         .filter(|&count| count > 0)
@@ -181,13 +174,13 @@ fn sockets(machine: &Machine) -> Option<usize> {
 
 /// With L3 as NUMA, the nodes that share memory channels are at a distance of 11.
 fn nps(machine: &Machine) -> Option<usize> {
-    let first = cpu_nodes(machine).next()?;
+    let first = machine.cpu_nodes().next()?;
     let sharing = first
         .distances
         .iter()
         .filter(|&&distance| distance <= 11)
         .count();
-    let nps = cpu_nodes(machine).count().div_ceil(sockets(machine)?) / sharing.max(1);
+    let nps = machine.cpu_nodes().count().div_ceil(sockets(machine)?) / sharing.max(1);
     (1..=4).contains(&nps).then_some(nps)
 }
 
@@ -229,7 +222,7 @@ fn nodes_per_socket(exam: &mut Exam, generation: Generation) {
 
 fn l3_as_numa(exam: &mut Exam) {
     let (code, machine) = (Code::L3AsNuma, exam.machine);
-    let nodes = cpu_nodes(machine);
+    let nodes = machine.cpu_nodes();
     let has_caches = nodes.clone().all(|node| !node.l3_groups.is_empty());
     let Some(sockets) = exam.needs(
         code,
@@ -256,7 +249,7 @@ fn l3_as_numa(exam: &mut Exam) {
 }
 
 fn smt(exam: &mut Exam) {
-    let cores = cpu_nodes(exam.machine).flat_map(|node| &node.cores);
+    let cores = exam.machine.cpu_nodes().flat_map(|node| &node.cores);
     let threads = cores.map(|core| core.len()).max();
     if let Some(threads @ 2..) = exam.needs(Code::SmtOn, threads, "The cores are not shown.") {
         let message = format!(

@@ -14,13 +14,11 @@ use serde::Serialize;
 
 pub use epyc::{BiosChecklist, BiosSetting};
 
+use crate::finding::NODE;
 use crate::{
     Code, Finding, Gpu, Machine, Nic, NicRole, NotOffered, Pair, PciAddress, Platform, Processor,
     Topology,
 };
-
-/// The subject of a finding about the machine as a whole.
-const NODE: &str = "node";
 
 /// The checks, which an admin may tell the agent to ignore.
 pub const CODES: [Code; 22] = [
@@ -173,10 +171,7 @@ impl<'a> Exam<'a> {
     }
 
     fn pair_of(&self, gpu: &Gpu) -> Option<&'a Pair> {
-        self.topology
-            .pairs
-            .iter()
-            .find(|pair| pair.gpu == gpu.address)
+        self.topology.pair_of(gpu.address)
     }
 }
 

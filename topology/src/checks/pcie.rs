@@ -95,12 +95,7 @@ fn training(exam: &mut Exam, hop: &Hop, device: PciAddress) {
 
 fn link_errors(exam: &mut Exam, hop: &Hop, device: PciAddress) {
     let errors_of = |end| Some((end, exam.machine.function(end)?.errors?));
-    let ends = Vec::from_iter(
-        hop.port
-            .into_iter()
-            .chain([hop.below])
-            .filter_map(errors_of),
-    );
+    let ends = Vec::from_iter(hop.ends().filter_map(errors_of));
     exam.needs(
         Code::PcieErrors,
         ends.first(),

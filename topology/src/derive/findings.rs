@@ -2,13 +2,12 @@
 
 use super::slices;
 use crate::Severity::{Error, Info, Warning};
+use crate::finding::NODE;
 use crate::{
     Code, Finding, Gpu, Nic, NicRole, NotOffered, Pair, PathClass, PciAddress, Topology, counted,
     join,
 };
 
-/// The subject of a finding about the machine as a whole.
-const NODE: &str = "node";
 const FORGET: &str = "If it was removed on purpose, delete layout.json in the node's state folder \
     and restart Topo's pod there.";
 const RDMA_DRIVERS: &str = "RDMA driver (such as mlx5_ib, bnxt_re, ionic_rdma or efa)";

@@ -55,10 +55,7 @@ pub fn split(machine: &Machine, slice: &CpuSet, index: u32, partitions: u32) -> 
 
 /// The NUMA node that a GPU's slice comes from.
 pub fn home_of<'a>(machine: &'a Machine, gpu: &Gpu) -> Option<&'a NumaNode> {
-    let mut with_cpus = machine
-        .numa_nodes
-        .iter()
-        .filter(|node| !node.cpus.is_empty());
+    let mut with_cpus = machine.cpu_nodes();
     match machine.cpu_node_of(&gpu.location) {
         Some(id) => with_cpus.find(|node| node.id == id),
         None => with_cpus.next().filter(|_| with_cpus.next().is_none()),
@@ -78,11 +75,7 @@ fn sockets(machine: &Machine, policy: &Policy) -> Vec<Socket> {
         .filter_map(|(position, gpu)| Some((position, home_of(machine, gpu)?.id)))
         .collect();
     let mut nodes_by_socket: BTreeMap<_, Vec<&NumaNode>> = BTreeMap::new();
-    for node in machine
-        .numa_nodes
-        .iter()
-        .filter(|node| !node.cpus.is_empty())
-    {
+    for node in machine.cpu_nodes() {
         // A node of unknown socket stands alone.
         nodes_by_socket
             .entry(node.socket.ok_or(node.id))

@@ -5,9 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{
-    CpuSet, GpuVendor, Hop, LinkLayer, Location, Machine, PciAddress, Processor, Topology, join,
-};
+use crate::{GpuVendor, Hop, LinkLayer, Location, Machine, PciAddress, Processor, Topology, join};
 
 /// Topo's own attributes, without which a file would not always read back to the same pairs.
 pub(crate) const HOST_BRIDGE: &str = "topo_host_bridge";
@@ -32,10 +30,7 @@ struct Element {
 /// The GPUs and the paired NICs, under their switches and NUMA nodes.
 pub fn nccl_topology(topology: &Topology, library: Library) -> String {
     let machine = &topology.machine;
-    let with_cpus = machine
-        .numa_nodes
-        .iter()
-        .filter(|node| !node.cpus.is_empty());
+    let with_cpus = machine.cpu_nodes();
     let mut cpus = BTreeMap::from_iter(with_cpus.map(|node| (Some(node.id), Element::default())));
     let mut add = |address, location: &Location, class| {
         let cpu = cpus.entry(machine.cpu_node_of(location)).or_default();
@@ -106,10 +101,12 @@ fn cpu(machine: &Machine, id: Option<u32>, all: &[Option<u32>]) -> Vec<(&'static
         .map(|&other| machine.numa_distance(id?, other?))
         .collect();
     let mut attributes = vec![("numaid", id.map_or(-1, i64::from).to_string())];
-    attributes.extend(
-        cpus.filter(|cpus| !cpus.is_empty())
-            .map(|cpus| ("affinity", mask(cpus, &machine.cpus()))),
-    );
+    attributes.extend(cpus.filter(|cpus| !cpus.is_empty()).map(|cpus| {
+        (
+            "affinity",
+            cpus.to_mask(machine.cpus().iter().last().unwrap_or(0)),
+        )
+    }));
     let processor = machine
         .platform
         .as_ref()
@@ -169,15 +166,6 @@ fn pci(hop: &Hop, device: Option<(&Location, &str)>) -> Vec<(&'static str, Strin
         ]);
     }
     attributes
-}
-
-/// As sysfs writes it: words of 32 bits, the highest first.
-fn mask(cpus: &CpuSet, all: &CpuSet) -> String {
-    let mut words = vec![0u32; all.iter().last().map_or(1, |last| last as usize / 32 + 1)];
-    for cpu in cpus.iter() {
-        words[cpu as usize / 32] |= 1 << (cpu % 32);
-    }
-    join(words.iter().rev().map(|word| format!("{word:08x}")), ",")
 }
 
 fn write(text: &mut String, name: &str, element: &Element, depth: usize) {

@@ -73,11 +73,7 @@ pub fn online(processors: &Processors, wanted: impl Fn(&Cpu) -> bool) -> CpuSet 
 /// The set as 32-bit hex words, highest first, as wide as the machine.
 pub fn mask(processors: &Processors, cpus: &CpuSet) -> String {
     let highest = processors.cpus.iter().map(|cpu| cpu.id).max().unwrap_or(0);
-    let mut words = vec![0u32; highest as usize / 32 + 1];
-    for cpu in cpus.iter() {
-        words[cpu as usize / 32] |= 1 << (cpu % 32);
-    }
-    join(words.iter().rev().map(|word| format!("{word:08x}")), ",")
+    cpus.to_mask(highest)
 }
 
 fn topology_and_caches(tree: &mut Tree, directory: &str, processors: &Processors, cpu: &Cpu) {

@@ -21,10 +21,7 @@ pub fn of_nodes(tree: &dyn Tree, machine: &Machine) -> Vec<NodeMemory> {
             gibibytes: kibibytes >> 20,
         })
     };
-    let with_cpus = machine
-        .numa_nodes
-        .iter()
-        .filter(|node| !node.cpus.is_empty());
+    let with_cpus = machine.cpu_nodes();
     with_cpus.filter_map(|node| memory(node.id)).collect()
 }
 

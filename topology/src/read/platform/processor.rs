@@ -2,7 +2,7 @@
 
 use super::{label, number, short};
 use crate::read::tree::{Tree, trimmed};
-use crate::{Machine, Processor};
+use crate::{Machine, Processor, field};
 
 const CPUS: &str = "sys/devices/system/cpu";
 /// Enough for the first CPU. The kernel makes up the rest only when it is read.
@@ -18,9 +18,7 @@ impl CpuInfo {
     }
 
     fn field(&self, key: &str) -> Option<&str> {
-        let mut lines = self.0.lines().filter_map(|line| line.split_once(':'));
-        let (_, value) = lines.find(|(name, _)| name.trim() == key)?;
-        Some(value.trim())
+        field(&self.0, key)
     }
 
     pub fn has_flag(&self, flag: &str) -> Option<bool> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Known, Scan};
 use crate::read::model_name::model_name;
 use crate::read::tree::Tree;
+use crate::text::field;
 use crate::{Gpu, Interconnect, NotOffered, Partition, PciAddress};
 
 const GPUS: &str = "proc/driver/nvidia/gpus";
@@ -73,12 +74,6 @@ fn information_file(address: PciAddress) -> String {
 
 fn read_information(tree: &dyn Tree, address: PciAddress) -> String {
     tree.text(&information_file(address)).unwrap_or_default()
-}
-
-fn field<'a>(information: &'a str, key: &str) -> Option<&'a str> {
-    let mut lines = information.lines().filter_map(|line| line.split_once(':'));
-    let (_, value) = lines.find(|(name, _)| name.trim() == key)?;
-    Some(value.trim())
 }
 
 fn information(tree: &dyn Tree, known: &Known, address: PciAddress) -> String {

@@ -104,7 +104,7 @@ pub fn add_bridges(tree: &dyn Tree, machine: &mut Machine) {
 /// would change the node's object with every job.
 fn forget_idle_speeds(machine: &mut Machine) {
     let hops = (machine.gpus.iter()).flat_map(|gpu| machine.gpu_hops(gpu.address, &gpu.location));
-    let ends = BTreeSet::from_iter(hops.flat_map(|hop| hop.port.into_iter().chain([hop.below])));
+    let ends = BTreeSet::from_iter(hops.flat_map(|hop| hop.ends()));
     let bridges = machine
         .bridges
         .iter_mut()
