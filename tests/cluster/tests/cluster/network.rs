@@ -4,10 +4,10 @@ use std::fs;
 
 use std::process::{Child, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
-use topo_rig::{Daemon, Host, Run};
-use topo_testbed::{NAMESPACE, Node};
+use topo_rig::{Daemon, Host, Run, wait_for};
+use topo_testbed::{NAMESPACE, Node, PATIENCE};
 
 use crate::bed::{AGENTS, Bed, PAIR, eventually, finding_codes};
 use crate::pod::{Pod, container};
@@ -63,6 +63,19 @@ fn job<'a>(bed: &'a Bed, name: &str) -> Result<Pod<'a>> {
     Pod::apply(bed, name, NODE, json!({"spec": {"containers": [main]}}))?.running()
 }
 
+/// A pair whose interface came back late is unhealthy for a while, and a pod would get the other.
+fn job_on_first_pair<'a>(bed: &'a Bed, name: &str) -> Result<Pod<'a>> {
+    wait_for("a pod on the first pair", PATIENCE, || {
+        bed.expect(NODE, |status| status.summary.free, 2)?;
+        let pod = job(bed, name)?;
+        if pod.rails()? == [0] {
+            return Ok(pod);
+        }
+        pod.delete()?;
+        bail!("it got the second")
+    })
+}
+
 fn a_pod_without_an_interface_gets_an_event(bed: &Bed) -> Result<()> {
     let event = job(bed, "cut-off")?.event("RoceInterfaceMissing")?;
     assert!(
@@ -114,7 +127,7 @@ fn the_interface_moves_in_and_back(bed: &Bed, before: &str) -> Result<()> {
     kernel.hand_back()?;
     eventually(|| shell(node, DUMP), before)?;
 
-    let pod = job(bed, "again")?;
+    let pod = job_on_first_pair(bed, "again")?;
     eventually(|| bed.kubectl(["logs", "again"]), before)?;
     pod.delete()?;
     eventually(|| shell(node, DUMP), before)
@@ -122,7 +135,7 @@ fn the_interface_moves_in_and_back(bed: &Bed, before: &str) -> Result<()> {
 
 fn it_comes_back_although_topo_was_away(bed: &Bed, before: &str) -> Result<()> {
     let node = bed.node(NODE)?;
-    let pod = job(bed, "orphan")?;
+    let pod = job_on_first_pair(bed, "orphan")?;
     let kernel = Kernel::hold(node, &pod)?;
     let select = |value: &str| {
         let patch =

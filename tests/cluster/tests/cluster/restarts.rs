@@ -3,9 +3,11 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::Result;
-use topo_rig::{Daemon, Host};
-use topo_testbed::{NAMESPACE, Node};
+use anyhow::{Result, ensure};
+use topo_crds::NodeTopologyStatus;
+use topo_rig::{Daemon, Host, wait_for};
+use topo_testbed::{NAMESPACE, Node, PATIENCE};
+use topo_topology::PinnedBy;
 
 use crate::bed::{AGENTS, Bed, PAIR, eventually, offer_reason};
 use crate::pod::Pod;
@@ -17,22 +19,29 @@ const NODE: &str = "amd";
 #[ignore = "needs root"]
 fn nothing_is_lost_in_a_restart() -> Result<()> {
     let bed = &Bed::start(&[Node::simulated(NODE, "mi300x")?])?;
-    bed.install(&[])?;
+    // The operator's writes, such as its mark on a node whose agent restarts, would count as the node's.
+    bed.install(&["--set=operator.replicas=0"])?;
     let holder = Pod::run(bed, "holder", NODE, 2)?;
-    bed.expect(NODE, |status| status.summary.free, 6)?;
+    let pinned_by = |status: NodeTopologyStatus| status.allocations.first()?.pinned_by;
+    bed.expect(NODE, pinned_by, Some(PinnedBy::Topo))?;
 
     a_quiet_node_writes_nothing(bed)?;
     a_deleted_object_and_label_come_back(bed)?;
     the_plugin_registers_with_each_new_kubelet(bed)?;
     the_plugin_registers_while_the_api_server_is_down(bed)?;
-    an_upgrade_refuses_no_pod(bed)?;
+    an_upgrade_leaves_no_gap(bed)?;
 
     holder.assert_undisturbed()?;
     a_restarted_container_gets_the_same_grant(&holder)
 }
 
 fn a_quiet_node_writes_nothing(bed: &Bed) -> Result<()> {
-    let before = bed.writes()?;
+    let before = wait_for("the node to fall quiet", PATIENCE, || {
+        let before = bed.writes()?;
+        sleep(Duration::from_secs(3));
+        ensure!(bed.writes()? == before, "it still writes");
+        Ok(before)
+    })?;
     assert!(
         !before.is_empty(),
         "the API server counts the agent's writes"
@@ -84,12 +93,19 @@ fn the_plugin_registers_while_the_api_server_is_down(bed: &Bed) -> Result<()> {
     bed.expect(NODE, offer_reason, "Registered")
 }
 
-fn an_upgrade_refuses_no_pod(bed: &Bed) -> Result<()> {
+fn an_upgrade_leaves_no_gap(bed: &Bed) -> Result<()> {
     std::thread::scope(|scope| -> Result<()> {
         let upgrade = scope.spawn(|| bed.install(&["--set=nics.inject=false"]));
         let stream = |lane: usize| -> Result<()> {
+            let mut was_refused = false;
             for number in (0..).take_while(|_| !upgrade.is_finished()) {
-                let pod = Pod::run(bed, &format!("during-{lane}-{number}"), NODE, 1)?;
+                let pod = Pod::create(bed, &format!("during-{lane}-{number}"), NODE, PAIR, 1)?;
+                eventually(|| Ok(pod.field(".status.phase")? == "Pending"), false)?;
+                // As the old plugin ends, the kubelet drops the new one too, for some milliseconds.
+                if pod.field(".status.reason")? == "UnexpectedAdmissionError" {
+                    assert!(!std::mem::replace(&mut was_refused, true), "refused twice");
+                    continue;
+                }
                 let spec = spec(bed.node(NODE)?, &pod)?;
                 assert!(
                     spec["annotations"]["topo.io/adjusted"].is_string(),
