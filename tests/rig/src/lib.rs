@@ -31,6 +31,6 @@ pub use image::{
     build_ring_image, build_topo_image,
 };
 pub use run::Run;
-pub use tools::{Tools, cached, debian_mirror};
+pub use tools::{Tools, Versions, cached, debian_mirror};
 pub use wait::wait_for;
 pub use workspace::{cargo, workspace};

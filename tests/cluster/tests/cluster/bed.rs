@@ -10,10 +10,17 @@ use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use topo_crds::{NodeTopology, NodeTopologyStatus};
-use topo_rig::{Cluster, Daemon, KUBELET_DROP_INS, Run, wait_for};
+use topo_rig::{Cluster, Daemon, KUBELET_DROP_INS, Run, Versions, wait_for};
 use topo_testbed::{NAMESPACE, Node, PATIENCE, Programs};
 
-const CLUSTER: &str = "test";
+/// Runs on different versions do not remove each other's clusters.
+static CLUSTER: LazyLock<String> = LazyLock::new(|| {
+    let Versions {
+        kubernetes,
+        containerd,
+    } = Versions::chosen().unwrap();
+    format!("test-{kubernetes}-{containerd}").replace('.', "")
+});
 pub const PAIR: &str = "topo.io/gpu-nic-pair";
 
 /// Selects the pods of the DaemonSet.
@@ -31,10 +38,10 @@ impl Bed {
     pub fn start(nodes: &[Node]) -> Result<Self> {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        Cluster::down(CLUSTER)?;
-        let cluster = topo_testbed::start(CLUSTER, nodes, &PROGRAMS);
+        Cluster::down(&CLUSTER)?;
+        let cluster = topo_testbed::start(&CLUSTER, nodes, &PROGRAMS);
         Ok(Self {
-            cluster: cluster.inspect_err(|_| drop(Cluster::down(CLUSTER)))?,
+            cluster: cluster.inspect_err(|_| drop(Cluster::down(&CLUSTER)))?,
             _one_at_a_time: turn,
         })
     }
@@ -159,25 +166,23 @@ impl Deref for Bed {
 }
 
 impl Drop for Bed {
-    /// The harness shows this only for a test that fails.
+    /// The harness shows this only for a test that fails, and ahead of its error, so it is brief.
     fn drop(&mut self) {
-        let overview = self.kubectl(["get", "pods,topo", "-A", "-o=wide"]);
-        let logs = [
-            "-n",
-            NAMESPACE,
-            "logs",
-            "-lapp.kubernetes.io/name=topo",
-            "--all-containers",
-            "--prefix",
-            "--tail=40",
-        ];
-        for text in [
-            overview,
-            self.kubectl(logs),
-            Cluster::down(CLUSTER).map(|_| String::new()),
-        ] {
-            println!("{}", text.unwrap_or_else(|error| format!("{error:#}")));
+        let text = |result: Result<String>| result.unwrap_or_else(|error| format!("{error:#}"));
+        println!("{}", text(self.kubectl(["get", "pods,topo", "-A"])));
+        let logs = format!(
+            "-n {NAMESPACE} logs -lapp.kubernetes.io/name=topo --all-containers --prefix --tail=60"
+        );
+        let logs = text(self.kubectl(logs.split(' ')));
+        let troubles = Vec::from_iter(logs.lines().filter(|line| !line.contains(" INFO ")));
+        for line in &troubles[troubles.len().saturating_sub(8)..] {
+            println!("{line:.260}");
         }
+        let kept = PROGRAMS.image.with_file_name(format!("{}.log", *CLUSTER));
+        if fs::write(&kept, logs).is_ok() {
+            println!("Topo's last lines are in {}.", kept.display());
+        }
+        println!("{}", text(Cluster::down(&CLUSTER).map(|_| String::new())));
     }
 }
 

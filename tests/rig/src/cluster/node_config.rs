@@ -120,6 +120,8 @@ fn kube_proxy(node: &Host) -> Value {
         "kind": "KubeProxyConfiguration",
         "clientConnection": {"kubeconfig": node.plan.credential("kube-proxy.kubeconfig")},
         "mode": "nftables",
+        // Kubernetes 1.30 has it off.
+        "featureGates": {"NFTablesProxyMode": true},
         "clusterCIDR": POD_RANGE,
         "oomScoreAdj": 0,
         // Otherwise it resizes the whole machine's connection table.

@@ -79,6 +79,16 @@ impl Host {
         self.start(daemon)
     }
 
+    /// Restarts a daemon with a further argument, which it keeps.
+    pub fn restart_with(&self, daemon: Daemon, argument: &str) -> Result<()> {
+        files::write(self.further_argument(daemon), argument)?;
+        self.restart(daemon)
+    }
+
+    fn further_argument(&self, daemon: Daemon) -> PathBuf {
+        self.directory.join(format!("{daemon}.argument"))
+    }
+
     /// The file that holds a daemon's output, seen from outside.
     pub fn log(&self, daemon: Daemon) -> PathBuf {
         self.directory.join(format!("log/{daemon}.log"))
@@ -97,6 +107,7 @@ impl Host {
         let mut command = self.bare_command(tools.program(daemon.program()), Attachment::Daemon);
         command
             .args(daemon.arguments(self))
+            .args(fs::read_to_string(self.further_argument(daemon)))
             .env_clear()
             .env("PATH", format!("{}:{SYSTEM_PATH}", tools.bin().display()))
             // For the nft that it runs.

@@ -6,6 +6,7 @@ mod debian;
 mod download;
 mod packages;
 mod unpack;
+mod versions;
 
 use std::path::{Path, PathBuf};
 use std::{env, thread};
@@ -16,7 +17,8 @@ use serde::{Deserialize, Serialize};
 pub use self::cache::cached;
 pub use self::debian::debian_mirror;
 use self::download::Downloader;
-use self::packages::{PACKAGES, Package, Source};
+use self::packages::{Package, Source};
+pub use self::versions::Versions;
 use crate::files;
 use crate::progress::Progress;
 
@@ -36,8 +38,9 @@ impl Tools {
             env::consts::ARCH == "x86_64",
             "the cluster's tools are pinned for x86-64 only"
         );
-        let install = |prefix: &Path| Self::at(prefix.to_owned()).install_all();
-        cached("tools", &format!("{PACKAGES:?}"), install).map(Self::at)
+        let packages = Versions::chosen()?.packages();
+        let install = |prefix: &Path| Self::at(prefix.to_owned()).install_all(&packages);
+        cached("tools", &format!("{packages:?}"), install).map(Self::at)
     }
 
     /// The path of a program, such as `kubectl` or `helm`.
@@ -62,7 +65,7 @@ impl Tools {
         &self.prefix
     }
 
-    fn install_all(&self) -> Result<()> {
+    fn install_all(&self, packages: &[&Package]) -> Result<()> {
         let mirror = debian::Mirror::of_this_machine()?;
         let downloader = Downloader::new();
         let progress = Progress::begin("tools");
@@ -79,7 +82,7 @@ impl Tools {
             .inspect(|()| progress.step(package.file_name()))
         };
         thread::scope(|scope| {
-            let jobs: Vec<_> = PACKAGES
+            let jobs: Vec<_> = packages
                 .iter()
                 .map(|package| scope.spawn(|| install(package)))
                 .collect();

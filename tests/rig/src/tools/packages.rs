@@ -24,24 +24,82 @@ impl Package {
 
 const DEBIAN_13: Source = Source::Debian { suite: "trixie" };
 const DEBIAN_12: Source = Source::Debian { suite: "bookworm" };
+const DEBIAN_14: Source = Source::Debian { suite: "forky" };
 
-pub const PACKAGES: &[Package] = &[
-    Package {
-        source: Source::CondaForge,
-        path: "kubernetes-server-1.34.3-h6950dcc_0.conda",
-        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
-        programs: &[
-            "bin/kube-apiserver",
-            "bin/kube-controller-manager",
-            "bin/kube-scheduler",
+const CONTROL_PLANE: &[&str] = &[
+    "bin/kube-apiserver",
+    "bin/kube-controller-manager",
+    "bin/kube-scheduler",
+];
+const NODE: &[&str] = &["bin/kubelet", "bin/kube-proxy"];
+const RUNTIME: &[&str] = &[
+    "usr/bin/containerd",
+    "usr/bin/containerd-shim-runc-v2",
+    "usr/bin/ctr",
+];
+
+/// By version, the default first.
+pub type Choices = [(&'static str, &'static [Package])];
+
+pub const KUBERNETES: &Choices = &[
+    (
+        "1.34",
+        &[
+            Package {
+                source: Source::CondaForge,
+                path: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+                sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+                programs: CONTROL_PLANE,
+            },
+            Package {
+                source: Source::CondaForge,
+                path: "kubernetes-node-1.34.3-h6950dcc_0.conda",
+                sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+                programs: NODE,
+            },
         ],
-    },
-    Package {
-        source: Source::CondaForge,
-        path: "kubernetes-node-1.34.3-h6950dcc_0.conda",
-        sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
-        programs: &["bin/kubelet", "bin/kube-proxy"],
-    },
+    ),
+    (
+        "1.30",
+        &[
+            Package {
+                source: Source::CondaForge,
+                path: "kubernetes-server-1.30.3-haa56f51_0.conda",
+                sha256: "f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6",
+                programs: CONTROL_PLANE,
+            },
+            Package {
+                source: Source::CondaForge,
+                path: "kubernetes-node-1.30.3-haa56f51_0.conda",
+                sha256: "f68ae0e802d5db2bdbdb46b512a7b64fcf3eac339c10330ce77e48ec2581595e",
+                programs: NODE,
+            },
+        ],
+    ),
+];
+
+pub const CONTAINERD: &Choices = &[
+    (
+        "1.7",
+        &[Package {
+            source: DEBIAN_13,
+            path: "pool/main/c/containerd/containerd_1.7.24~ds1-6+deb13u1_amd64.deb",
+            sha256: "ed708deb96fe476a3bce4efa5c0538dfbcf717ab9a7c7944ba7260342c25899c",
+            programs: RUNTIME,
+        }],
+    ),
+    (
+        "2",
+        &[Package {
+            source: DEBIAN_14,
+            path: "pool/main/c/containerd/containerd_2.1.9+ds1-5_amd64.deb",
+            sha256: "2dda86ce7033fd612fc50e136679d8174ccad680eb29cd4611e0d2a1b84cf591",
+            programs: RUNTIME,
+        }],
+    ),
+];
+
+pub const COMMON: &[Package] = &[
     Package {
         source: Source::CondaForge,
         path: "kubernetes-client-1.34.3-h6950dcc_0.conda",
@@ -73,16 +131,6 @@ pub const PACKAGES: &[Package] = &[
         programs: &[],
     },
     // conda-forge lacks these, or has only a version that Kubernetes has outgrown.
-    Package {
-        source: DEBIAN_13,
-        path: "pool/main/c/containerd/containerd_1.7.24~ds1-6+deb13u1_amd64.deb",
-        sha256: "ed708deb96fe476a3bce4efa5c0538dfbcf717ab9a7c7944ba7260342c25899c",
-        programs: &[
-            "usr/bin/containerd",
-            "usr/bin/containerd-shim-runc-v2",
-            "usr/bin/ctr",
-        ],
-    },
     Package {
         source: DEBIAN_13,
         path: "pool/main/e/etcd/etcd-server_3.5.16-4_amd64.deb",
