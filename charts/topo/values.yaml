@@ -6,6 +6,9 @@ allocation:
   # Which nodes offer pairs. `all`: those that have never had another GPU plugin, and those
   # labelled topo.io/allocate=true. `labelled`: only the latter.
   nodes: all
+  # `devicePlugin` offers pairs under resourceName. `dra` publishes them in ResourceSlices, for
+  # claims; it needs Kubernetes 1.34 and a runtime with CDI.
+  api: devicePlugin
 
 pairing:
   # The worst path between a GPU and its NIC: PIX, PXB, PHB, NODE or SYS. A GPU that has no NIC
@@ -67,6 +70,14 @@ checks:
 #   - nodeSelector: {node.kubernetes.io/instance-type: Standard_ND96isr_H100_v5}
 #     pairing: {topologyFile: /opt/microsoft/ndv5-topo.xml}
 profiles: []
+
+dra:
+  # Has the DeviceClass stand for resourceName, on clusters with the feature DRAExtendedResource.
+  # Others drop that field, which a GitOps tool may show as drift.
+  extendedResource: true
+
+# The key of a taint that new nodes start with. Topo removes it once a node's pairs are offered.
+startupTaint: ""
 
 # The network between the nodes, for the findings on jobs.
 fabric:
@@ -139,13 +150,16 @@ tolerations:
   - operator: Exists
 podAnnotations: {}
 podLabels: {}
+# How many nodes an upgrade works on at a time, as a number or a percentage.
+maxSurge: 10%
 
 priorityClassName: system-node-critical
 # Some clusters, GKE among them, admit that class outside kube-system only under a quota.
 priorityClassQuota: false
 
-# Confines each agent's token to its own node, from Kubernetes 1.30. It also refuses the agent's
-# labels if a webhook of yours changes the Node in the same request.
+# Confines each agent's token to its own node. It also refuses the agent's labels if a webhook of
+# yours changes the Node in the same request. Helm never removes the policy: after switching this
+# off, delete its ValidatingAdmissionPolicyBinding.
 admissionPolicy: true
 
 agent:
@@ -182,7 +196,7 @@ logLevel: info
 kubelet:
   # This one does not follow the kubelet's --root-dir.
   devicePluginsDir: /var/lib/kubelet/device-plugins
-  # This one does.
+  # This one does. Topo takes its parent for that folder, and finds plugins_registry there.
   podResourcesDir: /var/lib/kubelet/pod-resources
   podLogsDir: /var/log/pods
 nri:

@@ -4,10 +4,10 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use topo_topology::{Allocation, NicRole, PathClass, Topology};
+use topo_topology::{Allocation, AllocationApi, NicRole, PathClass, Topology};
 
-use crate::Condition;
 use crate::object::{count, object};
+use crate::{Condition, ConditionStatus};
 
 /// The condition that the operator adds while a node's agent is not ready.
 pub const STALE: &str = "Stale";
@@ -32,6 +32,9 @@ pub struct NodeTopologyStatus {
     /// The resource that pods ask for on this node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource_name: Option<String>,
+    /// How the node offers its pairs: `devicePlugin` or `dra`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation_api: Option<AllocationApi>,
     /// The Node's provider ID, or without one its machine's UUID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance_id: Option<String>,
@@ -80,6 +83,14 @@ impl NodeTopologyStatus {
             allocations,
             ..Self::default()
         }
+    }
+
+    /// Whether the agent is well and the kubelet has the pairs.
+    pub fn offers_pairs(&self) -> bool {
+        ["Ready", "PairsOffered"].into_iter().all(|kind| {
+            let mut conditions = self.conditions.iter();
+            conditions.any(|found| found.kind == kind && found.status == ConditionStatus::True)
+        })
     }
 }
 

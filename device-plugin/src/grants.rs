@@ -1,4 +1,4 @@
-//! Answers to Allocate, and the files that they mount.
+//! What containers get for their pairs, and the files that they mount.
 //!
 //! The kubelet replays an answer whenever the container restarts, also after a reboot. So its
 //! file stays for as long as the kubelet may know the pod.
@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use topo_formats::{Inventory, replace_file};
+use topo_formats::{Holdings, Inventory, replace_file};
 use topo_proto::device_plugin::{CdiDevice, ContainerAllocateResponse, DeviceSpec, Mount};
 use topo_proto::nri;
-use topo_topology::{Grant, Manifest, Pair, join};
+use topo_topology::{AllocationApi, Grant, Manifest, Pair, Topology, join};
+use tracing::warn;
 use uuid::Uuid;
 
 use crate::workload;
@@ -20,43 +21,79 @@ use crate::workload;
 pub const CPUS_VARIABLE: &str = "TOPO_CPUS";
 const FOLDER: &str = "grants";
 const PROGRAM_IN_CONTAINER: &str = "/opt/topo/bin/topo-exec";
-const MANIFEST_IN_CONTAINER: &str = "/opt/topo/allocation.json";
+pub const MANIFEST_IN_CONTAINER: &str = "/opt/topo/allocation.json";
 const TOPOLOGY_FILE_IN_CONTAINER: &str = "/opt/topo/nccl-topology.xml";
 /// The kubelet records a grant a moment after it gets it.
 const GRACE: Duration = Duration::from_secs(600);
 
-/// Writes the manifest for these pairs, and returns what the container gets.
+/// Fails unless `api` may give these pairs to a new pod.
+pub fn admit(
+    inventory: &Inventory,
+    holdings: &Holdings,
+    api: AllocationApi,
+    ids: &[String],
+) -> Result<()> {
+    // Such a node still lists its held pairs, and the kubelet hands one on the moment it is free.
+    ensure!(
+        inventory.offers(api),
+        "the node no longer offers pairs through {api}"
+    );
+    check_health(&inventory.available(api, holdings), ids)
+}
+
+pub fn check_health(topology: &Topology, ids: &[String]) -> Result<()> {
+    match pairs(topology, ids)?.into_iter().find(|pair| !pair.healthy) {
+        Some(Pair { id, reason, .. }) => {
+            bail!(
+                "the pair {id} is unhealthy: {}",
+                reason.as_deref().unwrap_or_default()
+            )
+        }
+        None => Ok(()),
+    }
+}
+
+/// What a container gets for these pairs, and the manifest that it mounts.
+pub fn prepare(
+    state: &Path,
+    inventory: &Inventory,
+    ids: &[String],
+) -> Result<(ContainerAllocateResponse, Manifest)> {
+    let topology = &inventory.topology;
+    let grant = Grant::new(topology, &pairs(topology, ids)?, inventory.inject_nics);
+    let (manifest, program) = (
+        grant.manifest.clone(),
+        workload::path(state, workload::PROGRAM),
+    );
+    Ok((
+        response(inventory, grant, &manifest_path(state, ids), &program),
+        manifest,
+    ))
+}
+
+/// The same, with the manifest written.
 pub fn issue(
     state: &Path,
     inventory: &Inventory,
     ids: &[String],
 ) -> Result<ContainerAllocateResponse> {
-    // An observing node still lists its held pairs, and the kubelet hands one on the moment it is free.
-    ensure!(inventory.allocating, "the node no longer offers pairs");
-    let topology = &inventory.topology;
+    let (response, manifest) = prepare(state, inventory, ids)?;
+    let path = manifest_path(state, ids);
+    write_manifest(&path, &manifest).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(response)
+}
+
+pub fn ids(manifest: &Manifest) -> impl Iterator<Item = String> {
+    manifest.pairs.iter().map(|pair| pair.id.clone())
+}
+
+fn pairs<'a>(topology: &'a Topology, ids: &[String]) -> Result<Vec<&'a Pair>> {
     let pair = |id: &String| {
         topology
             .pair(id)
             .with_context(|| format!("the node has no pair {id:?}"))
     };
-    let pairs: Vec<&Pair> = ids.iter().map(pair).collect::<Result<_>>()?;
-    if let Some(Pair { id, reason, .. }) = pairs.iter().find(|pair| !pair.healthy) {
-        bail!(
-            "the pair {id} is unhealthy: {}",
-            reason.as_deref().unwrap_or_default()
-        );
-    }
-    let grant = Grant::new(topology, &pairs, inventory.inject_nics);
-
-    let path = manifest_path(state, ids);
-    write_manifest(&path, &grant.manifest)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(response(
-        inventory,
-        grant,
-        &path,
-        &workload::path(state, workload::PROGRAM),
-    ))
+    ids.iter().map(pair).collect()
 }
 
 /// Whether Topo, and not another plugin of the same name, gave a container these devices.
@@ -88,6 +125,24 @@ pub fn recognise(
         None => source == own,
     };
     is_granted.then(|| read_manifest(&own))?
+}
+
+/// The manifest that has the name of a mount's source.
+pub fn mounted(state: &Path, mount: &nri::Mount) -> Option<Manifest> {
+    read_manifest(
+        &state
+            .join(FOLDER)
+            .join(Path::new(&mount.source).file_name()?),
+    )
+}
+
+/// Writes the manifest of these held pairs again if it has been damaged.
+pub fn mend(state: &Path, inventory: &Inventory, ids: &[String]) -> Result<()> {
+    if was_issued(state, ids) && issued(state, ids).is_none() {
+        warn!(?ids, "writing a damaged manifest again");
+        issue(state, inventory, ids)?;
+    }
+    Ok(())
 }
 
 /// Removes the manifests of the sets of pairs that are not in `in_use`.
@@ -232,28 +287,40 @@ mod tests {
     }
 
     #[test]
-    fn an_observing_node_grants_nothing() {
-        let (state, mut inventory) = (tempfile::tempdir().unwrap(), inventory("mi300x"));
-        inventory.allocating = false;
-        assert!(issue(state.path(), &inventory, &["0000:05:00.0".into()]).is_err());
-    }
-
-    #[test]
-    fn an_unhealthy_pair_is_refused_with_its_reason() {
-        let (state, mut inventory) = (tempfile::tempdir().unwrap(), inventory("mi300x"));
-        let pair = &mut inventory.topology.pairs[0];
-        (pair.healthy, pair.reason) = (false, Some("Xid 79".into()));
-        let error = issue(state.path(), &inventory, &["0000:05:00.0".into()]).unwrap_err();
+    fn a_pair_that_may_not_be_had_is_refused_with_the_cause() {
+        const PAIR: &str = "0000:05:00.0";
+        let refusal = |id: &str, change: fn(&mut Inventory, &mut Holdings)| {
+            let (mut inventory, mut holdings) = (inventory("mi300x"), Holdings::default());
+            change(&mut inventory, &mut holdings);
+            let admitted = admit(
+                &inventory,
+                &holdings,
+                AllocationApi::DevicePlugin,
+                &[id.into()],
+            );
+            admitted.unwrap_err().to_string()
+        };
+        assert_eq!(refusal("nope", |_, _| {}), r#"the node has no pair "nope""#);
+        let gone = "the node no longer offers pairs through the device plugin API";
         assert_eq!(
-            error.to_string(),
+            refusal(PAIR, |inventory, _| inventory.allocating = false),
+            gone
+        );
+        assert_eq!(
+            refusal(PAIR, |inventory, _| inventory.api = AllocationApi::Dra),
+            gone
+        );
+        let sick = |inventory: &mut Inventory, _: &mut Holdings| {
+            let pair = &mut inventory.topology.pairs[0];
+            (pair.healthy, pair.reason) = (false, Some("Xid 79".into()));
+        };
+        assert_eq!(
+            refusal(PAIR, sick),
             "the pair 0000:05:00.0 is unhealthy: Xid 79"
         );
-    }
-
-    #[test]
-    fn an_unknown_pair_is_refused_by_name() {
-        let state = tempfile::tempdir().unwrap();
-        let error = issue(state.path(), &inventory("mi300x"), &["nope".into()]).unwrap_err();
-        assert_eq!(error.to_string(), r#"the node has no pair "nope""#);
+        assert_eq!(
+            refusal(PAIR, |_, holdings| holdings.claimed = [PAIR.into()].into()),
+            "the pair 0000:05:00.0 is unhealthy: a pod holds it through DRA"
+        );
     }
 }

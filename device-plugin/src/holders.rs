@@ -8,14 +8,17 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 use topo_formats::Inventory;
+use topo_formats::claims::Claims;
 use topo_proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
 use topo_proto::pod_resources::{
     AllocatableResourcesRequest, ListPodResourcesRequest, PodResources,
 };
-use tracing::warn;
+use topo_topology::AllocationApi;
+use tracing::{debug, warn};
 
+use crate::dra::{self, Abandoned};
 use crate::given::Evidence;
-use crate::state::{Shared, State};
+use crate::state::Shared;
 use crate::{checkpoint, grants, holdings};
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -29,12 +32,17 @@ const ADMISSION_TIME: Duration = Duration::from_secs(2);
 
 type Kubelet = PodResourcesListerClient<Channel>;
 
-pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path) -> Result<()> {
+pub async fn follow(
+    shared: &Shared,
+    pod_resources: &Path,
+    device_plugins: &Path,
+    cdi: &Path,
+) -> Result<()> {
     let socket = format!("unix://{}", pod_resources.join("kubelet.sock").display());
     let mut kubelet = Kubelet::new(Endpoint::from_shared(socket)?.connect_lazy());
 
     let (mut last_answer, mut last_trouble, mut admitting_since) = (Instant::now(), None, None);
-    let mut has_asked = false;
+    let (mut has_asked, mut abandoned) = (false, Abandoned::default());
     loop {
         let _ = timeout(INTERVAL, shared.holders_changed.notified()).await;
         if has_asked {
@@ -54,24 +62,26 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
         )
         .await;
         let asked = asked.context("the kubelet does not answer").flatten();
-        let State {
-            holdings,
-            readmitting,
-            ..
-        } = shared.state.borrow().clone();
+        let state = shared.state.borrow().clone();
         if asked.is_ok() {
             shared
                 .containers()
-                .forget_views(&holdings.allocations, asked_at);
+                .forget_views(&state.holdings.allocations, asked_at);
+            shared.holders_known.send_replace(Some(asked_at));
         }
-        let is_admitting = asked.is_ok() && holdings.registered && readmitting;
+        let is_registered = state.holdings.registered || state.holdings.dra_registered;
+        let is_admitting =
+            asked.is_ok() && state.readmitting && is_registered && !state.awaits_registration();
         admitting_since = is_admitting.then(|| admitting_since.unwrap_or_else(Instant::now));
         if admitting_since.is_some_and(|since| since.elapsed() > ADMISSION_TIME) {
             shared.update(|state| state.readmitting = false);
         }
         let failure = match asked {
-            Ok(()) => {
+            Ok(listed) => {
                 last_answer = Instant::now();
+                if let Err(error) = tidy(shared, &inventory, &listed, &mut abandoned, cdi) {
+                    debug!("cannot tidy the grants: {error:#}");
+                }
                 None
             }
             Err(error) => {
@@ -79,11 +89,11 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
             }
         };
         shared.update(|state| state.holdings.failure.clone_from(&failure));
-        let trouble = report(shared)
+        let written = report(shared)
             .await
-            .err()
-            .map(|error| error.to_string())
-            .or(failure);
+            .and_then(|()| Ok(shared.store.check_room()?));
+        shared.update(|state| state.is_unwritable = written.is_err());
+        let trouble = written.err().map(|error| error.to_string()).or(failure);
         if let Some(trouble) = trouble.as_ref().filter(|_| trouble != last_trouble) {
             warn!("cannot report who holds the GPUs: {trouble}");
         }
@@ -91,12 +101,19 @@ pub async fn follow(shared: &Shared, pod_resources: &Path, device_plugins: &Path
     }
 }
 
+/// What an answer of the kubelet was read with. None stands for a file that cannot be read.
+struct Listed {
+    pods: Vec<PodResources>,
+    checkpoint: Option<Vec<checkpoint::Entry>>,
+    claims: Option<Claims>,
+}
+
 async fn ask(
     shared: &Shared,
     inventory: &Inventory,
     kubelet: &mut Kubelet,
     device_plugins: &Path,
-) -> Result<()> {
+) -> Result<Listed> {
     let pods = kubelet
         .list(ListPodResourcesRequest {})
         .await?
@@ -121,6 +138,8 @@ async fn ask(
     shared.follow_containers();
 
     let checkpoint = checkpoint::read(device_plugins);
+    let claims = Claims::read(&shared.store).ok();
+    let record = claims.clone().unwrap_or_default();
     let folder = shared.store.folder();
     let entries = checkpoint.as_deref().unwrap_or_default();
     let before = shared.state.borrow().holdings.allocations.clone();
@@ -134,6 +153,17 @@ async fn ask(
         let mut allocations = holdings::allocations(inventory, &pods, entries, is_uid_of, |ids| {
             grants::was_issued(folder, ids)
         });
+        for pod in &pods {
+            let shown = known.claimed(&pod.namespace, &pod.name);
+            allocations.extend(dra::allocations(
+                &inventory.topology,
+                pod,
+                &record,
+                shown,
+                &before,
+            ));
+        }
+        allocations.sort();
         let evidence = Evidence {
             inventory,
             pods: &pods,
@@ -150,15 +180,50 @@ async fn ask(
     shared.update(|state| {
         state.holdings.answered = true;
         state.holdings.other_allocators = others;
-        state.holdings.allocations.clone_from(&allocations);
+        state.holdings.allocations = allocations;
+        state.holdings.claimed = record.pairs();
     });
-    // Without the checkpoint there is no telling what an init container still needs.
-    if checkpoint.is_some() {
-        let recorded = entries.iter().map(|entry| &entry.device_ids);
-        grants::sweep(
-            folder,
-            recorded.chain(allocations.iter().map(|held| &held.pairs)),
-        )?;
+    Ok(Listed {
+        pods,
+        checkpoint,
+        claims,
+    })
+}
+
+/// Mends the files of what is held, and removes those of what is not.
+fn tidy(
+    shared: &Shared,
+    inventory: &Inventory,
+    listed: &Listed,
+    abandoned: &mut Abandoned,
+    cdi: &Path,
+) -> Result<()> {
+    let (folder, holdings) = (shared.store.folder(), shared.holdings());
+    let claims = listed
+        .claims
+        .iter()
+        .flat_map(|record| record.claims.values());
+    let claimed = claims.flat_map(|claim| claim.requests.values());
+    let held = claimed.chain(holdings.allocations.iter().map(|held| &held.pairs));
+    held.clone()
+        .try_for_each(|ids| grants::mend(folder, inventory, ids))?;
+
+    // Without the claims and the checkpoint there is no telling what an init container still needs.
+    let Some(claims) = &listed.claims else {
+        return Ok(());
+    };
+    for uid in abandoned.among(claims, &listed.pods, Instant::now()) {
+        warn!(uid, "unpreparing a claim whose pods are gone");
+        dra::unprepare(&shared.store, cdi, &uid)?;
+    }
+    // A kubelet that has never had a device plugin has no checkpoint.
+    if listed.checkpoint.is_some() || inventory.api == AllocationApi::Dra {
+        let recorded = listed
+            .checkpoint
+            .iter()
+            .flatten()
+            .map(|entry| &entry.device_ids);
+        grants::sweep(folder, held.chain(recorded))?;
     }
     Ok(())
 }

@@ -293,6 +293,7 @@ mod tests {
         let inventory = inventory("hgx-h100");
         let device = |driver: &str| ClaimResource {
             driver_name: driver.into(),
+            ..Default::default()
         };
         let claim_resources = vec![device("gpu.nvidia.com"), device("dra.net")];
         let container = ContainerResources {

@@ -2,10 +2,11 @@
 //! reports who holds them.
 //!
 //! It works from the agent's inventory file alone, so it keeps starting pods while the agent or
-//! the API server is down.
+//! the API server is down. Only a DRA claim needs both.
 
 mod checkpoint;
 mod containers;
+mod dra;
 mod folder;
 mod given;
 mod grants;
@@ -18,9 +19,11 @@ mod offer;
 mod probes;
 mod profiler;
 mod registration;
+mod removal;
 #[cfg(test)]
 mod samples;
 mod service;
+mod socket;
 mod state;
 mod workload;
 
@@ -61,6 +64,8 @@ struct Options {
     #[arg(long, default_value = "topo.sock")]
     socket_name: String,
     #[command(flatten)]
+    dra: dra::Paths,
+    #[command(flatten)]
     profiler: profiler::Profiler,
     /// The port for /healthz and /readyz.
     #[arg(long, default_value_t = 8081)]
@@ -95,16 +100,21 @@ async fn main() -> Result<()> {
     };
     let (plugins, pod_resources) = (&options.device_plugins_dir, &options.pod_resources_dir);
 
+    let ending = async {
+        terminate.recv().await;
+        removal::linger(&shared).await;
+    };
     // The inventory comes first, so that the plugin can list its pairs the moment it registers.
     tokio::select! {
         biased;
-        _ = terminate.recv() => Ok(()),
+        () = ending => Ok(()),
         stopped = inventory::follow(&shared) => stopped,
         stopped = registration::keep(&shared, plugins, &options.socket_name) => stopped,
+        stopped = dra::serve(&shared, &options.dra, &options.socket_name) => stopped,
         stopped = shared.lead() => stopped,
         stopped = nri::keep(&shared, &options.nri_dir, plugins, &options.profiler) => stopped,
         stopped = nics::keep(&shared, host) => stopped,
-        stopped = holders::follow(&shared, pod_resources, plugins) => stopped,
+        stopped = holders::follow(&shared, pod_resources, plugins, &options.dra.cdi_dir) => stopped,
         stopped = probes::serve(shared.clone(), options.port) => stopped,
     }
 }

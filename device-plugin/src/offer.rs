@@ -2,7 +2,10 @@
 
 use topo_formats::{Holdings, Inventory, is_vendor_resource};
 use topo_proto::device_plugin::{Device, NumaNode, TopologyInfo};
+use topo_topology::AllocationApi::DevicePlugin;
 use topo_topology::Pair;
+
+const UNHEALTHY: &str = "Unhealthy";
 
 #[derive(Debug, PartialEq)]
 pub struct Offer {
@@ -14,14 +17,13 @@ impl Offer {
     /// None when the plugin should not be registered at all.
     pub fn new(inventory: &Inventory, holdings: &Holdings, readmitting: bool) -> Option<Self> {
         let resource = inventory.resource_name.clone();
-        let mut topology = inventory.topology.clone();
-        topology.withhold_taken(&holdings.allocations);
+        let mut topology = inventory.available(DevicePlugin, holdings);
         // A restarting kubelet kills pods whose devices are not listed as healthy.
-        let held = holdings.held_pairs();
+        let held = holdings.held_through(DevicePlugin);
         for pair in &mut topology.pairs {
             pair.healthy |= readmitting && held.contains(&pair.id);
         }
-        if !inventory.allocating {
+        if !inventory.offers(DevicePlugin) {
             // Registering under a vendor's name would push the vendor's plugin out.
             let stays = |pair: &Pair| held.contains(&pair.id) && !is_vendor_resource(&resource);
             topology.pairs.retain(stays);
@@ -29,12 +31,23 @@ impl Offer {
         let devices: Vec<Device> = topology.pairs.iter().map(device).collect();
         (!devices.is_empty()).then_some(Self { resource, devices })
     }
+
+    pub fn withhold_free(&mut self, holdings: &Holdings) {
+        let held = holdings.held_through(DevicePlugin);
+        for device in self
+            .devices
+            .iter_mut()
+            .filter(|device| !held.contains(&device.id))
+        {
+            UNHEALTHY.clone_into(&mut device.health);
+        }
+    }
 }
 
 fn device(pair: &Pair) -> Device {
     Device {
         id: pair.id.clone(),
-        health: if pair.healthy { "Healthy" } else { "Unhealthy" }.to_owned(),
+        health: if pair.healthy { "Healthy" } else { UNHEALTHY }.to_owned(),
         topology: pair.numa_node.map(|id| TopologyInfo {
             nodes: vec![NumaNode { id: id.into() }],
         }),
@@ -122,6 +135,27 @@ mod tests {
 
         inventory.resource_name = "amd.com/gpu".into();
         assert_eq!(Offer::new(&inventory, &held, false), None);
+    }
+
+    #[test]
+    fn the_two_apis_never_offer_one_pair() {
+        let mut inventory = inventory("mi300x");
+        let claimed = Holdings {
+            claimed: ["0000:2b:00.0".into()].into(),
+            ..Holdings::default()
+        };
+        assert_eq!(
+            unhealthy(Offer::new(&inventory, &claimed, true)),
+            ["0000:2b:00.0"]
+        );
+
+        inventory.api = topo_topology::AllocationApi::Dra;
+        assert_eq!(Offer::new(&inventory, &claimed, false), None);
+        let held = holding(&["0000:05:00.0"], &["05:00.0"]);
+        assert_eq!(
+            Offer::new(&inventory, &held, false).unwrap().devices,
+            [device(&inventory.topology.pairs[0])]
+        );
     }
 
     #[test]

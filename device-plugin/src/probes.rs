@@ -28,7 +28,7 @@ fn readiness(state: &State) -> (StatusCode, &'static str) {
             StatusCode::SERVICE_UNAVAILABLE,
             "waiting for the agent's first scan\n",
         )
-    } else if state.offer().is_some() && !state.holdings.registered {
+    } else if state.awaits_registration() {
         (
             StatusCode::SERVICE_UNAVAILABLE,
             "not registered with the kubelet\n",

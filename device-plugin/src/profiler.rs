@@ -56,23 +56,13 @@ impl Profiler {
         fs::set_permissions(&self.counters_dir, Permissions::from_mode(0o700))?;
         File::create(file(&self.counters_dir))?.set_permissions(Permissions::from_mode(0o666))?;
 
-        let mount = |source: &Path, destination: &str, options: &[&str]| Mount {
-            destination: destination.to_owned(),
-            kind: "bind".to_owned(),
-            source: source.display().to_string(),
-            options: ["bind", "nosuid", "nodev"]
-                .iter()
-                .chain(options)
-                .map(|&option| option.to_owned())
-                .collect(),
-        };
         let (counters, inside) = (
             file(self.host_counters_dir.as_ref().context("no folder")?),
             format!("/opt/topo/lib/{LIBRARY}"),
         );
         let mounts = [
-            mount(&library, &inside, &["ro"]),
-            mount(&counters, layout::PATH.to_str()?, &["rw", "noexec"]),
+            nri::bind(&library, &inside, &["ro"]),
+            nri::bind(&counters, layout::PATH.to_str()?, &["rw", "noexec"]),
         ];
         Ok((
             mounts,

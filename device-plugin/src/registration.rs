@@ -1,14 +1,12 @@
 //! Keeps the plugin registered with the kubelet for as long as it has something to offer.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use tokio::net::UnixListener;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use topo_proto::device_plugin::device_plugin_server::DevicePluginServer;
 use topo_proto::device_plugin::registration_client::RegistrationClient;
@@ -18,6 +16,7 @@ use tracing::{info, warn};
 use crate::folder::Arrivals;
 use crate::offer::Offer;
 use crate::service::{OPTIONS, Service, StreamEvent};
+use crate::socket;
 use crate::state::Shared;
 
 const KUBELET_SOCKET: &str = "kubelet.sock";
@@ -29,6 +28,7 @@ const KUBELET_TIMEOUT: Duration = Duration::from_secs(15);
 const FAREWELL: Duration = Duration::from_millis(200);
 
 pub async fn keep(shared: &Arc<Shared>, folder: &Path, socket_name: &str) -> Result<()> {
+    socket::sweep(folder, "topo-");
     let mut arrivals = Arrivals::watch(folder)?;
     let mut states = shared.state.subscribe();
     let mut retry = FIRST_RETRY;
@@ -64,12 +64,12 @@ async fn serve_once(
     name: &str,
     offer: Offer,
 ) -> Result<&'static str> {
-    let (listener, _socket_file) = bind(folder.join(name))?;
+    let (listener, _socket_file) = socket::bind(folder.join(name))?;
     // Dropping the sender ends the kubelet's stream, as it must end before the next registration.
     let (devices, listed) = watch::channel(offer.devices);
     let (stream_events, mut streams) = mpsc::unbounded_channel();
     let service = DevicePluginServer::new(Service::new(shared.clone(), listed, stream_events));
-    let server = Server::builder().serve_with_incoming(service, UnixListenerStream::new(listener));
+    let server = Server::builder().serve_with_incoming(service, listener);
 
     let registered = async {
         let handshake = async {
@@ -136,21 +136,4 @@ async fn list_until_withdrawn(
         }
         states.changed().await?;
     }
-}
-
-/// Removes the socket's file when dropped.
-struct SocketFile(PathBuf);
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        // A restarting kubelet removes it too.
-        let _ = std::fs::remove_file(&self.0);
-    }
-}
-
-fn bind(path: PathBuf) -> Result<(UnixListener, SocketFile)> {
-    // A killed plugin leaves its file behind.
-    drop(SocketFile(path.clone()));
-    let listener = UnixListener::bind(&path).with_context(|| path.display().to_string())?;
-    Ok((listener, SocketFile(path)))
 }

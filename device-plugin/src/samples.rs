@@ -19,10 +19,9 @@ pub fn inventory_of(description: &Description) -> Inventory {
         allocating: true,
         inject_nics: true,
         host_root: "/".into(),
-        topology_file: None,
-        cdi_devices: Default::default(),
-        enforcement: None,
+
         virtual_functions: read::virtual_functions(&read::Folder(root.path()), &machine.nics),
         topology: Topology::of(machine, &Policy::default()),
+        ..Inventory::default()
     }
 }

@@ -1,25 +1,32 @@
-//! The calls that the kubelet makes.
+//! The calls that the kubelet makes to a device plugin.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
-use topo_formats::Inventory;
+use topo_formats::claims::Claims;
+use topo_formats::{Holdings, Inventory};
 use topo_proto::device_plugin::device_plugin_server::DevicePlugin;
 use topo_proto::device_plugin::{
-    AllocateRequest, AllocateResponse, ContainerPreferredAllocationRequest,
-    ContainerPreferredAllocationResponse, Device, DevicePluginOptions, Empty, ListAndWatchResponse,
-    PreferredAllocationRequest, PreferredAllocationResponse,
+    AllocateRequest, AllocateResponse, ContainerAllocateResponse,
+    ContainerPreferredAllocationRequest, ContainerPreferredAllocationResponse, Device,
+    DevicePluginOptions, Empty, ListAndWatchResponse, PreferredAllocationRequest,
+    PreferredAllocationResponse,
 };
-use topo_topology::{Topology, choose};
+use topo_topology::{AllocationApi, Topology, choose};
 use tracing::{error, info, warn};
 
 use crate::grants;
 use crate::state::Shared;
+
+const WAIT_FOR_KUBELET: Duration = Duration::from_secs(2);
 
 pub const OPTIONS: DevicePluginOptions = DevicePluginOptions {
     // With it, no container could restart while the plugin is down.
@@ -97,14 +104,17 @@ impl DevicePlugin for Service {
         request: Request<AllocateRequest>,
     ) -> Result<Response<AllocateResponse>, Status> {
         let inventory = self.inventory()?;
+        let holdings = self.shared.holdings();
+        // Without its last report, a new plugin does not know which GPUs another one gave away.
+        if !holdings.answered && holdings.failure.is_none() {
+            let _ = timeout(WAIT_FOR_KUBELET, self.shared.ask_holders()).await;
+        }
         let mut container_responses = Vec::new();
         for request in request.into_inner().container_requests {
             let pairs = request.device_ids;
             // A busy disk must not hold up the runtime's calls.
-            let (store, inventory, ids) =
-                (self.shared.store.clone(), inventory.clone(), pairs.clone());
-            let issued =
-                spawn_blocking(move || grants::issue(store.folder(), &inventory, &ids)).await;
+            let (shared, inventory, ids) = (self.shared.clone(), inventory.clone(), pairs.clone());
+            let issued = spawn_blocking(move || grant(&shared, &inventory, &ids)).await;
             let response = issued.map_err(anyhow::Error::from).flatten();
             container_responses.push(response.map_err(|error| {
                 error!(?pairs, "cannot allocate: {error:#}");
@@ -117,6 +127,23 @@ impl DevicePlugin for Service {
             container_responses,
         }))
     }
+}
+
+fn grant(
+    shared: &Shared,
+    inventory: &Inventory,
+    ids: &[String],
+) -> Result<ContainerAllocateResponse> {
+    let store = &shared.store;
+    store.check_room()?;
+    // The node's other pod may have prepared a claim a moment ago, or be about to.
+    let _lock = store.lock::<Claims>()?;
+    let holdings = Holdings {
+        claimed: Claims::read(store)?.pairs(),
+        ..shared.holdings()
+    };
+    grants::admit(inventory, &holdings, AllocationApi::DevicePlugin, ids)?;
+    grants::issue(store.folder(), inventory, ids)
 }
 
 /// An error here would fail the pod for good, whereas the kubelet fills up a short answer.

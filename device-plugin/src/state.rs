@@ -1,12 +1,12 @@
 //! What the plugin's tasks share.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::{Notify, watch};
 use topo_formats::{Enforcement, Holdings, Inventory, RuntimeReport, Store};
-use topo_topology::CpuSet;
+use topo_topology::{AllocationApi, CpuSet};
 use tracing::warn;
 
 use crate::containers::{Containers, Rules};
@@ -20,6 +20,8 @@ pub struct Shared {
     pub state: watch::Sender<State>,
     /// Asks for an early look at who holds what.
     pub holders_changed: Notify,
+    /// When the question was put that the kubelet has last answered.
+    pub holders_known: watch::Sender<Option<Instant>>,
     /// Asks for a look at whether every container has its CPUs.
     pub containers_changed: Notify,
     pub nics: Nics,
@@ -35,13 +37,15 @@ pub struct State {
     pub leads: bool,
     /// The kubelet may be new, and may not have admitted its running pods again yet.
     pub readmitting: bool,
+    /// A grant could not be written, and the agent's news would not arrive.
+    pub is_unwritable: bool,
 }
 
 impl Shared {
     /// Starts from the last report, as the kubelet may not answer before it wants the first list.
     pub fn new(store: Store) -> Self {
         let mut holdings = store.read::<Holdings>().ok().flatten().unwrap_or_default();
-        holdings.registered = false;
+        (holdings.registered, holdings.dra_registered) = (false, false);
         let strictest_mode = holdings
             .runtime
             .take()
@@ -59,8 +63,10 @@ impl Shared {
                 holdings,
                 leads: false,
                 readmitting: true,
+                is_unwritable: false,
             }),
             holders_changed: Notify::new(),
+            holders_known: watch::Sender::new(None),
             containers_changed: Notify::new(),
             nics: Nics::default(),
             containers: Mutex::new(containers),
@@ -99,6 +105,18 @@ impl Shared {
         Ok(())
     }
 
+    /// Returns once the kubelet has said who holds what as of now.
+    pub async fn ask_holders(&self) {
+        let (now, mut known) = (Instant::now(), self.holders_known.subscribe());
+        self.holders_changed.notify_one();
+        // The sender is in `self`, which outlives this.
+        let _ = known.wait_for(|asked| *asked >= Some(now)).await;
+    }
+
+    pub fn holdings(&self) -> Holdings {
+        self.state.borrow().holdings.clone()
+    }
+
     pub fn inventory(&self) -> Option<Arc<Inventory>> {
         self.state.borrow().inventory.clone()
     }
@@ -128,14 +146,39 @@ impl Shared {
     pub fn follow_containers(&self) {
         let loans =
             self.with_rules(|known, rules| known.is_synchronized().then(|| known.loans(rules)));
-        loans.into_iter().for_each(|loans| self.nics.want(loans));
+        if self.state.borrow().is_removed() {
+            self.nics.want(Vec::new());
+        } else if let Some(loans) = loans {
+            self.nics.want(loans);
+        }
         self.containers_changed.notify_one();
     }
 }
 
 impl State {
     pub fn offer(&self) -> Option<Offer> {
-        Offer::new(self.inventory.as_ref()?, &self.holdings, self.readmitting)
+        let mut offer = Offer::new(self.inventory.as_ref()?, &self.holdings, self.readmitting)?;
+        if self.is_unwritable {
+            offer.withhold_free(&self.holdings);
+        }
+        Some(offer)
+    }
+
+    pub fn offers_dra(&self) -> bool {
+        let inventory = self.inventory.as_ref();
+        inventory.is_some_and(|known| {
+            known.offers(AllocationApi::Dra) && !known.topology.pairs.is_empty()
+        })
+    }
+
+    /// Whether the kubelet has yet to take the plugin through an API that it offers pairs by.
+    pub fn awaits_registration(&self) -> bool {
+        self.offer().is_some() && !self.holdings.registered
+            || self.offers_dra() && !self.holdings.dra_registered
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.inventory.as_ref().is_some_and(|known| known.removed)
     }
 
     /// None on a node without GPUs, whose runtime Topo leaves alone.

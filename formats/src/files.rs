@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use topo_topology::health::Ledger;
 use topo_topology::read::{NvmlGpu, VirtualFunction};
-use topo_topology::{Allocation, Layout, NicAddress, Topology};
+use topo_topology::{Allocation, AllocationApi, Layout, NicAddress, Topology};
 
-use crate::{Enforcement, RuntimeReport, StateFile, Store};
+use crate::{DRA_DRIVER, Enforcement, RuntimeReport, StateFile, Store};
 
 /// A container's file for the profiler, which the plugin makes and the agent reads.
 pub fn counter_file(folder: &Path, pod_uid: &str, container: &str) -> PathBuf {
@@ -16,13 +16,19 @@ pub fn counter_file(folder: &Path, pod_uid: &str, container: &str) -> PathBuf {
 }
 
 /// From the agent to the device plugin: all that it needs to serve the kubelet.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Inventory {
     /// What pods ask for.
     pub resource_name: String,
     /// Whether new pods may have pairs.
     pub allocating: bool,
+    /// Through which API.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api: AllocationApi,
+    /// Topo is being uninstalled, and should leave nothing of the host's in a pod.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub removed: bool,
     /// Whether containers get NIC devices and variables.
     pub inject_nics: bool,
     /// Where the container runtime finds the root that the paths in this file start from.
@@ -43,6 +49,25 @@ pub struct Inventory {
     pub topology: Topology,
 }
 
+impl Inventory {
+    /// Whether new pods may have pairs through `api`.
+    pub fn offers(&self, api: AllocationApi) -> bool {
+        self.allocating && self.api == api
+    }
+
+    /// The topology in which a pair is healthy only if `api` may hand it out, or has.
+    pub fn available(&self, api: AllocationApi, holdings: &Holdings) -> Topology {
+        let other = match api {
+            AllocationApi::DevicePlugin => AllocationApi::Dra,
+            AllocationApi::Dra => AllocationApi::DevicePlugin,
+        };
+        let mut topology = self.topology.clone();
+        topology.withhold_taken(&holdings.allocations);
+        topology.withhold_held(&holdings.held_through(other), other);
+        topology
+    }
+}
+
 impl StateFile for Inventory {
     const NAME: &str = "inventory.json";
     const VERSION: u32 = 1;
@@ -54,6 +79,9 @@ impl StateFile for Inventory {
 pub struct Holdings {
     /// Whether the kubelet is listening to the plugin.
     pub registered: bool,
+    /// Whether the kubelet has taken the plugin as a DRA driver.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dra_registered: bool,
     /// Whether the kubelet has said who holds what. Until then the lists below mean nothing.
     pub answered: bool,
     /// Why the kubelet has not answered for a while.
@@ -61,6 +89,9 @@ pub struct Holdings {
     pub failure: Option<String>,
     /// Every container with a GPU.
     pub allocations: Vec<Allocation>,
+    /// The IDs of the pairs in prepared claims, whether or not a container has them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub claimed: BTreeSet<String>,
     /// The resources under which other plugins offer this node's GPUs now.
     pub other_allocators: BTreeSet<String>,
     /// None until the plugin has tried to reach the runtime.
@@ -69,10 +100,30 @@ pub struct Holdings {
 }
 
 impl Holdings {
-    /// The IDs of the pairs that containers hold.
+    /// The IDs of the pairs that pods hold.
     pub fn held_pairs(&self) -> Vec<String> {
         let pairs = self.allocations.iter().flat_map(|held| &held.pairs);
-        pairs.cloned().collect()
+        pairs.chain(&self.claimed).cloned().collect()
+    }
+
+    /// Those that they got through `api`.
+    pub fn held_through(&self, api: AllocationApi) -> BTreeSet<String> {
+        let is_dra = api == AllocationApi::Dra;
+        let allocations = self.allocations.iter();
+        let own = allocations.filter(|held| (held.resource == DRA_DRIVER) == is_dra);
+        let claimed = self.claimed.iter().filter(|_| is_dra);
+        own.flat_map(|held| &held.pairs)
+            .chain(claimed)
+            .cloned()
+            .collect()
+    }
+
+    /// Whether the kubelet knows the plugin through `api`.
+    pub fn is_registered(&self, api: AllocationApi) -> bool {
+        match api {
+            AllocationApi::DevicePlugin => self.registered,
+            AllocationApi::Dra => self.dra_registered,
+        }
     }
 }
 
@@ -167,4 +218,8 @@ pub struct NodeFacts {
     /// What its cloud or its firmware calls the machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance_id: Option<String>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

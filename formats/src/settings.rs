@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use topo_topology::health::Rules;
 use topo_topology::placement::Scope;
-use topo_topology::{Code, ParseError, PathClass, Policy, checks};
+use topo_topology::{AllocationApi, Code, ParseError, PathClass, Policy, checks};
 
 use crate::health::HealthValues;
 use crate::{CpuMode, DEFAULT_RESOURCE, Memlock, MemlockError, NetworkMode};
@@ -77,6 +77,8 @@ pub struct Settings {
     pub resource_name: String,
     /// Which nodes offer pairs.
     pub allocating_nodes: AllocatingNodes,
+    /// Through which API they do.
+    pub api: AllocationApi,
     /// How GPUs are paired.
     pub policy: Policy,
     /// An NCCL topology file on the host.
@@ -141,6 +143,7 @@ impl Default for CheckValues {
 #[serde(default, deny_unknown_fields)]
 struct AllocationValues {
     nodes: AllocatingNodes,
+    api: AllocationApi,
 }
 
 #[derive(Default, Deserialize)]
@@ -214,6 +217,7 @@ impl TryFrom<Values> for Settings {
                 .collect::<Result<_, _>>()?,
             resource_name: values.resource_name.unwrap_or(DEFAULT_RESOURCE.into()),
             allocating_nodes: values.allocation.nodes,
+            api: values.allocation.api,
             policy: Policy {
                 include_nics: values.nics.include,
                 exclude_nics: values.nics.exclude,

@@ -5,10 +5,13 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+/// In bytes. Enough to replace every file at once.
+const LEAST_ROOM: u64 = 1 << 20;
 
 /// The content of one file in the state folder.
 pub trait StateFile: Serialize + DeserializeOwned {
@@ -92,6 +95,32 @@ impl Store {
         let json = serde_json::to_vec(&envelope).map_err(io::Error::from);
         json.and_then(|json| replace_file(&path, &json))
             .map_err(at(&path))
+    }
+
+    /// Fails if the next write may: the folder's disk is full or read-only.
+    pub fn check_room(&self) -> Result<(), StoreError> {
+        let room = statvfs(&self.folder)
+            .map_err(io::Error::from)
+            .and_then(|disk| {
+                // A file system that counts no blocks or no files has no such limit.
+                let lacks_blocks =
+                    disk.f_blocks > 0 && disk.f_bfree.saturating_mul(disk.f_frsize) < LEAST_ROOM;
+                if disk.f_flag.contains(StatVfsMountFlags::RDONLY) {
+                    Err(io::Error::other("the disk is read-only"))
+                } else if lacks_blocks || disk.f_files > 0 && disk.f_ffree == 0 {
+                    Err(io::Error::other("the disk is full"))
+                } else {
+                    Ok(())
+                }
+            });
+        room.map_err(at(&self.folder))
+    }
+
+    /// Waits to be the file's one writer, for a change that the caller makes at once.
+    pub fn lock<T: StateFile>(&self) -> Result<File, StoreError> {
+        let path = self.folder.join(T::NAME).with_extension("lock");
+        let file = File::create(&path).and_then(|file| file.lock().map(|()| file));
+        file.map_err(at(&path))
     }
 
     /// Makes this process the file's one writer for as long as it keeps the result. None while

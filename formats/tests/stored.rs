@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::Value;
+use topo_formats::claims::Claims;
 use topo_formats::{Holdings, Inventory, Memory, StateFile, Store};
 use topo_topology::Manifest;
 
@@ -34,6 +35,7 @@ fn state_files_of_version_1_open_whole() {
     assert_opens_whole::<Inventory>();
     assert_opens_whole::<Holdings>();
     assert_opens_whole::<Memory>();
+    assert_opens_whole::<Claims>();
 }
 
 #[test]

@@ -6,16 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::time::{ClockId, clock_gettime};
-use topo_formats::{Config, Holdings, Inventory, Memory, StateFile, Store};
+use topo_formats::{Config, Holdings, Inventory, Memory, Store};
 use topo_topology::health::{Orders, Rules};
-use tracing::{info, warn};
+use tracing::info;
 
 use crate::announcer::Announcer;
 use crate::cluster::Nodes;
-
 use crate::planner::{Plan, Planner};
-use crate::report;
 use crate::scanner::{Directions, Director, Scan, Scans};
+use crate::{report, storage};
 
 /// How often to look at the plugin's report and the clock, or for the chance to take over from
 /// another pod.
@@ -32,6 +31,8 @@ pub struct Agent {
     announcer: Announcer,
     memory: Memory,
     holdings: Holdings,
+    /// The last writes failed, or had little room.
+    is_unwritable: bool,
     /// None when there is news.
     current: Option<Current>,
 }
@@ -61,13 +62,14 @@ impl Agent {
             announcer,
             memory: Memory::default(),
             holdings: Holdings::default(),
+            is_unwritable: false,
             current: None,
         }
     }
 
     pub async fn run(mut self, mut scans: Scans, mut nodes: Nodes) -> Result<()> {
         let _lock = self.become_the_writer().await?;
-        self.recall()?;
+        (self.memory, self.planner.layout_is_checked) = storage::recall(&self.store)?;
         let mut last_scan = Instant::now();
         loop {
             tokio::select! {
@@ -115,27 +117,6 @@ impl Agent {
         }
     }
 
-    fn recall(&mut self) -> Result<()> {
-        match self.store.read_any_boot::<Memory>() {
-            Ok(found) => {
-                let (memory, is_this_boot) = found.unwrap_or_default();
-                self.memory = if is_this_boot {
-                    memory
-                } else {
-                    memory.after_boot()
-                };
-                self.planner.layout_is_checked = is_this_boot;
-            }
-            Err(error) => {
-                let path = self.store.folder().join(Memory::NAME);
-                let aside = path.with_extension("unreadable");
-                warn!(%error, "starting afresh; the file is kept as {}", aside.display());
-                std::fs::rename(path, aside)?;
-            }
-        }
-        Ok(())
-    }
-
     /// An unreadable report leaves the last in force.
     fn read_holdings(&mut self) {
         if let Ok(Some(holdings)) = self.store.read::<Holdings>()
@@ -175,14 +156,19 @@ impl Agent {
             rules,
             now,
         );
-        if !is_new && *health == before {
+        let room = self.store.check_room();
+        if !is_new && *health == before && room.is_err() == self.is_unwritable {
             return Ok(());
         }
         let mut inventory = plan.inventory.clone();
         health.judge(&mut inventory.topology, orders, rules, now);
-        self.store.write(&self.memory)?;
-        self.store.write(&inventory)?;
-        let mut status = report::status(&inventory, &self.holdings, plan.restraint.as_ref());
+        let written = (self.store.write(&self.memory)).and_then(|()| self.store.write(&inventory));
+        let unwritable = room.and(written).as_ref().err().map(storage::unwritable);
+        self.is_unwritable = unwritable.is_some();
+        // The plugin sees the same disk, and withholds the free pairs by itself.
+        inventory.allocating &= !self.is_unwritable;
+        let restraint = unwritable.as_ref().or(plan.restraint.as_ref());
+        let mut status = report::status(&inventory, &self.holdings, restraint);
         status.instance_id = self
             .memory
             .node

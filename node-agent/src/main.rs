@@ -18,6 +18,7 @@ mod planner;
 mod report;
 mod sampler;
 mod scanner;
+mod storage;
 mod sysfs;
 
 use std::path::PathBuf;
@@ -43,6 +44,15 @@ struct Options {
     /// The name of this node.
     #[arg(long, env = "NODE_NAME")]
     node_name: String,
+    /// The name of this pod's DaemonSet. If that is gone when the agent ends, it clears up on the node.
+    #[arg(long)]
+    daemon_set: Option<String>,
+    /// The key of a taint to take off the Node once its pairs are offered.
+    #[arg(long, value_name = "KEY")]
+    startup_taint: Option<String>,
+    /// Where to answer the device plugin's questions about DRA claims.
+    #[arg(long, default_value = topo_formats::claims::SOCKET)]
+    claims_socket: PathBuf,
     /// The settings, as JSON.
     #[arg(long, default_value = "/etc/topo/settings.json")]
     settings: PathBuf,
@@ -121,17 +131,29 @@ async fn run(options: Options) -> Result<()> {
     };
     let planner = Planner {
         host,
+        store: store.clone(),
         kubelet_root: options.kubelet_root,
         layout_is_checked: false,
     };
-    let agent = Agent::new(config, planner, store, director, announcer);
+    let agent = Agent::new(config, planner, store.clone(), director, announcer);
+    let (slice_sender, has_slice) = watch::channel(false);
+    let startup_taint = options.startup_taint.as_deref();
     tokio::select! {
         _ = terminate.recv() => Ok(()),
         stopped = agent.run(scans.clone(), nodes.clone()) => stopped,
-        stopped = cluster::watch_node(client.clone(), name, node_sender) => stopped,
-        stopped = cluster::publish(client.clone(), name, nodes, reports.clone()) => stopped,
-        stopped = cluster::send_events(client, events) => stopped,
+        stopped = cluster::watch_node(client.clone(), name, startup_taint, node_sender) => stopped,
+        stopped = cluster::publish(client.clone(), name, nodes.clone(), reports.clone()) => stopped,
+        stopped = cluster::publish_slice(client.clone(), name, nodes.clone(), reports.clone(), slice_sender) => stopped,
+        stopped = cluster::remove_startup_taint(client.clone(), name, nodes, reports.clone(), has_slice) => stopped,
+        stopped = cluster::serve_claims(client.clone(), name, &options.claims_socket) => stopped,
+        stopped = cluster::send_events(client.clone(), events) => stopped,
         never = send_samples, if options.sample_interval.is_some() => match never {},
         stopped = http::serve(scans, reports, measurements, is_connected, options.port) => stopped,
+    }?;
+    if let Some(daemon_set) = &options.daemon_set
+        && let Err(error) = cluster::leave(client, name, daemon_set, &store).await
+    {
+        tracing::warn!("cannot tell whether Topo is being uninstalled: {error}");
     }
+    Ok(())
 }

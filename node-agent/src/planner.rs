@@ -1,7 +1,7 @@
 //! Decides what the node offers, from a scan, the Node and the plugin's report.
 
 use anyhow::Context;
-use topo_formats::{GPU_DRIVERS, Holdings, Inventory, Memory, NodeFacts, Settings};
+use topo_formats::{GPU_DRIVERS, Holdings, Inventory, Memory, NodeFacts, Settings, Store};
 use topo_topology::read::Overlay;
 use topo_topology::{Code, Finding, Layout, Machine, Severity};
 
@@ -9,6 +9,7 @@ use crate::enforcement::{self, RuntimeLimits};
 use crate::host::Host;
 use crate::mode::{self, Restraint};
 use crate::scanner::Scan;
+use crate::storage;
 
 /// What the node offers, before the pairs' health is judged.
 pub struct Plan {
@@ -20,6 +21,7 @@ pub struct Plan {
 
 pub struct Planner {
     pub host: Host,
+    pub store: Store,
     /// The kubelet's `--root-dir` on the host.
     pub kubelet_root: String,
     /// Whether the known layout has been checked against the hardware since the machine booted.
@@ -38,7 +40,8 @@ impl Planner {
         let traces = mode::traces(node, settings, &holdings.other_allocators);
         memory.other_allocators.extend(traces);
         memory.other_allocators.extend(self.dra_drivers());
-        let restraint = mode::restraint(node, settings, memory, holdings);
+        let restraint = storage::unreadable(&self.store)
+            .or_else(|| mode::restraint(node, settings, memory, holdings));
         memory.allocating = restraint.is_none();
         memory.nvidia.clone_from(&scan.nvidia);
 
@@ -71,6 +74,8 @@ impl Planner {
         let inventory = Inventory {
             resource_name: settings.resource_name.clone(),
             allocating: restraint.is_none(),
+            api: settings.api,
+            removed: false,
             inject_nics: settings.inject_nics,
             host_root: self.host.root.clone(),
             topology_file,

@@ -1,8 +1,8 @@
 //! The NodeTopology's status, from what the agent and the plugin know.
 
 use topo_crds::{Condition, Mode, NodeTopologyStatus};
-use topo_formats::{Holdings, Inventory};
-use topo_topology::{Allocation, Code, Finding, Severity, counted};
+use topo_formats::{DRA_DRIVER, Holdings, Inventory};
+use topo_topology::{Allocation, AllocationApi, Code, Finding, Severity, counted};
 
 use crate::budget::within_budget;
 use crate::enforcement;
@@ -13,12 +13,13 @@ pub fn status(
     holdings: &Holdings,
     restraint: Option<&Restraint>,
 ) -> NodeTopologyStatus {
-    let mut topology = inventory.topology.clone();
-    let mode = if inventory.allocating {
-        topology.withhold_taken(&holdings.allocations);
-        Mode::Allocating
+    let (mode, mut topology) = if inventory.allocating {
+        (
+            Mode::Allocating,
+            inventory.available(inventory.api, holdings),
+        )
     } else {
-        Mode::Observing
+        (Mode::Observing, inventory.topology.clone())
     };
     let findings = &mut topology.machine.findings;
     findings.extend(holdings.failure.as_deref().map(pod_resources_unavailable));
@@ -32,6 +33,7 @@ pub fn status(
     findings.sort();
     NodeTopologyStatus {
         resource_name: Some(inventory.resource_name.clone()),
+        allocation_api: Some(inventory.api),
         conditions: vec![
             Condition::new("Ready", true, "Scanned", "The agent has read the machine."),
             pairs_offered(inventory, holdings, restraint),
@@ -98,13 +100,18 @@ fn pairs_offered(
             no("NoPairs", "No GPU can be paired; the findings say why.")
         }
         Some(Restraint { reason, message }) => no(reason, message),
-        None if !holdings.registered => no(
+        None if !holdings.is_registered(inventory.api) => no(
             "NotRegistered",
             "The device plugin is not registered with the kubelet. If that lasts, read its log.",
         ),
         None => {
             let pairs = counted(topology.pairs.len(), "pair");
-            let message = format!("The kubelet has {pairs} as {}.", inventory.resource_name);
+            let message = match inventory.api {
+                AllocationApi::DevicePlugin => {
+                    format!("The kubelet has {pairs} as {}.", inventory.resource_name)
+                }
+                AllocationApi::Dra => format!("The DRA driver {DRA_DRIVER} has {pairs}."),
+            };
             Condition::new("PairsOffered", true, "Registered", message)
         }
     }

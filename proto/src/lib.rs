@@ -11,6 +11,18 @@ pub mod device_plugin {
     include!("generated/v1beta1.rs");
 }
 
+/// Preparing DRA claims.
+#[allow(missing_docs, clippy::unwrap_used)]
+pub mod dra {
+    include!("generated/k8s.io.kubelet.pkg.apis.dra.v1.rs");
+}
+
+/// Being found by the kubelet as a DRA driver.
+#[allow(missing_docs, clippy::unwrap_used)]
+pub mod plugin_registration {
+    include!("generated/pluginregistration.rs");
+}
+
 /// Adjusting containers as the runtime creates and updates them.
 #[allow(missing_docs, clippy::unwrap_used)]
 pub mod nri {

@@ -11,13 +11,18 @@ fn generated_code_is_current() {
         let generator = generator.out_dir(output.path()).codec_path(codec);
         generator.compile_fds(descriptors).unwrap();
     };
-    let others = ["device_plugin.proto", "pod_resources.proto", "nri.proto"];
+    let others = [
+        "device_plugin.proto",
+        "dra.proto",
+        "plugin_registration.proto",
+        "pod_resources.proto",
+        "nri.proto",
+    ];
     generate(&others, "tonic_prost::ProstCodec");
     generate(&["telemetry.proto"], "crate::codec::Frugal");
 
-    let fresh = |name| std::fs::read_to_string(output.path().join(name)).unwrap();
-    expect_file!["../src/generated/v1beta1.rs"].assert_eq(&fresh("v1beta1.rs"));
-    expect_file!["../src/generated/v1.rs"].assert_eq(&fresh("v1.rs"));
-    expect_file!["../src/generated/nri.rs"].assert_eq(&fresh("nri.rs"));
-    expect_file!["../src/generated/topo.v1.rs"].assert_eq(&fresh("topo.v1.rs"));
+    for file in std::fs::read_dir(output.path()).unwrap().flatten() {
+        let kept = format!("../src/generated/{}", file.file_name().display());
+        expect_file![kept].assert_eq(&std::fs::read_to_string(file.path()).unwrap());
+    }
 }

@@ -1,6 +1,7 @@
 //! Who holds which GPU.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,26 @@ impl Allocation {
     /// Whether the container has this pair, or its GPU from another plugin.
     pub fn holds(&self, pair: &Pair) -> bool {
         self.pairs.contains(&pair.id) || self.pairs.is_empty() && self.gpus.contains(&pair.gpu)
+    }
+}
+
+/// The Kubernetes API through which a node offers its pairs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum AllocationApi {
+    /// As an extended resource. Topo picks the pairs.
+    #[default]
+    DevicePlugin,
+    /// Dynamic Resource Allocation. The scheduler picks the pairs.
+    Dra,
+}
+
+impl fmt::Display for AllocationApi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::DevicePlugin => "the device plugin API",
+            Self::Dra => "DRA",
+        })
     }
 }
 

@@ -107,7 +107,7 @@ pub enum Code {
     GpuNeedsRecovery,
     /// AMD's driver is resetting a GPU.
     GpuResetting,
-    /// A container has a pair's GPU from another plugin.
+    /// A container has a pair's GPU from another plugin, or through the API that the node has left.
     GpuHeldElsewhere,
     /// A driver does not answer for a device.
     DriverHung,
@@ -163,6 +163,8 @@ pub enum Code {
     GpuDoubleBooked,
     /// The runtime may not raise the memlock limit as far as the settings say.
     MemlockCapped,
+    /// Topo's files on the node cannot be read or written.
+    StateUnusable,
     /// A moved NIC cannot be put back.
     NicNotReturned,
     /// A bridge sends traffic between a GPU and its neighbour up to the CPU.

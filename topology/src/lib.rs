@@ -31,7 +31,7 @@ mod text;
 mod topology;
 mod variables;
 
-pub use allocation::{Allocation, GivenNic, PinnedBy};
+pub use allocation::{Allocation, AllocationApi, GivenNic, PinnedBy};
 pub use choose::{ChooseError, choose, explain};
 pub use cpuset::CpuSet;
 pub use derive::Layout;

@@ -1,12 +1,14 @@
 //! A machine with its pairs.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::is_false;
 use crate::{
-    Allocation, Code, CpuSet, Gpu, Layout, Machine, NicAddress, NotOffered, PathClass, PciAddress,
-    Policy,
+    Allocation, AllocationApi, Code, CpuSet, Gpu, Layout, Machine, NicAddress, NotOffered,
+    PathClass, PciAddress, Policy,
 };
 
 /// A machine and what Topo makes of it.
@@ -78,6 +80,17 @@ impl Topology {
                 let reason = format!("pod {namespace}/{pod} holds {resource}");
                 pair.withdraw(Code::GpuHeldElsewhere, reason);
             }
+        }
+    }
+
+    /// Marks these pairs unhealthy, since pods hold them through `api`, which the node has left.
+    pub fn withhold_held(&mut self, ids: &BTreeSet<String>, api: AllocationApi) {
+        let held = self.pairs.iter_mut().filter(|pair| ids.contains(&pair.id));
+        for pair in held.filter(|pair| pair.healthy) {
+            pair.withdraw(
+                Code::GpuHeldElsewhere,
+                format!("a pod holds it through {api}"),
+            );
         }
     }
 

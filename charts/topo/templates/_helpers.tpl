@@ -42,6 +42,20 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- end }}
 
+{{/* Not empty if any node may offer its pairs through DRA. */}}
+{{- define "topo.usesDra" -}}
+{{- range append (.Values.profiles | default list) .Values }}
+{{- if eq (get (.allocation | default dict) "api") "dra" }}yes{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* For what an agent needs to take its labels off a node, after Helm has removed the rest. */}}
+{{- define "topo.outlastsThePods" -}}
+labels: {{- include "topo.labels" (list . "node") | nindent 2 }}
+annotations:
+  helm.sh/resource-policy: keep
+{{- end }}
+
 {{/* Each program answers /healthz at once, however long its start takes. */}}
 {{- define "topo.probes" -}}
 livenessProbe:

@@ -1,10 +1,10 @@
-{{- /* RBAC cannot say "its own node". A token names its pod's node from Kubernetes 1.30. */ -}}
-{{- if and (ne .Values.admissionPolicy false) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- /* RBAC cannot say "its own node". A token names its pod's node. */ -}}
+{{- if ne .Values.admissionPolicy false }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{ include "topo.nodeName" . }}
-  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+  {{- include "topo.outlastsThePods" . | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -17,6 +17,10 @@ spec:
         apiVersions: [v1]
         resources: [nodes, events]
         operations: [CREATE, UPDATE]
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: is-an-agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "topo.nodeName" . }}"
@@ -31,22 +35,38 @@ spec:
       expression: dyn(object).metadata.?labels.orValue({})
     - name: oldLabels
       expression: dyn(oldObject).metadata.?labels.orValue({})
+    - name: spec
+      expression: dyn(object).?spec.orValue({})
+    - name: oldSpec
+      expression: dyn(oldObject).?spec.orValue({})
+    - name: oldTaints
+      expression: dyn(variables.oldSpec).?taints.orValue([])
   validations:
     - expression: variables.node != ""
       message: a Topo agent's token must be that of a pod on a node
       reason: Forbidden
-    - expression: variables.resource == "events" || object.metadata.name == variables.node
+    - expression: variables.resource in ["events", "resourceslices"] || object.metadata.name == variables.node
       messageExpression: '"the Topo agent of node " + variables.node + " may write only that node''s objects"'
       reason: Forbidden
     - expression: >-
         variables.resource != "nodes" ||
         [variables.labels, variables.oldLabels].all(labels, labels.all(key,
           key in variables.ownLabels || variables.labels[?key] == variables.oldLabels[?key])) &&
-        dyn(object).?spec == dyn(oldObject).?spec &&
+        [variables.spec, variables.oldSpec].all(spec, spec.all(key,
+          key == "taints" || variables.spec[?key] == variables.oldSpec[?key])) &&
+        dyn(variables.spec).?taints.orValue([]) in
+          [dyn(variables.oldTaints), dyn(variables.oldTaints.filter(taint, taint.key != {{ .Values.startupTaint | default "" | quote }}))] &&
         dyn(object).metadata.?annotations == dyn(oldObject).metadata.?annotations &&
         dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers &&
         dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences
-      message: of its Node, a Topo agent may change only its own four labels
+      message: of its Node, a Topo agent may change only its own four labels, and remove the start-up taint
+      reason: Forbidden
+    - expression: >-
+        variables.resource != "resourceslices" ||
+        [dyn(object), dyn(oldObject)].all(slice, slice == null ||
+          slice.metadata.name == variables.node + "-topo.io" &&
+          slice.spec.driver == "topo.io" && slice.spec.?nodeName.orValue("") == variables.node)
+      message: a Topo agent may write only Topo's ResourceSlice of its own node
       reason: Forbidden
     - expression: >-
         variables.resource != "events" ||
@@ -60,7 +80,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: {{ include "topo.nodeName" . }}
-  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+  {{- include "topo.outlastsThePods" . | nindent 2 }}
 spec:
   policyName: {{ include "topo.nodeName" . }}
   validationActions: [Deny]

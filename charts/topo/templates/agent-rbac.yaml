@@ -3,16 +3,17 @@ kind: ServiceAccount
 metadata:
   name: {{ include "topo.nodeName" . }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+  {{- include "topo.outlastsThePods" . | nindent 2 }}
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ include "topo.nodeName" . }}
-  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+  {{- include "topo.outlastsThePods" . | nindent 2 }}
 rules:
-  # The agent watches its Node for labels and other GPU plugins, and sets four labels on it.
+  # The agent watches its Node for labels and other GPU plugins, sets four labels on it, and
+  # removes the start-up taint.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch]
@@ -26,12 +27,25 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # As it ends, it looks whether that is an upgrade or an uninstall.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [{{ include "topo.nodeName" . }}]
+    verbs: [get]
+  # Also where no profile has DRA, since a node that has just left it must remove its slice, and
+  # start the pods of its earlier claims after a reboot.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ include "topo.nodeName" . }}
-  labels: {{- include "topo.labels" (list . "node") | nindent 4 }}
+  {{- include "topo.outlastsThePods" . | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

@@ -1,6 +1,7 @@
 {{- include "topo.checkCpuRanges" . -}}
 {{- $collectives := .Values.collectives | default dict -}}
 {{- $counters := $collectives.countersDir | default "/run/topo/counters" -}}
+{{- $kubeletRoot := .Values.kubelet.podResourcesDir | clean | dir -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -13,7 +14,7 @@ spec:
   # The kubelet refuses pods while no plugin answers, so the new pod starts before the old one ends.
   updateStrategy:
     type: RollingUpdate
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    rollingUpdate: {maxSurge: {{ .Values.maxSurge | default "10%" }}, maxUnavailable: 0}
   template:
     metadata:
       labels: {{- merge (include "topo.labels" (list . "node") | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
@@ -28,11 +29,19 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       priorityClassName: {{ .Values.priorityClassName | quote }}
-      terminationGracePeriodSeconds: 10
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      # At an uninstall, for taking the labels off and putting NICs back.
+      terminationGracePeriodSeconds: 30
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "affinity" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- end }}
+      {{- $tolerations := .Values.tolerations | default list }}
+      {{- with .Values.startupTaint }}
+      {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+      {{- end }}
+      {{- with $tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:
         - name: agent
@@ -40,7 +49,11 @@ spec:
           command: [topo-node-agent]
           args:
             - {{ print "--host-root=" .Values.hostRoot | quote }}
-            - {{ print "--kubelet-root=" (.Values.kubelet.podResourcesDir | clean | dir) | quote }}
+            - {{ print "--kubelet-root=" $kubeletRoot | quote }}
+            - --daemon-set={{ include "topo.nodeName" . }}
+            {{- with .Values.startupTaint }}
+            - --startup-taint={{ . }}
+            {{- end }}
             {{- with include "topo.sampleInterval" . }}
             - --sample-interval={{ . }}
             - --operator-lease={{ include "topo.operatorName" $ }}
@@ -65,6 +78,7 @@ spec:
             - {name: state, mountPath: /var/lib/topo}
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
             - {name: counters, mountPath: /var/run/topo/counters}
+            - {name: agent-socket, mountPath: /var/run/topo/agent}
             - {name: settings, mountPath: /etc/topo, readOnly: true}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
             - {name: telemetry-token, mountPath: /var/run/secrets/topo.io, readOnly: true}
@@ -106,6 +120,9 @@ spec:
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: plugins-registry, mountPath: /var/lib/kubelet/plugins_registry}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: agent-socket, mountPath: /var/run/topo/agent, readOnly: true}
             - {name: nri, mountPath: /var/run/nri, readOnly: true}
             - {name: counters, mountPath: /var/run/topo/counters}
             {{- if include "topo.movesNics" . }}
@@ -118,7 +135,7 @@ spec:
         # the node keeps them.
         - name: host
           hostPath: {path: {{ .Values.hostRoot | quote }}, type: Directory}
-        # For the CDI spec of NVIDIA's libraries, where the node has none.
+        # For the CDI spec of NVIDIA's libraries where the node has none, and those of DRA claims.
         - name: cdi
           hostPath: {path: {{ print (trimSuffix "/" .Values.hostRoot) "/var/run/cdi" | quote }}, type: DirectoryOrCreate}
         - name: state
@@ -132,6 +149,12 @@ spec:
           hostPath: {path: {{ .Values.kubelet.devicePluginsDir | quote }}, type: Directory}
         - name: pod-resources
           hostPath: {path: {{ .Values.kubelet.podResourcesDir | quote }}, type: Directory}
+        # Also where no profile has DRA, since a pod with an earlier claim needs its driver to end.
+        - name: plugins-registry
+          hostPath: {path: {{ print $kubeletRoot "/plugins_registry" | quote }}, type: DirectoryOrCreate}
+        # The plugin asks the agent about claims here.
+        - name: agent-socket
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
         # A runtime without NRI has no such folder.
         - name: nri
           hostPath: {path: {{ .Values.nri.socketDir | quote }}, type: DirectoryOrCreate}

@@ -23,9 +23,10 @@ fn finding(condition: &Condition) -> Option<Finding> {
         "NotRegistered" => (
             Error,
             Code::NotRegistered,
-            Some("Check kubelet.devicePluginsDir."),
+            Some("Check kubelet.devicePluginsDir, or for DRA kubelet.podResourcesDir."),
         ),
         // Their messages end in what to do.
+        "StateUnreadable" | "StateUnwritable" => (Error, Code::StateUnusable, None),
         "NriUnavailable" => (Warning, Code::NriUnavailable, None),
         "OtherCpuPlugin" => (Warning, Code::OtherCpuPlugin, None),
         "OtherAllocator" => (Warning, Code::OtherAllocator, None),

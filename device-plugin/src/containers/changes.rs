@@ -1,5 +1,7 @@
 //! What the runtime is told to change, and whether anything is left to tell it.
 
+use topo_formats::CpuMode;
+
 use super::cpus::Plan;
 use super::records::{Adjustment, Container, Cpuset, Mark, Preset, Update};
 use super::{Containers, Rules};
@@ -34,6 +36,11 @@ impl Containers {
     /// Whether a change is due because the settings have changed, or have yet to be applied at all.
     pub fn lags_the_rules(&self, rules: &Rules) -> bool {
         self.applied_rules.as_ref() != Some(rules.enforcement) && self.has_due(rules)
+    }
+
+    /// Whether containers without pairs may have been kept off some CPUs.
+    pub fn confines_others(&self) -> bool {
+        self.strictest_mode == CpuMode::Exclusive
     }
 
     pub fn has_refusals(&self) -> bool {

@@ -94,6 +94,8 @@ pub struct Container {
     pub name: String,
     /// Its pairs.
     pub manifest: Option<Manifest>,
+    /// They came from claims.
+    pub is_claimed: bool,
     /// As the runtime has last shown them.
     pub cpu: CpuSettings,
     /// A limit that the runtime shows.

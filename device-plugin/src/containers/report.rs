@@ -1,5 +1,6 @@
 //! What is in force for each container that holds a GPU, and what keeps it from its pairs.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use topo_formats::{Memlock, RuntimeReport};
@@ -10,6 +11,7 @@ use super::cpus::{self, Plan};
 use super::records::{Container, Pod, Preset};
 use super::views::{self, View, Views};
 use super::{Containers, Rules, network};
+use crate::grants;
 use crate::nics::Troubles;
 
 /// Below this, NCCL's own buffers may not fit.
@@ -36,6 +38,17 @@ impl Containers {
             .values()
             .filter(|container| container.manifest.is_some());
         with_pairs.filter_map(|container| self.pods.get(&container.pod))
+    }
+
+    /// By name, the pod's containers that have pairs from claims, with their IDs.
+    pub fn claimed(&self, namespace: &str, name: &str) -> BTreeMap<String, Vec<String>> {
+        let pairs = |container: &Container| {
+            let pod = self.pods.get(&container.pod)?;
+            let is_wanted = container.is_claimed && pod.namespace == namespace && pod.name == name;
+            let manifest = container.manifest.as_ref().filter(|_| is_wanted)?;
+            Some((container.name.clone(), grants::ids(manifest).collect()))
+        };
+        self.containers.values().filter_map(pairs).collect()
     }
 
     pub fn summarize(&self, report: &mut RuntimeReport) {

@@ -6,7 +6,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-use topo_formats::{GPU_DRIVERS, Inventory, is_vendor_resource};
+use topo_formats::{DRA_DRIVER, GPU_DRIVERS, Inventory, is_vendor_resource};
 use topo_proto::pod_resources::{ContainerResources, PodResources};
 use topo_topology::{Allocation, GivenNic, Manifest};
 
@@ -51,6 +51,11 @@ impl Evidence<'_> {
             container.map_or_else(|| pod.containers.iter().any(may_claim_nic), may_claim_nic);
         for devices in self.devices(held, container) {
             self.count(&mut tally, &devices, held, shown);
+        }
+        if held.resource == DRA_DRIVER && self.inventory.inject_nics {
+            held.nics
+                .iter()
+                .for_each(|nic| tally.add_nic(nic.clone(), DRA_DRIVER));
         }
         tally.add_files(shown.unwrap_or_default(), &[], None);
 
@@ -132,7 +137,9 @@ fn may_claim_nic(container: &ContainerResources) -> bool {
     let mut drivers = claims
         .flat_map(|claim| &claim.claim_resources)
         .map(|device| device.driver_name.as_str());
-    drivers.any(|driver| !GPU_DRIVERS.contains(&driver) && driver != NVLINK_DRIVER)
+    drivers.any(|driver| {
+        !GPU_DRIVERS.contains(&driver) && ![NVLINK_DRIVER, DRA_DRIVER].contains(&driver)
+    })
 }
 
 fn is_same_container(a: &Allocation, b: &Allocation) -> bool {

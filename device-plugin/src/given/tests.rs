@@ -83,7 +83,9 @@ impl Node {
         self.container.dynamic_resources.push(DynamicResource {
             claim_resources: vec![ClaimResource {
                 driver_name: driver.into(),
+                ..Default::default()
             }],
+            ..Default::default()
         });
         self
     }

@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use prost::Message;
 use tokio::time::timeout;
+use topo_formats::claims::Claims;
 use topo_formats::{MovedNics, is_vendor_resource};
 use topo_proto::nri::{
     self, ContainerState, CreateContainerResponse, Event, EventRequest, Request,
     StateChangeRequest, SynchronizeRequest,
 };
+use topo_topology::AllocationApi;
 use tracing::{debug, info, warn};
 
 use super::messages;
 use crate::containers::{Container, Containers, Pod, Rules};
+use crate::dra::Claimed;
 use crate::profiler::Profiler;
 use crate::state::Shared;
 use crate::{checkpoint, grants};
@@ -56,7 +59,8 @@ impl Calls<'_> {
             .filter(is_live)
             .filter_map(|container| {
                 let pod = pods.iter().find(|pod| pod.id == container.sandbox_id)?;
-                Some(self.container(container, &pod.uid, || records.clone()))
+                let claimed = self.claimed(pod, container);
+                Some(self.container(container, &pod.uid, claimed, || records.clone()))
             });
         let containers = containers.collect();
         self.shared
@@ -95,7 +99,7 @@ impl Calls<'_> {
         let container = request.container.unwrap_or_default();
         debug!(?event, pod = sandbox.name, container = container.name);
         match event {
-            Event::CreateContainer => return self.create(&sandbox, &container).encode_to_vec(),
+            Event::CreateContainer => return self.create(&sandbox, container).encode_to_vec(),
             Event::UpdateContainer => {
                 let asked = messages::cpu_settings(request.resources.as_ref());
                 let updates = self.change(|known, rules| known.update(&container.id, asked, rules));
@@ -143,10 +147,17 @@ impl Calls<'_> {
     fn create(
         &self,
         sandbox: &nri::Sandbox,
-        container: &nri::Container,
+        mut container: nri::Container,
     ) -> CreateContainerResponse {
         let pod = self.pod(sandbox, None);
-        let new = self.container(container, &pod.uid, || {
+        let claimed = self.claimed(&pod, &container);
+        let (mut variables, manifest) = self.completion(claimed.as_ref(), &container);
+        let assignments = variables
+            .iter()
+            .map(|variable| format!("{}={}", variable.name, variable.value));
+        container.env.extend(assignments);
+        let container = &container;
+        let new = self.container(container, &pod.uid, claimed, || {
             checkpoint::read(self.device_plugins)
         });
         let has_pairs = new.manifest.is_some();
@@ -160,6 +171,13 @@ impl Calls<'_> {
         }
         let mut adjustment =
             adjustment.map(|adjustment| messages::adjustment(&container.id, adjustment));
+        if !variables.is_empty() || manifest.is_some() {
+            let adjustment = adjustment.get_or_insert_default();
+            // The runtime refuses a variable that is set twice.
+            variables.retain(|variable| adjustment.env.iter().all(|set| set.name != variable.name));
+            adjustment.env.append(&mut variables);
+            adjustment.mounts.extend(manifest);
+        }
         if self.profiler.is_wanted(sandbox, container)
             && (has_pairs || self.has_vendors_gpus(sandbox, container))
         {
@@ -184,6 +202,29 @@ impl Calls<'_> {
         }
     }
 
+    fn claimed(&self, pod: &Pod, container: &nri::Container) -> Option<Claimed> {
+        Claimed::of(
+            &self.shared.store,
+            &*self.shared.inventory()?,
+            &pod.namespace,
+            container,
+        )
+    }
+
+    fn completion(
+        &self,
+        claimed: Option<&Claimed>,
+        container: &nri::Container,
+    ) -> (Vec<nri::Variable>, Option<nri::Mount>) {
+        let Some((claimed, inventory)) = claimed.zip(self.shared.inventory()) else {
+            return Default::default();
+        };
+        let completion = claimed.completion(self.shared.store.folder(), &inventory, container);
+        completion
+            .inspect_err(|error| warn!(container.name, "cannot complete the grant: {error:#}"))
+            .unwrap_or_default()
+    }
+
     fn has_vendors_gpus(&self, sandbox: &nri::Sandbox, container: &nri::Container) -> bool {
         let mut records = checkpoint::read(self.device_plugins).into_iter().flatten();
         records.any(|entry| {
@@ -198,7 +239,7 @@ impl Calls<'_> {
         let Some(inventory) = self
             .shared
             .inventory()
-            .filter(|inventory| inventory.allocating)
+            .filter(|inventory| inventory.offers(AllocationApi::DevicePlugin))
         else {
             return Vec::new();
         };
@@ -208,14 +249,21 @@ impl Calls<'_> {
             .collect()
     }
 
-    /// The kubelet's record names a pod's pairs before its first container does.
+    /// The `records` and the claims name a pod's pairs before its first container does.
     fn pod(&self, sandbox: &nri::Sandbox, records: Option<&[checkpoint::Entry]>) -> Pod {
         let own = records
             .into_iter()
             .flatten()
             .filter(|entry| entry.pod_uid == sandbox.uid);
-        let manifests =
-            own.filter_map(|entry| grants::issued(self.shared.store.folder(), &entry.device_ids));
+        let record = Claims::read(&self.shared.store).unwrap_or_default();
+        let claims = record
+            .claims
+            .values()
+            .filter(|claim| claim.pods.contains_key(&sandbox.uid));
+        let sets = own
+            .map(|entry| &entry.device_ids)
+            .chain(claims.flat_map(|claim| claim.requests.values()));
+        let manifests = sets.filter_map(|ids| grants::issued(self.shared.store.folder(), ids));
         let mut pod = messages::pod(sandbox);
         manifests.for_each(|manifest| pod.hold(&manifest));
         pod
@@ -225,8 +273,15 @@ impl Calls<'_> {
         &self,
         container: &nri::Container,
         pod_uid: &str,
+        claimed: Option<Claimed>,
         records: impl Fn() -> Option<Vec<checkpoint::Entry>>,
     ) -> Container {
+        if let Some(claimed) = claimed {
+            return Container {
+                is_claimed: true,
+                ..messages::container(container, Some(claimed.manifest))
+            };
+        }
         let is_own = |entry: &checkpoint::Entry| {
             entry.pod_uid == pod_uid && entry.container == container.name
         };

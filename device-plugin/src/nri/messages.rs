@@ -1,6 +1,6 @@
 //! Between NRI's messages and the plugin's own records.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use topo_formats::NETWORK_ANNOTATIONS;
@@ -115,6 +115,16 @@ pub fn contents(container: &nri::Container, manifest: Option<&Manifest>) -> Cont
 pub fn variable<'a>(container: &'a nri::Container, name: &str) -> Option<&'a str> {
     let mut assignments = container.env.iter().rev();
     assignments.find_map(|text| text.strip_prefix(name)?.strip_prefix('='))
+}
+
+pub fn bind(source: &Path, destination: &str, options: &[&str]) -> nri::Mount {
+    let options = ["bind", "nosuid", "nodev"].iter().chain(options);
+    nri::Mount {
+        destination: destination.to_owned(),
+        kind: "bind".to_owned(),
+        source: source.display().to_string(),
+        options: options.map(|&option| option.to_owned()).collect(),
+    }
 }
 
 pub fn resources(container: &nri::Container) -> Option<&Resources> {

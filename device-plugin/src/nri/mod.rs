@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use self::calls::Calls;
 use self::connection::Connection;
-pub use self::messages::variable;
+pub use self::messages::{bind, variable};
 use crate::folder::Arrivals;
 use crate::profiler::Profiler;
 use crate::state::Shared;

@@ -13,6 +13,8 @@ use topo_formats::NodeFacts;
 use topo_topology::health::WITHHOLD_ANNOTATION;
 use tracing::warn;
 
+use super::taint::Startup;
+
 /// Azure's, the longest, have some 250 characters.
 const MAX_ID: usize = 1024;
 
@@ -21,6 +23,8 @@ const MAX_ID: usize = 1024;
 pub struct OwnNode {
     pub uid: String,
     pub facts: NodeFacts,
+    /// Only while it has the start-up taint.
+    pub startup: Option<Startup>,
 }
 
 /// None before the API server has answered, and while there is no such Node.
@@ -29,11 +33,12 @@ pub type Nodes = watch::Receiver<Option<OwnNode>>;
 pub async fn watch_node(
     client: Client,
     name: &str,
+    startup_taint: Option<&str>,
     nodes: watch::Sender<Option<OwnNode>>,
 ) -> Result<()> {
     let mut updates = pin!(watch_object(Api::<Node>::all(client), name).default_backoff());
     while let Some(update) = updates.next().await {
-        match update.map(|node| node.map(essentials)) {
+        match update.map(|node| node.map(|node| essentials(node, startup_taint))) {
             Ok(node) if node == *nodes.borrow() => {}
             Ok(node) => drop(nodes.send_replace(node)),
             Err(error) => warn!(%error, "cannot watch the Node"),
@@ -42,7 +47,8 @@ pub async fn watch_node(
     bail!("the watch on the Node has ended")
 }
 
-fn essentials(node: Node) -> OwnNode {
+fn essentials(node: Node, startup_taint: Option<&str>) -> OwnNode {
+    let startup = startup_taint.and_then(|key| Startup::of(&node, key));
     let (spec, status) = (
         node.spec.unwrap_or_default(),
         node.status.unwrap_or_default(),
@@ -57,6 +63,7 @@ fn essentials(node: Node) -> OwnNode {
     let mut annotations = node.metadata.annotations.unwrap_or_default();
     OwnNode {
         uid: node.metadata.uid.unwrap_or_default(),
+        startup,
         facts: NodeFacts {
             labels: node.metadata.labels.unwrap_or_default(),
             resources: extended

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
@@ -15,24 +14,18 @@ use kube::runtime::watcher::watch_object;
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use topo_crds::{Condition, NodeTopology, NodeTopologyStatus, node_labels};
 use tracing::{debug, warn};
 
 use super::node::{Nodes, OwnNode};
-
-const MANAGER: &str = "topo-node-agent";
-const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-/// The pause after each round, which also caps the rate of writes from a flapping node.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+use super::{API_TIMEOUT, MANAGER, Reports, SHORTEST_PAUSE, back_off};
 
 pub async fn publish(
     client: Client,
     name: &str,
     mut nodes: Nodes,
-    mut reports: watch::Receiver<Option<NodeTopologyStatus>>,
+    mut reports: Reports,
 ) -> Result<()> {
     let publisher = Publisher {
         name,
@@ -66,7 +59,7 @@ pub async fn publish(
             continue;
         };
         let round = timeout(
-            WRITE_TIMEOUT,
+            API_TIMEOUT,
             publisher.bring_up_to_date(&node, status, stored),
         )
         .await;
@@ -78,9 +71,7 @@ pub async fn publish(
             }
             Err(error) => {
                 warn!("cannot publish: {error}");
-                pause = LONGEST_PAUSE.min(pause * 2);
-                // Spread out, so that a whole cluster does not come back in step.
-                sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                pause = back_off(pause).await;
             }
         }
     }

@@ -32,6 +32,8 @@ pub struct ContainerResources {
 /// A DRA claim.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct DynamicResource {
+    #[prost(string, tag = "2")]
+    pub claim_name: ::prost::alloc::string::String,
     #[prost(message, repeated, tag = "4")]
     pub claim_resources: ::prost::alloc::vec::Vec<ClaimResource>,
 }
@@ -39,6 +41,8 @@ pub struct DynamicResource {
 pub struct ClaimResource {
     #[prost(string, tag = "2")]
     pub driver_name: ::prost::alloc::string::String,
+    #[prost(string, tag = "4")]
+    pub device_name: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ContainerDevices {

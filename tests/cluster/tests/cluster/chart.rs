@@ -64,7 +64,7 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
     let odd_name = "a\"b: {{c}}\n";
     let values = serde_json::json!({
         "resourceName": "example.com/pair",
-        "allocation": {"nodes": "labelled"},
+        "allocation": {"nodes": "labelled", "api": "dra"},
         "pairing": {"maxPath": "NODE", "topologyFile": "/t.xml"},
         "nics": {"include": ["mlx5_*"], "exclude": [odd_name], "inject": false},
         "cpu": {"mode": "exclusive", "scope": "numa"},
@@ -91,6 +91,7 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
     let expected = topo_formats::Settings {
         resource_name: "example.com/pair".into(),
         allocating_nodes: topo_formats::AllocatingNodes::Labelled,
+        api: topo_topology::AllocationApi::Dra,
         policy: topo_topology::Policy {
             include_nics: vec!["mlx5_*".into()],
             exclude_nics: vec![odd_name.into()],

@@ -145,13 +145,9 @@ impl OtherPlugin {
         let inventory = Inventory {
             resource_name: VENDOR.into(),
             allocating: true,
-            inject_nics: false,
             host_root: topo_rig::MACHINE_ROOT.into(),
-            topology_file: None,
-            cdi_devices: Default::default(),
-            enforcement: None,
-            virtual_functions: Vec::new(),
             topology: Topology::of(machine, &Policy::default()),
+            ..Inventory::default()
         };
         let store = Store::open(&node.path(STATE))?;
         store.write(&inventory)?;

@@ -1,0 +1,106 @@
+//! A container's pairs from claims, as the runtime shows them, and what CDI leaves undone for it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use topo_formats::claims::Claims;
+use topo_formats::{Inventory, Store};
+use topo_proto::nri::{Container, Mount, Variable};
+use topo_topology::Manifest;
+
+use super::cdi;
+use crate::grants::{self, MANIFEST_IN_CONTAINER};
+use crate::nri;
+
+pub struct Claimed {
+    /// Of all its requests together.
+    pub manifest: Manifest,
+    /// CDI gives a container with several requests the variables and the manifest of the last.
+    is_merged: bool,
+}
+
+impl Claimed {
+    /// A pod can mount any file of the host's itself. So the claim must be of its `namespace`, where
+    /// the record is readable.
+    pub fn of(
+        store: &Store,
+        inventory: &Inventory,
+        namespace: &str,
+        container: &Container,
+    ) -> Option<Self> {
+        let requests = container
+            .mounts
+            .iter()
+            .filter_map(|mount| Some((cdi::claim_of(&mount.destination)?, mount)));
+        let mut requests = requests.peekable();
+        requests.peek()?;
+        let record = Claims::read(store).ok();
+        let is_its = |uid: &str| {
+            let claim = |record: &Claims| {
+                record
+                    .claims
+                    .get(uid)
+                    .is_some_and(|claim| claim.namespace == namespace)
+            };
+            record.as_ref().is_none_or(claim)
+        };
+        let own = requests.filter(|(uid, _)| is_its(uid));
+        let mut manifests =
+            Vec::from_iter(own.filter_map(|(_, mount)| grants::mounted(store.folder(), mount)));
+        let is_merged = manifests.len() > 1;
+        let manifest = if is_merged {
+            let ids = Vec::from_iter(BTreeSet::from_iter(manifests.iter().flat_map(grants::ids)));
+            let anew = || Some(grants::prepare(store.folder(), inventory, &ids).ok()?.1);
+            grants::issued(store.folder(), &ids).or_else(anew)?
+        } else {
+            manifests.pop()?
+        };
+        Some(Self {
+            manifest,
+            is_merged,
+        })
+    }
+
+    /// What makes a new container's grant the one that Allocate gives. Nothing if that is done already.
+    pub fn completion(
+        &self,
+        state: &Path,
+        inventory: &Inventory,
+        container: &Container,
+    ) -> Result<(Vec<Variable>, Option<Mount>)> {
+        let ids = Vec::from_iter(grants::ids(&self.manifest));
+        let grant = match self.is_merged {
+            true => grants::issue(state, inventory, &ids)?,
+            false => grants::prepare(state, inventory, &ids)?.0,
+        };
+        let is_due = |(name, value): &(String, String)| match nri::variable(container, name) {
+            None => true,
+            Some(_) if cdi::POD_MAY_SET.contains(&name.as_str()) => false,
+            // That is how NVIDIA's spec keeps its runtime from adding the GPUs a second time.
+            Some(present) => self.is_merged && present != value && present != "void",
+        };
+        let variables = grant.envs.into_iter().filter(is_due);
+
+        let is_mounted = |source: &str| {
+            let present = container
+                .mounts
+                .iter()
+                .rfind(|mount| mount.destination == MANIFEST_IN_CONTAINER);
+            present.is_some_and(|mount| {
+                Path::new(&mount.source).file_name() == Path::new(source).file_name()
+            })
+        };
+        let manifest = (grant.mounts.into_iter()).find(|mount| {
+            mount.container_path == MANIFEST_IN_CONTAINER && !is_mounted(&mount.host_path)
+        });
+        Ok((
+            variables
+                .map(|(name, value)| Variable { name, value })
+                .collect(),
+            manifest.map(|mount| {
+                nri::bind(Path::new(&mount.host_path), MANIFEST_IN_CONTAINER, &["ro"])
+            }),
+        ))
+    }
+}

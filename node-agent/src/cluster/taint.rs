@@ -1,0 +1,97 @@
+//! Takes the start-up taint off the Node once the scheduler can see its pairs.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use topo_crds::{NodeTopologyStatus, node_labels};
+use topo_topology::AllocationApi;
+use tracing::info;
+
+use super::node::{Nodes, OwnNode};
+use super::{Reports, persist};
+
+/// A Node that has the taint.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Startup {
+    /// The resources of which the scheduler may hand out some.
+    allocatable: BTreeSet<String>,
+    /// Taints are replaced as one list, so this names the version that it was made from.
+    removal: Value,
+}
+
+impl Startup {
+    pub fn of(node: &Node, key: &str) -> Option<Self> {
+        let taints = node.spec.as_ref()?.taints.as_ref()?;
+        let others = Vec::from_iter(taints.iter().filter(|taint| taint.key != key));
+        let allocatable = node
+            .status
+            .iter()
+            .flat_map(|status| &status.allocatable)
+            .flatten();
+        (others.len() < taints.len()).then(|| Self {
+            allocatable: allocatable
+                .filter(|(_, quantity)| quantity.0 != "0")
+                .map(|(name, _)| name.clone())
+                .collect(),
+            removal: json!({
+                "metadata": {"resourceVersion": node.metadata.resource_version},
+                "spec": {"taints": others},
+            }),
+        })
+    }
+}
+
+pub async fn remove_startup_taint(
+    client: Client,
+    name: &str,
+    mut nodes: Nodes,
+    mut reports: Reports,
+    mut has_slice: watch::Receiver<bool>,
+) -> Result<()> {
+    let api = Api::<Node>::all(client);
+    loop {
+        tokio::select! {
+            changed = nodes.changed() => changed?,
+            changed = reports.changed() => changed?,
+            changed = has_slice.changed() => changed?,
+        }
+        let due = || {
+            removal(
+                nodes.borrow().as_ref()?,
+                reports.borrow().as_ref()?,
+                *has_slice.borrow(),
+            )
+        };
+        persist("remove the start-up taint", async || {
+            let Some(patch) = due().map(Patch::Merge) else {
+                return Ok(());
+            };
+            match api
+                .patch_metadata(name, &PatchParams::default(), &patch)
+                .await
+            {
+                // The watch is about to bring the newer Node.
+                Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+                answer => answer.map(|_| info!("removed the start-up taint")),
+            }
+        })
+        .await;
+    }
+}
+
+/// Pods select nodes by Topo's labels too, so an autoscaler must not see the node without them.
+fn removal(node: &OwnNode, status: &NodeTopologyStatus, has_slice: bool) -> Option<Value> {
+    let startup = node.startup.as_ref()?;
+    let are_seen = match status.allocation_api? {
+        AllocationApi::DevicePlugin => startup.allocatable.contains(status.resource_name.as_ref()?),
+        AllocationApi::Dra => has_slice,
+    };
+    let mut labels = node_labels(&status.topology).into_iter();
+    let is_labelled = labels.all(|(key, value)| node.facts.labels.get(key) == value.as_ref());
+    (status.offers_pairs() && are_seen && is_labelled).then(|| startup.removal.clone())
+}
