@@ -2,15 +2,17 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+/// A file's bytes.
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {
     let path = path.as_ref();
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// A file's text, with what is not UTF-8 replaced.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     Ok(String::from_utf8_lossy(&read(path)?).into_owned())
 }
@@ -31,9 +33,26 @@ pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     fs::rename(&draft, path).with_context(|| format!("cannot replace {}", path.display()))
 }
 
+/// Creates a directory and its parents.
 pub fn create_directory(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Every file in a directory and below it, sorted. Links to directories are not followed.
+pub fn below(directory: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(directory);
+    let mut found = Vec::new();
+    for entry in entries.with_context(|| format!("cannot list {}", directory.display()))? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            found.extend(below(&entry.path())?);
+        } else if entry.path().is_file() {
+            found.push(entry.path());
+        }
+    }
+    found.sort();
+    Ok(found)
 }
 
 /// Removes a directory and all in it, if it exists.

@@ -16,7 +16,7 @@
 mod cluster;
 mod digest;
 mod directories;
-mod files;
+pub mod files;
 mod image;
 mod linux;
 mod progress;
@@ -26,9 +26,10 @@ mod wait;
 mod workspace;
 
 pub use cluster::{Cluster, Daemon, Host, KUBELET_DROP_INS, MACHINE_ROOT};
+pub use digest::sha256;
 pub use image::{
-    BUSYBOX_IMAGE, Image, Profile, RING_IMAGE, TOPO_IMAGE, build_profiler, build_ring,
-    build_ring_image, build_topo_image,
+    Architecture, BUSYBOX_IMAGE, Build, Image, Layer, Profile, RING_IMAGE, TOPO_IMAGE,
+    build_profiler, build_ring, build_ring_image, build_topo_image,
 };
 pub use run::Run;
 pub use tools::{Tools, cached, debian_mirror};

@@ -1,11 +1,13 @@
-//! Prepares a program of this machine for life in an otherwise empty image.
+//! Prepares a program for life in an otherwise empty image.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Architecture;
 use crate::{Run, files};
 
 /// What NVIDIA's library links beside libc. It is loaded at run time, so `ldd` cannot know.
@@ -18,10 +20,10 @@ const NVML_NEEDS: [&str; 5] = [
 ];
 
 /// The program without its symbols and debug information.
-pub fn stripped(binary: &Path) -> Result<Vec<u8>> {
+pub fn stripped(binary: &Path, architecture: Architecture) -> Result<Vec<u8>> {
     let directory = tempfile::tempdir()?;
     let copy = directory.path().join("stripped");
-    Command::new("strip")
+    Command::new(architecture.tool("strip"))
         .arg("-o")
         .arg(&copy)
         .arg(binary)
@@ -29,8 +31,17 @@ pub fn stripped(binary: &Path) -> Result<Vec<u8>> {
     files::read(copy)
 }
 
-/// The loader and the shared libraries, at the paths where the loader looks for them.
-pub fn libraries(binary: &Path) -> Result<BTreeSet<PathBuf>> {
+/// The loader and the shared libraries: for each path where the loader looks, this machine's file.
+pub fn libraries(binary: &Path, architecture: Architecture) -> Result<BTreeMap<PathBuf, PathBuf>> {
+    if architecture.is_native() {
+        let paths = native_libraries(binary)?.into_iter();
+        Ok(paths.map(|path| (path.clone(), path)).collect())
+    } else {
+        foreign_libraries(binary, architecture)
+    }
+}
+
+fn native_libraries(binary: &Path) -> Result<BTreeSet<PathBuf>> {
     // Cargo sets a library path for the programs that it runs; a container has none.
     let ldd = Command::new("ldd")
         .arg(binary)
@@ -62,6 +73,45 @@ fn parse_ldd(listing: &str) -> Result<BTreeSet<PathBuf>> {
     Ok(paths.map(PathBuf::from).collect())
 }
 
+/// Their loader cannot run here, so they are the files that the cross compiler links with.
+fn foreign_libraries(
+    binary: &Path,
+    architecture: Architecture,
+) -> Result<BTreeMap<PathBuf, PathBuf>> {
+    let listing = Command::new(architecture.tool("readelf"))
+        .args(["--program-headers", "--dynamic", "--wide"])
+        .arg(binary)
+        .env("LC_ALL", "C")
+        .run()?;
+    let with_source = |path: PathBuf| {
+        let name = path.file_name().unwrap_or_default().display();
+        let gcc = architecture.tool("gcc");
+        let found = Command::new(&gcc)
+            .arg(format!("-print-file-name={name}"))
+            .run()?;
+        ensure!(found.starts_with('/'), "{gcc} has no {name}");
+        Ok((path, fs::canonicalize(found.trim_end())?))
+    };
+    let folder = Path::new("/lib").join(architecture.triplet());
+    let paths = parse_readelf(&listing, &folder);
+    paths.into_iter().map(with_source).collect()
+}
+
+/// The loader at its own path, and the libraries in `folder`.
+fn parse_readelf(listing: &str, folder: &Path) -> BTreeSet<PathBuf> {
+    let after = |label: &'static str| {
+        let lines = listing.lines();
+        lines.filter_map(move |line| line.split_once(label)?.1.strip_suffix(']'))
+    };
+    let Some(loader) = after("program interpreter: ").next().map(PathBuf::from) else {
+        return BTreeSet::new();
+    };
+    let names = after("Shared library: [").chain(NVML_NEEDS);
+    let libraries = names.filter(|name| !loader.ends_with(name));
+    let libraries = libraries.map(|name| folder.join(name));
+    libraries.chain([loader.clone()]).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,6 +130,18 @@ mod tests {
     }
 
     #[test]
+    fn a_foreign_program_brings_its_loader_once() {
+        let listing = "      [Requesting program interpreter: /lib/ld-linux-aarch64.so.1]\n\
+                       0x01 (NEEDED)  Shared library: [libc.so.6]\n\
+                       0x01 (NEEDED)  Shared library: [ld-linux-aarch64.so.1]\n";
+        let folder = Path::new("/lib/arm");
+        let mut expected = BTreeSet::from(NVML_NEEDS.map(|name| folder.join(name)));
+        expected.extend(["/lib/arm/libc.so.6", "/lib/ld-linux-aarch64.so.1"].map(PathBuf::from));
+        assert_eq!(parse_readelf(listing, folder), expected);
+        assert!(parse_readelf("There is no dynamic section in this file.", folder).is_empty());
+    }
+
+    #[test]
     fn a_missing_library_is_named() {
         let error = parse_ldd("\tlibgone.so.1 => not found\n").unwrap_err();
         assert_eq!(error.to_string(), "libgone.so.1 => not found");
@@ -87,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_dynamic_program_brings_what_nvml_needs() {
-        let libraries = libraries(&std::env::current_exe().unwrap()).unwrap();
+        let libraries = native_libraries(&std::env::current_exe().unwrap()).unwrap();
         for name in NVML_NEEDS {
             assert!(
                 libraries.iter().any(|p| p.ends_with(name) && p.exists()),

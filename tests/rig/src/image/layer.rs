@@ -9,10 +9,11 @@ use tar::{Builder, EntryType, Header};
 
 enum Entry {
     Directory { mode: u32 },
-    File(Vec<u8>),
+    File { mode: u32, contents: Vec<u8> },
     Symlink(PathBuf),
 }
 
+/// Equal contents give an equal archive, in whatever order they were added.
 #[derive(Default)]
 pub struct Layer {
     /// Sorted, which also puts a directory before its contents.
@@ -20,15 +21,23 @@ pub struct Layer {
 }
 
 impl Layer {
+    /// Adds a file that everyone may read and run.
     pub fn add_file(&mut self, path: &Path, contents: Vec<u8>) {
-        self.add(path, Entry::File(contents));
+        let mode = 0o755;
+        self.add(path, Entry::File { mode, contents });
     }
 
-    pub fn add_directory(&mut self, path: &Path, mode: u32) {
+    /// Adds a file that everyone may read.
+    pub fn add_document(&mut self, path: &Path, contents: Vec<u8>) {
+        let mode = 0o644;
+        self.add(path, Entry::File { mode, contents });
+    }
+
+    pub(super) fn add_directory(&mut self, path: &Path, mode: u32) {
         self.add(path, Entry::Directory { mode });
     }
 
-    pub fn add_symlink(&mut self, path: &Path, target: &Path) {
+    pub(super) fn add_symlink(&mut self, path: &Path, target: &Path) {
         self.add(path, Entry::Symlink(target.to_owned()));
     }
 
@@ -42,6 +51,7 @@ impl Layer {
         self.entries.insert(path.to_owned(), entry);
     }
 
+    /// The archive, uncompressed.
     pub fn to_tar(&self) -> Result<Vec<u8>> {
         let mut tar = Builder::new(Vec::new());
         for (path, entry) in &self.entries {
@@ -51,8 +61,8 @@ impl Layer {
                     path,
                     io::empty(),
                 ),
-                Entry::File(contents) => {
-                    let mut header = header(EntryType::Regular, 0o755, contents.len());
+                Entry::File { mode, contents } => {
+                    let mut header = header(EntryType::Regular, *mode, contents.len());
                     tar.append_data(&mut header, path, contents.as_slice())
                 }
                 Entry::Symlink(target) => {

@@ -1,5 +1,6 @@
 //! Builds container images without a container engine.
 
+mod architecture;
 mod busybox;
 mod elf;
 mod layer;
@@ -7,26 +8,30 @@ mod oci;
 mod ring;
 mod topo;
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::architecture::Architecture;
 pub use self::busybox::BUSYBOX_IMAGE;
 pub(crate) use self::busybox::busybox_image;
-use self::layer::Layer;
+pub use self::layer::Layer;
 pub use self::ring::{RING_IMAGE, build_ring, build_ring_image};
-pub use self::topo::{Profile, TOPO_IMAGE, build_profiler, build_topo_image};
+pub use self::topo::{Build, Profile, TOPO_IMAGE, build_profiler, build_topo_image};
 use crate::files;
 
 /// An image of one layer. Equal contents give an equal archive, byte for byte.
 pub struct Image {
     name: String,
+    architecture: Architecture,
     default_command: Vec<String>,
     layer: Layer,
+    libraries: BTreeSet<PathBuf>,
 }
 
 impl Image {
-    /// An empty image. `name` is a full one, such as `localhost/topo:dev`.
+    /// An empty image for this machine. `name` is a full one, such as `localhost/topo:dev`.
     pub fn new(name: &str) -> Result<Self> {
         ensure!(
             is_full_name(name),
@@ -34,8 +39,10 @@ impl Image {
         );
         Ok(Self {
             name: name.to_owned(),
+            architecture: Architecture::native()?,
             default_command: Vec::new(),
             layer: Layer::default(),
+            libraries: BTreeSet::new(),
         })
     }
 
@@ -45,9 +52,11 @@ impl Image {
         let name = binary
             .file_name()
             .with_context(|| format!("{} is not a file", binary.display()))?;
-        self.add_file(Path::new("/usr/bin").join(name), elf::stripped(binary)?);
-        for library in elf::libraries(binary)? {
-            self.add_file(&library, files::read(&library)?);
+        let program = elf::stripped(binary, self.architecture)?;
+        self.add_file(Path::new("/usr/bin").join(name), program);
+        for (path, source) in elf::libraries(binary, self.architecture)? {
+            self.add_file(path, files::read(&source)?);
+            self.libraries.insert(source);
         }
         Ok(())
     }
@@ -55,7 +64,7 @@ impl Image {
     /// Adds a stripped copy of a program that has to run without any library.
     fn add_static_binary(&mut self, binary: &Path) -> Result<()> {
         ensure!(
-            elf::libraries(binary)?.is_empty(),
+            elf::libraries(binary, self.architecture)?.is_empty(),
             "{} is linked dynamically; did another build replace it?",
             binary.display()
         );
@@ -67,6 +76,16 @@ impl Image {
         self.layer.add_file(path.as_ref(), contents);
     }
 
+    /// Adds a file that everyone may read.
+    pub fn add_document(&mut self, path: impl AsRef<Path>, contents: Vec<u8>) {
+        self.layer.add_document(path.as_ref(), contents);
+    }
+
+    /// The files of this machine that came with the programs.
+    pub fn libraries(&self) -> &BTreeSet<PathBuf> {
+        &self.libraries
+    }
+
     /// Sets what a container runs unless it is told otherwise.
     pub fn set_default_command(&mut self, words: &[&str]) {
         self.default_command = words.iter().map(|&word| word.to_owned()).collect();
@@ -74,8 +93,12 @@ impl Image {
 
     /// Writes the image as an OCI archive.
     pub fn write(&self, archive: &Path) -> Result<()> {
-        let bytes = oci::archive(&self.name, &self.default_command, self.layer.to_tar()?)?;
-        files::replace(archive, bytes)
+        files::replace(archive, Self::archive(&[self])?)
+    }
+
+    /// One OCI archive of images for different architectures, under the name of the first.
+    pub fn archive(images: &[&Self]) -> Result<Vec<u8>> {
+        oci::archive(&images.first().context("there is no image")?.name, images)
     }
 }
 
