@@ -29,6 +29,7 @@ impl Test {
 
 pub fn lint() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
+    crate::licences::check()?;
     run(cargo().args([
         "clippy",
         "--workspace",

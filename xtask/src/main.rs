@@ -4,9 +4,12 @@ mod backstage;
 mod bench;
 mod checks;
 mod demo;
+mod dependencies;
+mod dist;
 mod exec;
 mod guest;
 mod image;
+mod licences;
 
 use std::os::unix::fs::MetadataExt;
 use std::process::{Command, ExitCode};
@@ -26,11 +29,13 @@ enum Task {
     Down,
     /// Build Topo's container image, without a container engine
     Image(image::Image),
+    /// Make the files of a release: image, chart, kubectl topo, bill of materials and checksums
+    Dist(dist::Dist),
     /// Run every test, those on a real cluster included (needs root)
     Test(checks::Test),
     /// Check Topo against a real kernel, on an emulated server with soft RoCE
     Guest,
-    /// Run the linters of Rust, the page and the chart
+    /// Run the linters of Rust, the page and the chart, and check the dependencies' licences
     Lint,
     /// Renew the generated gRPC code, CustomResourceDefinitions and OpenAPI document
     Codegen,
@@ -47,6 +52,7 @@ impl Task {
             Self::Exec(exec) => exec.run(),
             Self::Down => demo::down(),
             Self::Image(image) => image.run(),
+            Self::Dist(dist) => dist.run(),
             Self::Test(test) => test.run(),
             Self::Guest => guest::check(),
             Self::Lint => checks::lint(),
