@@ -107,8 +107,13 @@ pub fn page() -> PathBuf {
 
 /// Installs or upgrades the chart with these further arguments, and waits until every node runs it.
 pub fn install(cluster: &Cluster, helm_arguments: &[&str]) -> Result<()> {
+    install_chart(cluster, &chart(), helm_arguments)
+}
+
+/// Like [`install`], with the chart in this folder or archive.
+pub fn install_chart(cluster: &Cluster, chart: &Path, helm_arguments: &[&str]) -> Result<()> {
     let mut helm = cluster.hub().command("helm");
-    helm.args(["upgrade", "--install", "topo"]).arg(chart());
+    helm.args(["upgrade", "--install", "topo"]).arg(chart);
     helm.args(["--namespace", NAMESPACE, "--create-namespace"]);
     helm.args(["--set", &format!("hostRoot={MACHINE_ROOT}")]);
     // Root in a sandbox may not raise the limit, which every node would report.

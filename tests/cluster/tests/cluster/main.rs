@@ -21,6 +21,7 @@ mod network;
 mod operator;
 mod plugin;
 mod pod;
+mod release;
 mod restarts;
 mod runtime;
 mod view;
