@@ -297,7 +297,10 @@ mod tests {
         };
         let claim_resources = vec![device("gpu.nvidia.com"), device("dra.net")];
         let container = ContainerResources {
-            dynamic_resources: vec![DynamicResource { claim_resources }],
+            dynamic_resources: vec![DynamicResource {
+                claim_resources,
+                ..Default::default()
+            }],
             ..Default::default()
         };
         let pod = PodResources {

@@ -6,6 +6,7 @@ pub mod story;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -42,7 +43,7 @@ impl Node {
 
     /// A node with any machine that `kubectl topo show --from` reads.
     pub fn replica(name: &str, path: &Path, programs: &Programs) -> Result<Self> {
-        let mut show = std::process::Command::new(programs.cli());
+        let mut show = Command::new(programs.cli());
         let json = show
             .args(["show", "-o", "json", "--from"])
             .arg(path)
@@ -112,14 +113,30 @@ pub fn install(cluster: &Cluster, helm_arguments: &[&str]) -> Result<()> {
 
 /// Like [`install`], with the chart in this folder or archive.
 pub fn install_chart(cluster: &Cluster, chart: &Path, helm_arguments: &[&str]) -> Result<()> {
+    let mut upgrade = helm(
+        cluster,
+        &["upgrade", "--install", "--create-namespace"],
+        chart,
+    );
+    upgrade.args(helm_arguments).run()?;
+    await_rollout(cluster)
+}
+
+/// A Helm command on Topo's release, with the values that simulated nodes need.
+pub fn helm(cluster: &Cluster, verb: &[&str], chart: &Path) -> Command {
     let mut helm = cluster.hub().command("helm");
-    helm.args(["upgrade", "--install", "topo"]).arg(chart);
-    helm.args(["--namespace", NAMESPACE, "--create-namespace"]);
+    helm.args(verb)
+        .arg("topo")
+        .arg(chart)
+        .args(["--namespace", NAMESPACE]);
     helm.args(["--set", &format!("hostRoot={MACHINE_ROOT}")]);
     // Root in a sandbox may not raise the limit, which every node would report.
     helm.args(["--set", "rdma.memlock=inherit"]);
-    helm.args(helm_arguments).run()?;
+    helm
+}
 
+/// Waits until every node runs the current pods, and has reported.
+pub fn await_rollout(cluster: &Cluster) -> Result<()> {
     let timeout = format!("--timeout={}s", PATIENCE.as_secs());
     for workload in ["daemonset/topo-node", "deployment/topo-operator"] {
         cluster.kubectl(["-n", NAMESPACE, "rollout", "status", workload, &timeout])?;

@@ -100,6 +100,10 @@ impl Orders {
 
 /// What a label of NVIDIA's GPU or Network Operator says.
 fn upgrade_stage(key: &str, value: &str) -> Option<Stage> {
+    // On a new node, the kernel's own NIC driver is about to be replaced.
+    if key == "network.nvidia.com/operator.mofed.wait" {
+        return (value == "true").then_some(Stage::AwaitsJobs);
+    }
     let name = key.strip_prefix("nvidia.com/")?;
     if !name.ends_with("-driver-upgrade-state") {
         let is_paused = NVIDIA_PAUSES.iter().any(|pause| value.contains(pause));

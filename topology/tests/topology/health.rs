@@ -366,6 +366,8 @@ fn pairs_are_withdrawn_while_an_operator_works_on_the_driver_and_not_while_it_wa
         ((state, "pod-deletion-required"), 4),
         ((state, "upgrade-failed"), 4),
         ((state, "upgrade-done"), 0),
+        (("network.nvidia.com/operator.mofed.wait", "true"), 4),
+        (("network.nvidia.com/operator.mofed.wait", "false"), 0),
         (
             ("nvidia.com/ofed-driver-upgrade-state", "drain-required"),
             4,

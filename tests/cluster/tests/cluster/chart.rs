@@ -133,3 +133,30 @@ fn values_kept_from_a_release_without_the_operator_give_one() -> Result<()> {
     assert_eq!(arguments[2], "--resource-names=topo.io/gpu-nic-pair,x.io/y");
     Ok(())
 }
+
+#[test]
+#[ignore = "fetches Helm"]
+fn the_chart_renders_the_same_twice_and_without_a_cluster_or_a_hook() -> Result<()> {
+    let everything = [
+        "--set=allocation.api=dra,network.mode=move,startupTaint=a/b,priorityClassQuota=true",
+        "--set=monitoring.podMonitors=true,monitoring.rules=true,monitoring.dashboard=true",
+        "--set=ui.users[0].kind=Group,ui.users[0].name=a",
+    ];
+    let rendered = template(&everything)?;
+    assert_eq!(template(&everything)?, rendered);
+    assert!(!rendered.contains("helm.sh/hook"));
+    for file in std::fs::read_dir(topo_testbed::chart().join("templates"))? {
+        let (path, calls) = (
+            file?.path(),
+            [
+                "lookup",
+                ".Capabilities",
+                ".Release.Is",
+                ".Release.Revision",
+            ],
+        );
+        let source = std::fs::read_to_string(&path)?;
+        assert!(!calls.iter().any(|call| source.contains(call)), "{path:?}");
+    }
+    Ok(())
+}

@@ -10,9 +10,19 @@ use topo_testbed::NAMESPACE;
 
 use crate::bed::{Bed, eventually};
 
-const NODES: &str = "/api/v1/nodes";
+pub const NODES: &str = "/api/v1/nodes";
 const TOPOLOGIES: &str = "/apis/topo.io/v1alpha1/nodetopologies";
 const EVENTS: &str = "/api/v1/namespaces/default/events";
+const CREATE_TOKEN: [&str; 5] = ["-n", NAMESPACE, "create", "token", "topo-node"];
+
+pub fn agents_token(bed: &Bed, node: &str) -> Result<String> {
+    let pod = format!("--bound-object-name={}", bed.agent(node)?);
+    bed.kubectl(
+        CREATE_TOKEN
+            .into_iter()
+            .chain(["--bound-object-kind=Pod", &pod]),
+    )
+}
 
 pub fn check(bed: &Bed) -> Result<()> {
     an_agent_writes_only_what_is_its_nodes(bed)?;
@@ -20,9 +30,7 @@ pub fn check(bed: &Bed) -> Result<()> {
 }
 
 fn an_agent_writes_only_what_is_its_nodes(bed: &Bed) -> Result<()> {
-    let create = ["-n", NAMESPACE, "create", "token", "topo-node"];
-    let pod = format!("--bound-object-name={}", bed.agent("a")?);
-    let token = bed.kubectl(create.into_iter().chain(["--bound-object-kind=Pod", &pod]))?;
+    let token = agents_token(bed, "a")?;
     let label = |key: &str| json!({"metadata": {"labels": {key: "x"}}});
     let status = json!({"status": {"mode": "Observing"}});
     let topology = json!({"apiVersion": "topo.io/v1alpha1", "kind": "NodeTopology", "metadata": {"name": "c"}});
@@ -63,6 +71,12 @@ fn an_agent_writes_only_what_is_its_nodes(bed: &Bed) -> Result<()> {
             json!({"spec": {"unschedulable": true}}),
             "four labels",
         ),
+        (
+            NODES,
+            "a",
+            json!({"spec": {"taints": [{"key": "x", "effect": "NoExecute"}]}}),
+            "four labels",
+        ),
         (EVENTS, "", event("a", "a"), "done"),
         (EVENTS, "", event("a", "b"), "that Node or a pod"),
         (EVENTS, "", event("b", "b"), "that Node or a pod"),
@@ -71,14 +85,20 @@ fn an_agent_writes_only_what_is_its_nodes(bed: &Bed) -> Result<()> {
         let answer = try_write(bed, &token, kind, name, &body)?;
         assert!(answer.contains(expected), "{kind}/{name} {body}: {answer}");
     }
-    let answer = try_write(bed, &bed.kubectl(create)?, TOPOLOGIES, "a/status", &status)?;
+    let answer = try_write(
+        bed,
+        &bed.kubectl(CREATE_TOKEN)?,
+        TOPOLOGIES,
+        "a/status",
+        &status,
+    )?;
     assert!(answer.contains("pod on a node"), "{answer}");
     Ok(())
 }
 
 /// A dry run of a patch, or without a name of a creation. kubectl would read the object first,
 /// which an agent may not.
-fn try_write(bed: &Bed, token: &str, kind: &str, name: &str, body: &Value) -> Result<String> {
+pub fn try_write(bed: &Bed, token: &str, kind: &str, name: &str, body: &Value) -> Result<String> {
     let (requests, patch) = (Request::new(kind), Patch::Merge(body));
     let params = PatchParams::default().dry_run();
     let request = match name.split_once('/') {

@@ -15,7 +15,7 @@ use crate::runtime::spec;
 
 const NODE: &str = "roce";
 /// All that is set on the first pair's interface.
-const DUMP: &str = "ip link show rail0 | grep -o 'mtu [0-9]*'; ip -4 address show rail0 | grep inet; \
+pub const DUMP: &str = "ip link show rail0 | grep -o 'mtu [0-9]*'; ip -4 address show rail0 | grep inet; \
     ip route show table 100; ip route | grep rail0; ip rule | grep 100";
 
 #[test]
@@ -23,14 +23,7 @@ const DUMP: &str = "ip link show rail0 | grep -o 'mtu [0-9]*'; ip -4 address sho
 fn a_roce_pod_gets_its_interface_or_is_told_why_not() -> Result<()> {
     let bed = &Bed::start(&[Node::simulated(NODE, "two-cpus")?])?;
     let node = bed.node(NODE)?;
-    shell(
-        node,
-        "ip link add rail0 type veth; ip link set veth0 name switch0; ip link set switch0 up
-         ip link set rail0 mtu 4200 up; ip address add 192.0.2.10/24 dev rail0
-         ip route add 198.51.100.0/24 via 192.0.2.1; ip route add default via 192.0.2.1 table 100
-         ip rule add from 192.0.2.10 table 100 priority 900
-         ip link add rail1 type veth; ip link add bridge1 type bridge; ip link set rail1 master bridge1",
-    )?;
+    add_interfaces(node)?;
     let profiles =
         r#"profiles=[{"nodeSelector": {"network": "move"}, "network": {"mode": "move"}}]"#;
     bed.install(&["--set=cpu.reserved=none", "--set-json", profiles])?;
@@ -51,7 +44,17 @@ fn a_roce_pod_gets_its_interface_or_is_told_why_not() -> Result<()> {
     it_comes_back_although_topo_was_away(bed, &before)
 }
 
-fn shell(node: &Host, script: &str) -> Result<String> {
+/// For the machine `two-cpus`. Only the first can be moved.
+pub fn add_interfaces(node: &Host) -> Result<()> {
+    shell( node, "ip link add rail0 type veth; ip link set veth0 name switch0; ip link set switch0 up
+         ip link set rail0 mtu 4200 up; ip address add 192.0.2.10/24 dev rail0
+         ip route add 198.51.100.0/24 via 192.0.2.1; ip route add default via 192.0.2.1 table 100
+         ip rule add from 192.0.2.10 table 100 priority 900
+         ip link add rail1 type veth; ip link add bridge1 type bridge; ip link set rail1 master bridge1",
+    ).map(drop)
+}
+
+pub fn shell(node: &Host, script: &str) -> Result<String> {
     let script = format!("ip() {{ busybox ip \"$@\"; }}\n{script}");
     node.command("sh").args(["-ec", &script]).run()
 }

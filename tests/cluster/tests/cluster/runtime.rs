@@ -6,12 +6,16 @@ use topo_rig::{Host, Run};
 
 use crate::pod::Pod;
 
-fn ctr(node: &Host, arguments: &[&str]) -> Result<String> {
+pub fn ctr(node: &Host, arguments: &[&str]) -> Result<String> {
     node.command("ctr").args(arguments).run()
 }
 
 /// Kills one of Topo's containers, so that the kubelet restarts it.
 pub fn kill_container(node: &Host, name: &str) -> Result<()> {
+    signal_own_container(node, name, "SIGKILL")
+}
+
+pub fn signal_own_container(node: &Host, name: &str, signal: &str) -> Result<()> {
     let filter = format!(r#"labels."io.kubernetes.container.name"=={name}"#);
     let (containers, tasks) = (
         ctr(node, &["containers", "list", "-q", &filter])?,
@@ -21,7 +25,7 @@ pub fn kill_container(node: &Host, name: &str) -> Result<()> {
         .lines()
         .find(|id| tasks.contains(id))
         .context("it is not running")?;
-    signal_container(node, running, "SIGKILL")
+    signal_container(node, running, signal)
 }
 
 pub fn signal_container(node: &Host, id: &str, signal: &str) -> Result<()> {

@@ -1,0 +1,124 @@
+//! The examples, on new nodes of a cluster that a GitOps tool has installed Topo on.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use topo_rig::{Run, workspace};
+use topo_testbed::{NAMESPACE, Node, await_rollout, chart, helm};
+
+use crate::bed::{Bed, PAIR, eventually};
+use crate::confinement::{NODES, agents_token, try_write};
+
+const STARTING: &str = "startup-taint.cluster-autoscaler.kubernetes.io/topo";
+
+#[test]
+#[ignore = "needs root"]
+fn every_example_runs_after_helm_template_and_kubectl_apply() -> Result<()> {
+    let bed = &Bed::start(&[
+        Node::simulated("a", "mi300x")?,
+        Node::simulated("b", "mi300x")?,
+        Node::simulated("nvidia", "hgx-h100")?,
+    ])?;
+    bed.kubectl([
+        "taint",
+        "nodes",
+        "--all",
+        &format!("{STARTING}=yes:NoSchedule"),
+    ])?;
+    bed.kubectl(["taint", "node", "a", "other:PreferNoSchedule"])?;
+    bed.kubectl(["label", "node", "b", "topo.io/allocate=false"])?;
+    let mut template = helm(bed, &["template"], &chart());
+    let manifests = template
+        .arg(format!("--set=startupTaint={STARTING}"))
+        .arg("--set=tolerations=null")
+        .run()?;
+    bed.kubectl(["create", "namespace", NAMESPACE])?;
+    bed.apply(&manifests)?;
+    await_rollout(bed)?;
+    let mut diff = bed.hub().command("kubectl");
+    diff.args(["diff", "--filename=-"])
+        .run_with_input(&manifests)
+        .context("it drifts")?;
+
+    the_taint_goes_once_pairs_are_offered(bed)?;
+    // Those of DRA have a test of their own.
+    for file in manifests_in(&workspace().join("examples"))?
+        .iter()
+        .filter(|file| !file.with_file_name("").ends_with("dra"))
+    {
+        let text = fs::read_to_string(file)?;
+        define_foreign_kinds(bed, &text)?;
+        bed.apply(&text)
+            .with_context(|| file.display().to_string())?;
+    }
+    let phases = "-o=jsonpath={range .items[*]}{.status.phase} {end}";
+    eventually(
+        || bed.kubectl(["get", "pods", phases]),
+        "Running ".repeat(5),
+    )
+}
+
+fn the_taint_goes_once_pairs_are_offered(bed: &Bed) -> Result<()> {
+    let taints = |node| bed.field(&format!("node/{node}"), ".spec.taints[*].key");
+    eventually(|| taints("a"), "other")?;
+    assert_eq!(bed.allocatable("a", PAIR)?, "8");
+    let refusal = try_write(
+        bed,
+        &agents_token(bed, "a")?,
+        NODES,
+        "a",
+        &json!({"spec": {"taints": null}}),
+    )?;
+    assert!(refusal.contains("start-up taint"), "{refusal}");
+
+    assert_eq!(taints("b")?, STARTING);
+    bed.kubectl(["label", "node", "b", "topo.io/allocate-"])?;
+    eventually(|| taints("b"), "")
+}
+
+pub fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        match entry?.path() {
+            path if path.is_dir() => files.extend(manifests_in(&path)?),
+            path => files.push(path),
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Other projects' kinds, with no schema and no controller.
+fn define_foreign_kinds(bed: &Bed, manifests: &str) -> Result<()> {
+    for document in serde_yaml::Deserializer::from_str(manifests) {
+        let object = Value::deserialize(document)?;
+        let (api, kind) = object["apiVersion"]
+            .as_str()
+            .zip(object["kind"].as_str())
+            .context("no kind")?;
+        let Some((group, version)) = api.split_once('/').filter(|(group, _)| group.contains('.'))
+        else {
+            continue;
+        };
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let name = format!("{plural}.{group}");
+        let definition = json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": name},
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+            },
+        });
+        bed.apply(&definition.to_string())?;
+        eventually(|| bed.kubectl(["get", &name]).map(drop), ())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,224 @@
+//! An upgrade, a rollback and an uninstall under running pods.
+//!
+//! `TOPO_PREVIOUS_CHART` and `TOPO_PREVIOUS_IMAGE` name the release to start from, whose image must be
+//! called as the working tree's is. Without them it is the working tree, less a field of a definition.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use topo_rig::{Run, TOPO_IMAGE};
+use topo_testbed::{NAMESPACE, Node, await_rollout, helm, install_chart};
+
+use crate::bed::{AGENTS, Bed, PAIR, eventually};
+use crate::network::{DUMP, add_interfaces, shell};
+use crate::operator::own;
+use crate::pod::Pod;
+use crate::runtime::ctr;
+use crate::storage;
+
+/// It moves NICs, and keeps other pods off the slices.
+const STRICT: &str = "strict";
+const PLAIN: &str = "plain";
+const NEXT: &str = "localhost/topo:next";
+/// The new image, under a name that no pod has.
+const SHELVED: &str = "localhost/topo:shelved";
+const VERDICTS: &str =
+    ".spec.versions[0].schema.openAPIV3Schema.properties.status.properties.verdicts.type";
+
+#[test]
+#[ignore = "needs root"]
+fn pods_outlive_an_upgrade_a_rollback_a_bad_disk_and_an_uninstall() -> Result<()> {
+    let bed = &Bed::start(&[
+        Node::simulated(STRICT, "two-cpus")?,
+        Node::simulated(PLAIN, "mi300x")?,
+    ])?;
+    add_interfaces(bed.node(STRICT)?)?;
+    let interface = shell(bed.node(STRICT)?, DUMP)?;
+    storage::give_small_disk(bed.node(PLAIN)?)?;
+    let profile = json!({
+        "nodeSelector": {"kubernetes.io/hostname": STRICT},
+        "network": {"mode": "move"},
+        "cpu": {"mode": "exclusive", "reserved": "none"},
+    });
+    let profiles = &format!("--set-json=profiles=[{profile}]");
+    let folder = tempfile::tempdir_in(bed.directory())?;
+    install_chart(bed, &previous_release(bed, folder.path())?, &[profiles])?;
+    bed.expect_allocatable(STRICT, PAIR, 2)?;
+    let pods = [
+        Pod::run(bed, "mover", STRICT, 1)?,
+        Pod::run(bed, "bystander", STRICT, 0)?,
+        Pod::run(bed, "holder", PLAIN, 2)?,
+    ];
+    let [mover, bystander, holder] = &pods;
+    eventually(|| bystander.cpus(), "1")?;
+    let assert_undisturbed = || -> Result<()> {
+        pods.iter().try_for_each(Pod::assert_undisturbed)?;
+        assert_eq!(
+            [mover.shell(DUMP)?, mover.cpus()?, bystander.cpus()?],
+            [&interface, "0", "1"]
+        );
+        bed.expect(PLAIN, |status| status.summary.free, 6)
+    };
+    let definition = || bed.field("crd/jobtopologies.topo.io", VERDICTS);
+    let old_definition = definition()?;
+
+    old_agents_work_with_the_new_operator(bed, profiles)?;
+    assert_eq!(definition()?, "array");
+    assert_undisturbed()?;
+    storage::check(bed, PLAIN, holder)?;
+
+    bed.hub()
+        .command("helm")
+        .args(["rollback", "topo", "1", "-n", NAMESPACE])
+        .run()?;
+    await_rollout(bed)?;
+    assert_eq!(definition()?, old_definition);
+    a_new_pod_gets_its_view(bed)?;
+    assert_undisturbed()?;
+
+    if env::var_os("TOPO_PREVIOUS_IMAGE").is_some() {
+        bed.install(&[profiles, "--set=image.tag=next"])?;
+    }
+    an_uninstall_leaves_nothing_on_the_nodes(bed)?;
+    assert_eq!(shell(bed.node(STRICT)?, DUMP)?, interface);
+    assert_eq!(bystander.cpus()?, "0-1");
+    pods.iter().try_for_each(Pod::assert_undisturbed)?;
+    let grant = (holder.manifest()?, holder.device_files()?);
+    holder.restart()?;
+    eventually(|| Ok((holder.manifest()?, holder.device_files()?)), grant)?;
+
+    // What Helm has kept is no obstacle, and the pods are taken on again.
+    bed.install(&[profiles, "--set=image.tag=next"])?;
+    bed.expect(PLAIN, |status| status.summary.free, 6)?;
+    eventually(|| mover.shell(DUMP), interface)
+}
+
+/// Loads its image, and returns its chart.
+fn previous_release(bed: &Bed, folder: &Path) -> Result<PathBuf> {
+    for node in bed.nodes() {
+        ctr(node, &["images", "tag", TOPO_IMAGE, SHELVED])?;
+    }
+    if let (Some(chart), Some(image)) = (
+        env::var_os("TOPO_PREVIOUS_CHART"),
+        env::var_os("TOPO_PREVIOUS_IMAGE"),
+    ) {
+        bed.load_image(image.as_ref())?;
+        Command::new("cp")
+            .arg("-r")
+            .arg(&chart)
+            .arg(folder.join("topo"))
+            .run()?;
+        return Ok(folder.join("topo"));
+    }
+    Command::new("cp")
+        .arg("-r")
+        .arg(topo_testbed::chart())
+        .arg(folder)
+        .run()?;
+    let file = folder.join("topo/definitions/jobtopologies.yaml");
+    let mut definition: Value = serde_yaml::from_str(&fs::read_to_string(&file)?)?;
+    let fields = definition
+        .pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/status/properties");
+    fields
+        .and_then(|fields| fields.as_object_mut()?.remove("verdicts"))
+        .context("no such field")?;
+    fs::write(file, serde_yaml::to_string(&definition)?)?;
+    Ok(folder.join("topo"))
+}
+
+/// One node gets the new image late, so its old pod stays.
+fn old_agents_work_with_the_new_operator(bed: &Bed, profiles: &str) -> Result<()> {
+    let release = |node| ctr(bed.node(node)?, &["images", "tag", SHELVED, NEXT]);
+    release(STRICT)?;
+    let operators_node =
+        format!(r#"--set-json=operator.nodeSelector={{"kubernetes.io/hostname": "{STRICT}"}}"#);
+    let next = "--set=image.tag=next,image.pullPolicy=Never,maxSurge=2";
+    helm(bed, &["upgrade"], &topo_testbed::chart())
+        .args([profiles, next, &operators_node])
+        .run()?;
+    let running = "-o=jsonpath={range .items[*]}{.spec.nodeName}={.spec.containers[0].image} {end}";
+    let images = || -> Result<Vec<String>> {
+        let listing = own(
+            bed,
+            &[
+                "get",
+                "pods",
+                "--field-selector=status.phase=Running",
+                running,
+            ],
+        )?;
+        let mut images = Vec::from_iter(listing.split_whitespace().map(str::to_owned));
+        images.sort();
+        Ok(images)
+    };
+    let new = format!("{STRICT}={NEXT}");
+    eventually(images, [format!("{PLAIN}={TOPO_IMAGE}"), new.clone(), new])?;
+
+    a_new_pod_gets_its_view(bed)?;
+    let sampled = || -> Result<usize> {
+        let list: Value = serde_json::from_str(&bed.topo(&["top", "-o=json"])?)?;
+        let gpus = list["gpus"].as_array().context("no GPUs")?;
+        Ok(gpus.iter().filter(|gpu| gpu["state"] != "noData").count())
+    };
+    eventually(sampled, 10)?;
+
+    release(PLAIN)?;
+    await_rollout(bed)?;
+    eventually(|| Ok(images()?.len()), 3)
+}
+
+fn a_new_pod_gets_its_view(bed: &Bed) -> Result<()> {
+    // The kubelet drops every plugin for a moment as an old one ends.
+    eventually(
+        || {
+            Ok(own(
+                bed,
+                &[
+                    "get",
+                    "pods",
+                    AGENTS,
+                    "--field-selector=status.phase=Running",
+                    "-o=name",
+                ],
+            )?
+            .lines()
+            .count())
+        },
+        2,
+    )?;
+    bed.expect_allocatable(PLAIN, PAIR, 8)?;
+    let pod = Pod::run(bed, "newcomer", PLAIN, 1)?;
+    eventually(
+        || bed.field("podtopology/newcomer", ".status.containers[0].pinnedBy"),
+        "topo",
+    )?;
+    pod.delete()
+}
+
+fn an_uninstall_leaves_nothing_on_the_nodes(bed: &Bed) -> Result<()> {
+    let labelled = || {
+        anyhow::Ok(
+            bed.kubectl(["get", "nodes", "-o=jsonpath={..labels}"])?
+                .matches("topo.io/")
+                .count(),
+        )
+    };
+    let sockets = || -> Result<usize> {
+        let count = |node| shell(node, "find /var/lib/kubelet -type s -name 'topo*' | wc -l");
+        bed.nodes()
+            .iter()
+            .map(|node| Ok(count(node)?.trim().parse::<usize>()?))
+            .sum()
+    };
+    eventually(|| Ok((labelled()?, sockets()?)), (8, 2))?;
+    bed.hub()
+        .command("helm")
+        .args(["uninstall", "topo", "-n", NAMESPACE])
+        .run()?;
+    eventually(|| own(bed, &["get", "pods", "-o=name"]), "")?;
+    assert_eq!((labelled()?, sockets()?), (0, 0));
+    bed.expect_allocatable(PLAIN, PAIR, 0)
+}

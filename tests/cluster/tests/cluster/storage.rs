@@ -1,0 +1,80 @@
+//! A node's state folder fills up, and its files are damaged.
+
+use std::fs;
+
+use anyhow::Result;
+use topo_rig::Host;
+
+use crate::bed::{Bed, PAIR, eventually, offer_reason};
+use crate::network::shell;
+use crate::pod::Pod;
+use crate::runtime::{kill_container, signal_own_container};
+
+const STATE: &str = "/var/lib/topo";
+
+pub fn give_small_disk(node: &Host) -> Result<()> {
+    shell(
+        node,
+        &format!("mkdir -p {STATE}; mount -t tmpfs -o size=64m none {STATE}"),
+    )
+    .map(drop)
+}
+
+/// `holder` has two of the node's eight pairs.
+pub fn check(bed: &Bed, node: &str, holder: &Pod) -> Result<()> {
+    a_full_disk_withholds_the_free_pairs(bed, node)?;
+    files_that_can_be_made_again_are(bed, node, holder)?;
+    a_lost_layout_holds_the_node_back(bed, node)?;
+    holder.assert_undisturbed()
+}
+
+fn a_full_disk_withholds_the_free_pairs(bed: &Bed, node: &str) -> Result<()> {
+    let host = bed.node(node)?;
+    assert!(shell(host, &format!("cat /dev/zero >{STATE}/filling")).is_err());
+    bed.expect(node, offer_reason, "StateUnwritable")?;
+    let shown = bed.topo(&["show", node])?;
+    assert!(shown.contains("the disk is full"), "{shown}");
+    bed.expect_allocatable(node, PAIR, 2)?;
+    let pod = Pod::create(bed, "patient", node, PAIR, 1)?;
+    pod.event("FailedScheduling")?;
+
+    fs::remove_file(host.path(STATE).join("filling"))?;
+    let pod = pod.running()?;
+    assert_eq!(pod.rails()?, [2]);
+    pod.delete()
+}
+
+fn files_that_can_be_made_again_are(bed: &Bed, node: &str, holder: &Pod) -> Result<()> {
+    let (host, manifest) = (bed.node(node)?, holder.manifest()?);
+    // By rename, as the container has the old file.
+    let damage = "for file in inventory.json allocations.json grants/*.json; do head -c 99 $file >cut; mv cut $file; done";
+    shell(host, &format!("cd {STATE}; {damage}"))?;
+    kill_container(host, "device-plugin")?;
+    let grants = || -> Result<_> {
+        let files = fs::read_dir(host.path(STATE).join("grants"))?.flatten();
+        let mut manifests =
+            files.filter_map(|file| serde_json::from_slice(&fs::read(file.path()).ok()?).ok());
+        Ok(manifests.any(|found: topo_topology::Manifest| found == manifest))
+    };
+    eventually(grants, true)?;
+    bed.expect(
+        node,
+        |status| (status.summary.free, offer_reason(status)),
+        (6, "Registered".to_owned()),
+    )
+}
+
+fn a_lost_layout_holds_the_node_back(bed: &Bed, node: &str) -> Result<()> {
+    let (host, state) = (bed.node(node)?, bed.node(node)?.path(STATE));
+    // A running agent would write it again.
+    signal_own_container(host, "agent", "SIGSTOP")?;
+    fs::write(state.join("layout.json"), [0; 4096])?;
+    kill_container(host, "agent")?;
+    bed.expect(node, offer_reason, "StateUnreadable")?;
+    bed.expect_allocatable(node, PAIR, 2)?;
+
+    fs::remove_file(state.join("layout.unreadable"))?;
+    // Any news has the agent look at once.
+    bed.kubectl(["label", "node", node, "checked=yes"])?;
+    bed.expect_allocatable(node, PAIR, 8)
+}
