@@ -8,11 +8,18 @@ use topo_rig::{Profile, TOPO_IMAGE, build_topo_image, cargo};
 
 use crate::run;
 
-const PARTS: [&str; 5] = ["choosing", "reading", "collectives", "node", "operator"];
+const PARTS: [&str; 6] = [
+    "choosing",
+    "reading",
+    "collectives",
+    "node",
+    "operator",
+    "soak",
+];
 
 #[derive(Args)]
 pub struct Bench {
-    /// The parts to run; node and operator need root
+    /// The parts to run; node, operator and the half-hour soak need root
     #[arg(long, value_name = "PART,…", value_delimiter = ',', value_parser = PARTS, default_values = PARTS)]
     only: Vec<String>,
     /// The sizes of the operator's clusters; pods and jobs grow with the nodes
@@ -25,11 +32,11 @@ pub struct Bench {
 impl Bench {
     pub fn run(self) -> Result<()> {
         let runs = |part: &str| self.only.iter().any(|chosen| chosen == part);
-        if runs("node") || runs("operator") {
+        if runs("node") || runs("operator") || runs("soak") {
             crate::require_root()?;
         }
         let captures: Result<Vec<_>, _> = self.captures.iter().map(std::path::absolute).collect();
-        if runs("reading") {
+        if runs("reading") || runs("soak") {
             run(cargo().args(["build", "--release", "--package=kubectl-topo"]))?;
         }
         if runs("operator") {

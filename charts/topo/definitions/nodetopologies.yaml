@@ -56,6 +56,9 @@ spec:
           status:
             description: What the node's agent has found. A value that the machine does not give is absent.
             properties:
+              allocationApi:
+                description: 'How the node offers its pairs: `devicePlugin` or `dra`.'
+                type: string
               allocations:
                 description: Every container on the node that has a GPU, from Topo or from another plugin.
                 items:

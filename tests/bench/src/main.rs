@@ -6,6 +6,7 @@ mod node;
 mod operator;
 mod process;
 mod reading;
+mod soak;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -30,6 +31,7 @@ enum Part {
     Collectives,
     Node,
     Operator,
+    Soak,
 }
 
 fn main() -> Result<()> {
@@ -42,6 +44,7 @@ fn main() -> Result<()> {
             Part::Collectives => collectives::measure()?,
             Part::Node => node::measure()?,
             Part::Operator => operator::measure(&options.nodes)?,
+            Part::Soak => soak::measure()?,
         });
     }
     ensure!(

@@ -40,6 +40,10 @@ pub fn resident_mib(process: &Path) -> Result<f64> {
     Ok(status(process, "VmRSS:")?.parse::<f64>()? / 1024.0)
 }
 
+pub fn descriptors(process: &Path) -> Result<usize> {
+    Ok(fs::read_dir(process.join("fd"))?.count())
+}
+
 pub fn peak_resident_mib(process: &Path) -> Result<f64> {
     Ok(status(process, "VmHWM:")?.parse::<f64>()? / 1024.0)
 }
