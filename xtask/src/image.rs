@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use topo_rig::{Profile, TOPO_IMAGE, build_topo_image};
+use topo_rig::{TOPO_IMAGE, build_topo_image};
 
 #[derive(Args)]
 pub struct Image {
@@ -22,11 +22,7 @@ pub struct Image {
 impl Image {
     /// Prints the archive's path, and nothing else, on standard output.
     pub fn run(self) -> Result<()> {
-        let profile = if self.debug {
-            Profile::Debug
-        } else {
-            Profile::Release
-        };
+        let profile = crate::profile(self.debug);
         let archive = build_topo_image(profile, &self.name, self.output.as_deref())?;
         eprintln!("Built {} as an OCI archive.", self.name);
         println!("{}", archive.display());

@@ -16,6 +16,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use topo_rig::Profile;
 
 /// Builds Topo's image, and runs Topo on a cluster of simulated machines.
 #[derive(Parser)]
@@ -71,6 +72,14 @@ fn require_root() -> Result<()> {
         "a kubelet and containerd need root; run this as root"
     );
     Ok(())
+}
+
+fn profile(is_debug: bool) -> Profile {
+    if is_debug {
+        Profile::Debug
+    } else {
+        Profile::Release
+    }
 }
 
 /// Runs a command with its output on the terminal.

@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::Args;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use topo_rig::{Architecture, Build, Image, Layer, Profile, TOPO_IMAGE, files, sha256, workspace};
+use topo_rig::{Architecture, Build, Image, Layer, TOPO_IMAGE, files, sha256, workspace};
 
 use crate::dependencies::{self, Dependencies, system};
 
@@ -88,13 +88,8 @@ impl Dist {
         if architectures.is_empty() {
             architectures.insert(Architecture::native()?);
         }
-        let profile = if self.debug {
-            Profile::Debug
-        } else {
-            Profile::Release
-        };
         let build = |architecture| Build {
-            profile,
+            profile: crate::profile(self.debug),
             architecture,
         };
         Ok(architectures.into_iter().map(build).collect())

@@ -12,7 +12,7 @@ use topo_testbed::{NAMESPACE, Node};
 use crate::bed::{Bed, PAIR, eventually};
 use crate::pod::Pod;
 
-const NODE: &str = "gpu";
+const NODE: &str = "worker-1";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Neither the repository nor the tag is the default of the chart's source.
 const IMAGE: &str = "localhost/released/topo:candidate";
