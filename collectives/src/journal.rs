@@ -142,7 +142,9 @@ impl Worker {
         let is_seat = |seat: &usize| *seat < self.seats.len();
         let is_within = |seat: &Seat| {
             seat.channels <= Some(MAX_CHANNELS)
-                && seat.badge.is_none_or(|badge| badge.ranks <= MAX_RANKS)
+                && seat
+                    .badge
+                    .is_none_or(|badge| badge.rank < badge.ranks && badge.ranks <= MAX_RANKS)
         };
         self.seats.iter().all(is_within)
             && self

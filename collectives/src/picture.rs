@@ -7,7 +7,7 @@ use topo_topology::samples::Traffic;
 
 use crate::counters::Progress;
 use crate::log::TooMuch;
-use crate::{Communicator, Link, Member, Phase, Report, Tally, Transport, assemble};
+use crate::{Communicator, Link, Member, Phase, Report, Tally, Transport, assemble, layout};
 
 /// In bytes of the journals' text.
 const ROOM: usize = 96 << 20;
@@ -63,18 +63,24 @@ fn add_counters(communicators: &mut Vec<Communicator>, sources: &[Source], chann
             .iter()
             .filter(|member| matches!(member.phase, Phase::Starting | Phase::Ready))
         {
-            logged
+            let positions = logged
                 .entry((member.host.clone(), member.pid, member.rank))
-                .or_default()
-                .push(position);
+                .or_default();
+            // The profiler counts no later ones, and each of its seats is compared with all of these.
+            if positions.len() < layout::SEATS {
+                positions.push(position);
+            }
         }
     }
     for (hash, seats) in counted {
         let id = Some(format!("{hash:#x}"));
-        let holders = |(source, seat): &Counted| {
+        let holders = Vec::from_iter(seats.iter().map(|(source, seat)| {
             logged.get(&(source.report.pod.as_str().into(), seat.pid, seat.rank))
-        };
-        let mut fitting = seats.iter().find_map(holders).cloned().unwrap_or_default();
+        }));
+        let mut fitting = holders
+            .iter()
+            .find_map(|all| all.cloned())
+            .unwrap_or_default();
         // Before NCCL 2.26 the hash is not the log's ID, and only the members tell.
         let named = fitting
             .iter()
@@ -82,11 +88,11 @@ fn add_counters(communicators: &mut Vec<Communicator>, sources: &[Source], chann
             .find(|&position| communicators[position].id == id);
         fitting.retain(|&position| {
             let Communicator { ranks, members, .. } = &communicators[position];
-            let fits = |counted: &Counted| {
-                counted.1.ranks.is_none_or(|own| own == *ranks)
-                    && holders(counted).is_none_or(|all| all.contains(&position))
+            let fits = |((_, seat), holders): (&Counted, &Option<&Vec<usize>>)| {
+                seat.ranks.is_none_or(|own| own == *ranks)
+                    && holders.is_none_or(|all| all.binary_search(&position).is_ok())
             };
-            seats.iter().all(fits)
+            seats.iter().zip(&holders).all(fits)
                 && members.len() <= seats.len()
                 && members.iter().all(|member| member.operations.is_none())
         });
@@ -118,7 +124,8 @@ fn count(communicator: &mut Communicator, seats: &[Counted], channel: Option<u32
     );
     let mut links =
         BTreeMap::from_iter(communicator.links.drain(..).map(|link| (link.key(), link)));
-    for (source, seat) in seats {
+    let ranks = communicator.ranks;
+    for (source, seat) in seats.iter().filter(|(_, seat)| seat.rank < ranks) {
         let unlogged = || Member {
             rank: seat.rank,
             host: source.report.pod.as_str().into(),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use topo_topology::{PciAddress, Topology};
 
 use crate::counters::Progress;
-use crate::worker::Owner;
+use crate::worker::{Connection, Owner};
 use crate::{Detour, Journal, Transport, Worker, wrong_path};
 
 /// One container's part in its job's communicators.
@@ -85,20 +85,16 @@ impl Report {
 }
 
 fn contacts(worker: &Worker) -> impl Iterator<Item = Contact> {
-    let over_network = || {
-        worker
-            .connections
-            .iter()
-            .filter(|connection| connection.link.transport == Transport::Net)
-    };
+    let mut over_network = vec![Vec::new(); worker.seats.len()];
+    for Connection { link, owner } in &worker.connections {
+        if let (Transport::Net, Owner::Seat(seat)) = (link.transport, owner) {
+            over_network[*seat].push([link.from, link.to]);
+        }
+    }
     worker
         .live_seats()
         .filter_map(move |(position, seat, badge)| {
-            let own = over_network().filter(
-                |connection| matches!(connection.owner, Owner::Seat(seat) if seat == position),
-            );
-            let connected =
-                Vec::from_iter(own.map(|connection| [connection.link.from, connection.link.to]));
+            let connected = std::mem::take(&mut over_network[position]);
             (seat.nodes > Some(1) || !connected.is_empty()).then_some(())?;
             // A connection that names no communicator is known here only as a step of a ring or tree.
             let rings = seat

@@ -9,8 +9,9 @@ use topo_topology::PciAddress;
 use crate::{Link, Phase};
 
 /// One GPU of one process, with its rank in each of its communicators.
+///
+/// Its fields and its seats' have no defaults in JSON, where `{}` would take a hundred times its size.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Worker {
     pub(crate) host: Arc<str>,
     pub(crate) pid: u32,
@@ -44,7 +45,6 @@ impl Worker {
 
 /// Its place in one communicator.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Seat {
     /// None until a line has named the communicator.
     pub badge: Option<Badge>,

@@ -4,6 +4,7 @@
 //! The code in `generated/` comes from the `.proto` files; `cargo xtask codegen` renews it.
 
 mod codec;
+pub mod nri_wire;
 
 /// Registering as a device plugin, and serving as one.
 #[allow(missing_docs, clippy::unwrap_used)]

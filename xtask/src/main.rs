@@ -7,6 +7,7 @@ mod demo;
 mod dependencies;
 mod dist;
 mod exec;
+mod fuzz;
 mod guest;
 mod image;
 mod licences;
@@ -34,6 +35,8 @@ enum Task {
     Dist(dist::Dist),
     /// Run every test, those on a real cluster included (needs root)
     Test(checks::Test),
+    /// Fuzz the parsers (needs a C++ compiler)
+    Fuzz(fuzz::Fuzz),
     /// Check Topo against a real kernel, on an emulated server with soft RoCE
     Guest,
     /// Run the linters of Rust, the page and the chart, and check the dependencies' licences
@@ -55,6 +58,7 @@ impl Task {
             Self::Image(image) => image.run(),
             Self::Dist(dist) => dist.run(),
             Self::Test(test) => test.run(),
+            Self::Fuzz(fuzz) => fuzz.run(),
             Self::Guest => guest::check(),
             Self::Lint => checks::lint(),
             Self::Codegen => checks::codegen(),

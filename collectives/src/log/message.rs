@@ -8,6 +8,8 @@ use crate::{MAX_CHANNELS, MAX_RANKS, Phase, Transport};
 
 /// NCCL cuts a line at 1,024 bytes, its header included.
 const SURELY_UNCUT: usize = 700;
+/// Of a NIC, or of several that are used as one. A journal repeats it for each connection.
+const LONGEST_NAME: usize = 256;
 
 pub enum Message<'a> {
     /// With the device that it names.
@@ -283,7 +285,7 @@ fn nics(network: &'static str, mut rest: Cursor) -> Option<Message<'static>> {
     let name = |rest: &mut Cursor| {
         let name = rest.take_while(|byte| byte.is_ascii_alphanumeric() || b"_-.+".contains(&byte));
         let is_whole = rest.0.first().is_some_and(|byte| b": ".contains(byte));
-        (is_whole && name.len() <= 256).then(|| String::from_utf8_lossy(name).into_owned())
+        (is_whole && name.len() <= LONGEST_NAME).then(|| String::from_utf8_lossy(name).into_owned())
     };
     if rest.eat(" : Made virtual device [").is_some() {
         let number = rest.number_below(MAX_CHANNELS, "] name=")?;
@@ -301,7 +303,8 @@ fn nics(network: &'static str, mut rest: Cursor) -> Option<Message<'static>> {
         let mut parts = Cursor(rest.take_while(|byte| byte != b'}'));
         rest.eat("}")?;
         let names = std::iter::from_fn(|| parts.skip_past("] ").and_then(|()| name(&mut parts)));
-        Some((number, Vec::from_iter(names).join("+")))
+        let joined = Vec::from_iter(names).join("+");
+        (joined.len() <= LONGEST_NAME).then_some((number, joined))
     };
     Some(Message::Nics(network, std::iter::from_fn(device).collect()))
 }

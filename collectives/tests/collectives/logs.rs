@@ -1,10 +1,17 @@
 //! Simulated logs, whole and damaged.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use flate2::Compression;
+use flate2::write::DeflateEncoder;
+use topo_collectives::counters::Progress;
 use topo_collectives::log::{ContainerLog, Reader, TooMuch};
-use topo_collectives::{Journal, Report, Shape, Source, Transport, WrongWay, assemble, picture};
+use topo_collectives::{
+    Communicator, Journal, Report, Shape, Source, Transport, Worker, WrongWay, assemble, layout,
+    picture,
+};
 use topo_sim::{Description, NcclLog, Options};
 use topo_topology::read::{self, Known};
 use topo_topology::{Policy, Topology};
@@ -248,4 +255,92 @@ fn a_log_of_countless_wide_communicators_stays_within_bounds() {
         assemble(&journal.unpack(None, &mut (8 << 20)).unwrap()).len(),
         1024
     );
+}
+
+fn log_of(texts: impl IntoIterator<Item = String>) -> Vec<Worker> {
+    let line = |text| format!("h:1:1 [0] NCCL INFO {text}\n");
+    workers(String::from_iter(texts.into_iter().map(line)).as_bytes())
+}
+
+fn joined(id: usize) -> String {
+    format!("comm {id:#x} rank 0 nranks 2 cudaDev 0 busId 1000 commId {id:#x} - Init COMPLETE")
+}
+
+#[test]
+fn a_nic_of_countless_parts_has_no_name() {
+    let name = |parts| {
+        let workers = log_of([
+            format!(
+                "NET/IB : Using [0]={{{}}}",
+                "[0] mlx5_0:1/IB, ".repeat(parts)
+            ),
+            joined(1),
+            "Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0".into(),
+        ]);
+        assemble(&workers)
+            .remove(0)
+            .links
+            .remove(0)
+            .sender
+            .unwrap()
+            .nic
+    };
+    assert_eq!(name(2).as_deref(), Some("mlx5_0+mlx5_0"));
+    assert_eq!(name(1000), None);
+}
+
+#[test]
+fn a_journal_of_hollow_or_impossible_workers_is_left_out() {
+    let unpacked = |seat: &str| {
+        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+        writeln!(
+            encoder,
+            r#"[{{"host":"h","pid":1,"connections":[],"seats":[{seat}]}}]"#
+        )
+        .unwrap();
+        let journal = Journal(encoder.finish().unwrap().into());
+        journal.unpack(None, &mut 1000).unwrap().len()
+    };
+    let seat = |rank| {
+        let lists = r#""phase":"Ready","orders":[],"neighbours":[],"branches":[]"#;
+        format!(r#"{{"badge":{{"pointer":1,"rank":{rank},"ranks":2}},{lists}}}"#)
+    };
+    assert_eq!([&seat(1), &seat(2), "{}", "[]"].map(unpacked), [1, 0, 0, 0]);
+}
+
+/// One container's, whose process 1 has counted as these ranks of the communicators with these hashes.
+fn counted(workers: &[Worker], seats: impl Iterator<Item = (u64, u32)>) -> Vec<Communicator> {
+    let seat = |(communicator, rank)| Progress {
+        pid: 1,
+        communicator,
+        rank,
+        entered: Some(7),
+        ..Progress::default()
+    };
+    let report = Report {
+        journal: Journal::pack(workers),
+        progress: seats.map(seat).collect(),
+        ..Report::default()
+    };
+    let source = Source {
+        report: Arc::new(report),
+        node: "n".into(),
+        nics: Vec::new(),
+    };
+    picture(&[source], None).unwrap()
+}
+
+#[test]
+fn counters_add_no_rank_beyond_the_size_of_a_communicator() {
+    let all = counted(&log_of([joined(1)]), (0..3).map(|rank| (1, rank)));
+    let ranks = Vec::from_iter(all[0].members.iter().map(|member| member.rank));
+    assert_eq!(ranks, [0, 1]);
+}
+
+#[test]
+fn counters_are_matched_with_no_more_communicators_than_the_profiler_has_seats() {
+    let workers = log_of((1..=layout::SEATS + 1).map(joined));
+    let count = |hash: usize| counted(&workers, [(hash as u64, 0)].into_iter()).len();
+    assert_eq!(count(layout::SEATS), layout::SEATS + 1);
+    assert_eq!(count(layout::SEATS + 1), layout::SEATS + 2);
 }

@@ -11,8 +11,7 @@ use topo_proto::nri::{
     ConfigureRequest, ConfigureResponse, Event, RegisterPluginRequest, Request, Response, Status,
     SynchronizeRequest, UpdatesResponse,
 };
-
-use super::wire::{Decoder, Packet, Service};
+use topo_proto::nri_wire::{Decoder, Packet, Service};
 
 /// Last, so that Topo sees what other plugins have set and need not clash with them.
 const INDEX: &str = "99";

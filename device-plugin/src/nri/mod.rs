@@ -7,7 +7,6 @@ mod calls;
 mod connection;
 mod messages;
 mod repair;
-mod wire;
 
 use std::path::Path;
 use std::time::Duration;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::rc::Rc;
 
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
@@ -28,11 +29,12 @@ struct Node {
     content: Content,
 }
 
+/// Hard links share it.
 #[derive(Clone)]
 enum Content {
     Folder,
-    File(std::rc::Rc<[u8]>),
-    Link(String),
+    File(Rc<[u8]>),
+    Link(Rc<str>),
 }
 
 impl Archive {
@@ -94,7 +96,7 @@ impl Archive {
         let content = match entry.header().entry_type() {
             EntryType::Directory => Content::Folder,
             EntryType::Symlink if escapes(&target, depth.saturating_sub(1)) => return Err(escape()),
-            EntryType::Symlink => Content::Link(target),
+            EntryType::Symlink => Content::Link(target.into()),
             EntryType::Link if escapes(&target, 0) => return Err(escape()),
             EntryType::Link => match self.stored_at(&target) {
                 Some(original) => self.nodes[original].content.clone(),
@@ -185,7 +187,7 @@ impl Tree for Archive {
 
     fn link(&self, path: &str) -> Option<String> {
         match &self.find(path, false)?.content {
-            Content::Link(target) => Some(target.clone()),
+            Content::Link(target) => Some(target.to_string()),
             _ => None,
         }
     }

@@ -6,6 +6,7 @@ mod error;
 mod hwloc;
 pub(crate) mod identify;
 mod limits;
+mod metered;
 mod model_name;
 mod nccl;
 mod overlay;
@@ -59,7 +60,8 @@ impl<'a> Input<'a> {
         Self::of(&file(path)?)
     }
 
-    fn of(content: &[u8]) -> Result<Self, ReadError> {
+    /// Takes the content of any file.
+    pub fn of(content: &[u8]) -> Result<Self, ReadError> {
         if content.starts_with(archive::GZIP_MAGIC) {
             return snapshot::unpack(content).map(Self);
         }
@@ -69,7 +71,10 @@ impl<'a> Input<'a> {
     /// What it describes.
     pub fn read(&self) -> Result<Source, ReadError> {
         let text = match &self.0 {
-            Content::Files(tree) => return whole(&**tree, &Known::default()).map(Source::Machine),
+            Content::Files(tree) => {
+                let machine = metered::within_limit(&**tree, |tree| whole(tree, &Known::default()));
+                return machine.map(Source::Machine);
+            }
             Content::Text(text) => text,
         };
         let machine = match xml::parse(text, &["topology", "system"])? {
@@ -84,7 +89,7 @@ impl<'a> Input<'a> {
     /// A [`snapshot`] of its files, if it is made of files that one can stand in for.
     pub fn snapshot(&self) -> Result<Option<Vec<u8>>, ReadError> {
         match &self.0 {
-            Content::Files(tree) => snapshot::of_files(&**tree),
+            Content::Files(tree) => metered::within_limit(&**tree, snapshot::of_files),
             Content::Text(_) => Ok(None),
         }
     }
@@ -124,6 +129,20 @@ pub fn checked(mut machine: Machine) -> Result<Machine, ReadError> {
     ReadError::check(machine.numa_nodes.len(), limits::NUMA_NODES, "NUMA nodes")?;
     let cpus = machine.numa_nodes.iter().map(|node| node.cpus.len());
     ReadError::check(cpus.sum(), limits::CPUS, "CPUs")?;
+    let cores = machine.numa_nodes.iter().flat_map(|node| &node.cores);
+    ReadError::check(
+        cores.map(|core| core.len().max(1)).sum(),
+        limits::CPUS,
+        "CPUs",
+    )?;
+    let caches = machine.numa_nodes.iter().map(|node| node.l3_groups.len());
+    ReadError::check(caches.sum(), limits::CPUS, "L3 caches")?;
+    for nic in &machine.nics {
+        let address = nic.address.to_string();
+        for name in nic.rdma_device.iter().chain(&nic.netdev).chain([&address]) {
+            ReadError::check(name.len(), limits::NAME_BYTES, "bytes for a NIC's name")?;
+        }
+    }
     for gpu in &machine.gpus {
         let limit = limits::PARTITIONS_PER_GPU;
         ReadError::check(gpu.partitions.len(), limit, "partitions of one GPU")?;

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use fastrand::Rng;
 use topo_sim::Description;
 use topo_topology::read::{self, Source};
-use topo_topology::{CpuSet, Machine, PciAddress};
+use topo_topology::{CpuSet, Machine, PciAddress, join};
 
 use crate::machines::*;
 
@@ -239,4 +240,85 @@ fn pci_addresses_are_read_as_every_tool_writes_them() {
         0x10000
     );
     assert!("1b:00".parse::<PciAddress>().is_err());
+}
+
+fn refusal(content: impl AsRef<[u8]>) -> String {
+    read::bytes(content.as_ref()).unwrap_err().to_string()
+}
+
+#[test]
+fn links_cannot_have_one_large_file_read_without_end() {
+    let root = tempfile::tempdir().unwrap();
+    let (devices, device) = (
+        root.path().join("sys/bus/pci/devices"),
+        root.path().join("device"),
+    );
+    fs::create_dir_all(&devices).unwrap();
+    fs::create_dir(&device).unwrap();
+    fs::write(device.join("class"), vec![b'x'; 4 << 20]).unwrap();
+    for bus in 0..100 {
+        symlink(
+            "../../../../device",
+            devices.join(format!("0000:{bus:02x}:00.0")),
+        )
+        .unwrap();
+    }
+    let error = read::source(root.path()).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "over the limit of 256 MiB read from a capture"
+    );
+}
+
+#[test]
+fn a_text_that_is_copied_for_each_device_or_pair_is_bounded() {
+    let long = "0".repeat(1000);
+    let machine = parse(hwloc(2).replace("0000:[10", &format!("{long}:[10")));
+    assert_eq!(
+        machine.gpus[0].location.host_bridge.as_deref(),
+        Some(&long[..80])
+    );
+    assert_eq!(
+        refusal(hwloc(2).replace("mlx5_3", &long)),
+        "over the limit of 255 bytes for a NIC's name"
+    );
+}
+
+#[test]
+fn no_cpu_is_in_two_cores_or_caches() {
+    let cache = r#"<object type="L3Cache" cpuset="0x1"/><object type="Core""#;
+    for text in [
+        hwloc(2).replace("0x0000000a", "0x0000000b"),
+        hwloc(2).replacen(r#"<object type="Core""#, cache, 1),
+    ] {
+        assert_eq!(refusal(text), "cores or caches overlap");
+    }
+
+    let root = render(&small(&[], ""), 0);
+    let siblings = "sys/devices/system/cpu/cpu1/topology/thread_siblings_list";
+    fs::write(root.path().join(siblings), "0-2").unwrap();
+    let cores = &read_root(root.path()).numa_nodes[0].cores;
+    assert_eq!(join(cores, " "), "0 1-2 3");
+}
+
+#[test]
+fn a_saved_machine_has_no_more_cores_or_caches_than_cpus() {
+    let (all, mut machine) = ("0-16383".parse::<CpuSet>().unwrap(), parse(hwloc(2)));
+    machine.numa_nodes[0].l3_groups = vec![all.clone(); 20_000];
+    let error = |machine| read::checked(machine).unwrap_err().to_string();
+    assert_eq!(error(machine.clone()), "over the limit of 16384 L3 caches");
+    machine.numa_nodes[0].cores = vec![all; 2];
+    assert_eq!(error(machine), "over the limit of 16384 CPUs");
+}
+
+#[test]
+fn a_partition_has_one_card_however_many_its_folder_lists() {
+    let root = render(&small(&["{part: mi300x, numa: 0, path: '01:00.0'}"], ""), 0);
+    let clean = read_root(root.path()).gpus;
+    fs::create_dir(
+        root.path()
+            .join("sys/bus/pci/devices/0000:01:00.0/drm/card9"),
+    )
+    .unwrap();
+    assert_eq!(read_root(root.path()).gpus, clean);
 }

@@ -1,5 +1,7 @@
 //! The part of `allocation.json` that binding needs. `topo_topology::Manifest` writes it.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 
 use crate::Cpus;
@@ -99,14 +101,13 @@ impl Manifest {
 
 /// The parts of `cpus` by the first of `sets` that holds each CPU.
 fn partition<'a>(cpus: &Cpus, sets: impl Iterator<Item = &'a Cpus>) -> Vec<Cpus> {
-    let mut left = cpus.clone();
-    let mut parts = Vec::new();
-    for set in sets {
-        let part = set & &left;
-        if !part.is_empty() {
-            left = &left - &part;
-            parts.push(part);
+    let mut left = BTreeSet::clone(cpus);
+    let take = |set: &Cpus| {
+        let part = Cpus::from_iter(set.intersection(&left).copied());
+        for cpu in part.iter() {
+            left.remove(cpu);
         }
-    }
-    parts
+        part
+    };
+    sets.map(take).filter(|part| !part.is_empty()).collect()
 }

@@ -1,6 +1,6 @@
 //! NUMA nodes with their cores and L3 caches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::of_type;
 use crate::read::xml::Element;
@@ -30,25 +30,26 @@ pub fn numa_nodes(objects: &[&Element]) -> Result<Vec<NumaNode>, ReadError> {
         let positions = group.iter().filter_map(|cpu| home.get(&cpu).copied());
         positions.collect::<std::collections::BTreeSet<usize>>()
     };
+    let mut claimed = HashSet::new();
     for object in objects {
         let is = |kind| object.has("type", kind);
         let is_l3 = is("L3Cache") || is("Cache") && object.has("depth", "3");
-        if !(is_l3 || is("Core") || is("Package") || is("Socket")) {
+        let (is_core, is_socket) = (is("Core"), is("Package") || is("Socket"));
+        if !(is_l3 || is_core || is_socket) {
             continue;
         }
-        let group = cpus(object)?;
+        let (group, index) = (cpus(object)?, object.parsed("os_index"));
+        if !is_socket && !group.iter().all(|cpu| claimed.insert((is_core, cpu))) {
+            return Err(ReadError::Invalid("cores or caches overlap".into()));
+        }
         for position in nodes_of(&group) {
             let node = &mut nodes[position];
             if is_l3 {
                 node.l3_groups.push(group.clone());
-            } else if is("Core") {
+            } else if is_core {
                 node.cores.push(group.intersection(&node.cpus));
             } else {
-                node.socket = node.socket.or(object.parsed("os_index"));
-            }
-            let groups = node.cores.len().max(node.l3_groups.len());
-            if groups > node.cpus.len() {
-                return Err(ReadError::Invalid("cores or caches overlap".into()));
+                node.socket = node.socket.or(index);
             }
         }
     }

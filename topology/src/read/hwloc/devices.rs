@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::{info, of_type};
 use crate::read::identify::{self, Class, quantity};
 use crate::read::model_name::model_name;
+use crate::read::platform::short;
 use crate::read::xml::Element;
 use crate::read::{ReadError, limits};
 use crate::{
@@ -204,7 +205,7 @@ fn class_and_id(object: &Element) -> (Class, Option<PciId>) {
 fn host_bridge(buses: &str) -> Option<String> {
     let (domain, range) = buses.split_once(":[")?;
     let (first, _) = range.split_once('-')?;
-    Some(format!("{domain}:{first}").to_ascii_lowercase())
+    Some(short(&format!("{domain}:{first}")).to_ascii_lowercase())
 }
 
 fn link(object: &Element) -> Option<PcieLink> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::kfd::{GpuNode, Kfd};
 use super::{Scan, pci};
+use crate::read::limits;
 use crate::read::model_name::model_name;
 use crate::read::tree::Tree;
 use crate::{Gpu, GpuVendor, Interconnect, Location, NotOffered, Partition, PciAddress};
@@ -67,7 +68,9 @@ fn partitions(tree: &dyn Tree, address: PciAddress, nodes: &[&GpuNode]) -> Vec<P
     let mut folders = vec![pci::file(address, "drm")];
     if nodes.len() > 1 {
         let platform = tree.list("sys/devices/platform").into_iter();
-        let partitions = platform.filter(|name| name.starts_with("amdgpu_xcp"));
+        let partitions = platform
+            .filter(|name| name.starts_with("amdgpu_xcp"))
+            .take(limits::KFD_NODES);
         folders.extend(partitions.map(|name| format!("sys/devices/platform/{name}/drm")));
     }
     let files: Vec<Vec<String>> = folders.iter().map(|drm| drm_files(tree, drm)).collect();
@@ -87,10 +90,14 @@ fn partitions(tree: &dyn Tree, address: PciAddress, nodes: &[&GpuNode]) -> Vec<P
     (0..).zip(nodes).map(partition).collect()
 }
 
+/// A device has one of each.
 fn drm_files(tree: &dyn Tree, folder: &str) -> Vec<String> {
-    let is_file = |name: &String| name.starts_with("card") || name.starts_with("renderD");
-    let names = tree.list(folder).into_iter().filter(is_file);
-    names.map(|name| format!("/dev/dri/{name}")).collect()
+    let names = tree.list(folder);
+    let file = |kind| {
+        let name = names.iter().find(|name| name.starts_with(kind))?;
+        Some(format!("/dev/dri/{name}"))
+    };
+    ["card", "renderD"].into_iter().filter_map(file).collect()
 }
 
 fn follow_links(tree: &dyn Tree, gpu: &mut Gpu, node: &GpuNode, kfd: &Kfd, gpus: &[PciAddress]) {

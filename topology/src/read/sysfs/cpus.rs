@@ -1,7 +1,5 @@
 //! NUMA nodes with their cores and L3 caches.
 
-use std::collections::HashSet;
-
 use crate::read::tree::Tree;
 use crate::read::{ReadError, limits};
 use crate::{CpuSet, NumaNode};
@@ -58,16 +56,17 @@ fn node(tree: &dyn Tree, id: u32, cpus: CpuSet) -> NumaNode {
 }
 
 /// Asks only the first CPU of each group, which saves most of the reads on a large machine.
+/// A CPU that several groups claim stays in the first.
 fn groups(cpus: &CpuSet, group_of: impl Fn(u32) -> Option<CpuSet>) -> Vec<CpuSet> {
-    let mut grouped = HashSet::new();
+    let mut grouped = CpuSet::default();
     let mut groups = Vec::new();
     for cpu in cpus.iter() {
-        if grouped.contains(&cpu) {
+        if grouped.contains(cpu) {
             continue;
         }
         if let Some(group) = group_of(cpu).filter(|group| group.contains(cpu)) {
-            grouped.extend(group.iter());
-            groups.push(group);
+            groups.push(group.without(&grouped));
+            grouped = grouped.union(&group);
         }
     }
     groups

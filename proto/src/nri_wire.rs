@@ -18,11 +18,14 @@ pub enum Service {
     Runtime = 2,
 }
 
+/// A call or an answer.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Packet {
+    /// Whose service it is for.
     pub service: Service,
     /// Ties an answer to its call.
     pub stream: u32,
+    /// An encoded `Request` or `Response`.
     pub body: Vec<u8>,
 }
 
@@ -51,56 +54,66 @@ fn header(first: u32, second: u32) -> [u8; 8] {
     (u64::from(first) << 32 | u64::from(second)).to_be_bytes()
 }
 
-/// What has arrived of each service's next message.
+/// Puts the messages of one socket together.
 #[derive(Default)]
-pub struct Decoder([Vec<u8>; 2]);
+pub struct Decoder {
+    /// What has arrived of each service's next message.
+    pending: [Vec<u8>; 2],
+    /// A frame that is read in part, with the number of bytes that are left.
+    frame: Option<(Service, usize)>,
+}
 
 impl Decoder {
+    /// Reads until a message is whole. After an error the socket is of no further use.
     pub async fn next(&mut self, socket: &mut (impl AsyncRead + Unpin)) -> Result<Packet> {
         loop {
-            for (service, pending) in [Service::Plugin, Service::Runtime]
-                .into_iter()
-                .zip(&mut self.0)
-            {
-                if let Some(packet) = split_off_packet(service, pending)? {
-                    return Ok(packet);
-                }
-            }
-            let (service, length) = (socket.read_u32().await?, socket.read_u32().await? as usize);
-            ensure!(
-                length <= TTRPC_HEADER + MAX_BODY,
-                "a frame has {length} bytes"
-            );
-            let pending = match service {
-                1 | 2 => &mut self.0[service as usize - 1],
-                _ => bail!("a frame is for the unknown connection {service}"),
+            let (service, left) = match self.frame.take() {
+                Some(frame) => frame,
+                None => frame_header(socket).await?,
             };
-            let start = pending.len();
+            let pending = &mut self.pending[service as usize - 1];
+            // To read past the message's end would mean moving the rest of the frame each time.
+            let (start, length) = (pending.len(), lacking(pending)?.min(left));
             pending.resize(start + length, 0);
             socket.read_exact(&mut pending[start..]).await?;
+            self.frame = (length < left).then_some((service, left - length));
+            if let (0, Some((_, stream))) = (lacking(pending)?, length_and_stream(pending)) {
+                // The packet takes the buffer along, so that one large message is not paid for for ever.
+                let mut body = std::mem::take(pending);
+                body.drain(..TTRPC_HEADER);
+                return Ok(Packet {
+                    service,
+                    stream,
+                    body,
+                });
+            }
         }
     }
 }
 
-fn split_off_packet(service: Service, pending: &mut Vec<u8>) -> Result<Option<Packet>> {
-    let Some(&header) = pending.first_chunk() else {
-        return Ok(None);
-    };
-    let header = u64::from_be_bytes(header);
-    let (length, stream) = ((header >> 32) as usize, header as u32);
-    ensure!(length <= MAX_BODY, "a message has {length} bytes");
-    if pending.len() < TTRPC_HEADER + length {
-        return Ok(None);
+async fn frame_header(socket: &mut (impl AsyncRead + Unpin)) -> Result<(Service, usize)> {
+    let (service, length) = (socket.read_u32().await?, socket.read_u32().await? as usize);
+    ensure!(
+        length <= TTRPC_HEADER + MAX_BODY,
+        "a frame has {length} bytes"
+    );
+    match service {
+        1 => Ok((Service::Plugin, length)),
+        2 => Ok((Service::Runtime, length)),
+        _ => bail!("a frame is for the unknown connection {service}"),
     }
-    // The packet takes the buffer along, so that one large message is not paid for for ever.
-    let rest = pending.split_off(TTRPC_HEADER + length);
-    let mut body = std::mem::replace(pending, rest);
-    body.drain(..TTRPC_HEADER);
-    Ok(Some(Packet {
-        service,
-        stream,
-        body,
-    }))
+}
+
+fn length_and_stream(message: &[u8]) -> Option<(usize, u32)> {
+    let header = u64::from_be_bytes(*message.first_chunk()?);
+    Some(((header >> 32) as usize, header as u32))
+}
+
+/// How many bytes the message is known to need yet.
+fn lacking(message: &[u8]) -> Result<usize> {
+    let length = length_and_stream(message).map_or(0, |(length, _)| length);
+    ensure!(length <= MAX_BODY, "a message has {length} bytes");
+    Ok(TTRPC_HEADER + length - message.len())
 }
 
 #[cfg(test)]
@@ -175,6 +188,16 @@ mod tests {
             [0, 0, 0, 1, 0, 0, 16, 0, 0, 0, 19, 136, 0, 0, 0, 7, 2, 0]
         );
         assert_eq!(decode_all(&frames).await.0, [packet]);
+    }
+
+    #[tokio::test]
+    async fn the_messages_of_a_crowded_frame_do_not_each_hold_a_copy_of_its_rest() {
+        let messages = [0; TTRPC_HEADER].repeat(1000);
+        let frame = [&header(1, messages.len() as u32)[..], &messages].concat();
+        let (packets, _) = decode_all(&frame).await;
+        assert_eq!(packets.len(), 1000);
+        let held: usize = packets.iter().map(|packet| packet.body.capacity()).sum();
+        assert!(held <= 2 * frame.len(), "{held}");
     }
 
     #[tokio::test]

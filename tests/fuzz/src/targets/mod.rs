@@ -1,0 +1,56 @@
+//! The list of targets.
+
+mod archive;
+mod counters;
+mod exec;
+mod logs;
+mod machine_files;
+mod nri;
+mod recorded;
+mod settings;
+mod sysfs;
+mod values;
+
+use std::fs;
+
+use anyhow::Result;
+
+use crate::{Seeds, Target};
+
+/// Every target.
+pub const TARGETS: [Target; 16] = [
+    sysfs::FILES,
+    sysfs::CONFIG_SPACE,
+    sysfs::GPU_METRICS,
+    machine_files::HWLOC,
+    machine_files::NCCL,
+    machine_files::JSON,
+    archive::BYTES,
+    archive::ENTRIES,
+    logs::NCCL,
+    logs::CONTAINER,
+    logs::JOURNAL,
+    counters::TARGET,
+    nri::TARGET,
+    exec::TARGET,
+    settings::TARGET,
+    values::TARGET,
+];
+
+fn nothing() -> Result<Seeds> {
+    Ok(Vec::new())
+}
+
+/// The corpus's files with this ending, in a folder that is named from its machines'.
+fn published(folder: &str, ending: &str) -> Result<Seeds> {
+    let mut seeds = Vec::new();
+    if let Some(folder) = topo_sim::corpus(folder) {
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|own| own == ending) {
+                seeds.push(fs::read(path)?);
+            }
+        }
+    }
+    Ok(seeds)
+}
