@@ -13,12 +13,12 @@ use topo_proto::pod_resources::pod_resources_lister_client::PodResourcesListerCl
 use topo_proto::pod_resources::{
     AllocatableResourcesRequest, ListPodResourcesRequest, PodResources,
 };
-use topo_topology::AllocationApi;
 use tracing::{debug, warn};
 
 use crate::dra::{self, Abandoned};
 use crate::given::Evidence;
 use crate::state::Shared;
+use crate::tidy::Listed;
 use crate::{checkpoint, grants, holdings};
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -34,6 +34,7 @@ type Kubelet = PodResourcesListerClient<Channel>;
 
 pub async fn follow(
     shared: &Shared,
+    own_pod: Option<&str>,
     pod_resources: &Path,
     device_plugins: &Path,
     cdi: &Path,
@@ -58,7 +59,7 @@ pub async fn follow(
         let asked_at = Instant::now();
         let asked = timeout(
             KUBELET_TIMEOUT,
-            ask(shared, &inventory, &mut kubelet, device_plugins),
+            ask(shared, own_pod, &inventory, &mut kubelet, device_plugins),
         )
         .await;
         let asked = asked.context("the kubelet does not answer").flatten();
@@ -79,7 +80,8 @@ pub async fn follow(
         let failure = match asked {
             Ok(listed) => {
                 last_answer = Instant::now();
-                if let Err(error) = tidy(shared, &inventory, &listed, &mut abandoned, cdi) {
+                listed.tidy_claims(&shared.store, cdi, &mut abandoned);
+                if let Err(error) = listed.tidy_grants(&shared.store, &inventory, &state.holdings) {
                     debug!("cannot tidy the grants: {error:#}");
                 }
                 None
@@ -101,15 +103,9 @@ pub async fn follow(
     }
 }
 
-/// What an answer of the kubelet was read with. None stands for a file that cannot be read.
-struct Listed {
-    pods: Vec<PodResources>,
-    checkpoint: Option<Vec<checkpoint::Entry>>,
-    claims: Option<Claims>,
-}
-
 async fn ask(
     shared: &Shared,
+    own_pod: Option<&str>,
     inventory: &Inventory,
     kubelet: &mut Kubelet,
     device_plugins: &Path,
@@ -120,7 +116,7 @@ async fn ask(
         .into_inner()
         .pod_resources;
     ensure!(
-        knows_its_pods(shared, &pods),
+        knows_its_pods(shared, own_pod, &pods),
         "the kubelet does not know its pods yet"
     );
     let allocatable = kubelet
@@ -190,49 +186,12 @@ async fn ask(
     })
 }
 
-/// Mends the files of what is held, and removes those of what is not.
-fn tidy(
-    shared: &Shared,
-    inventory: &Inventory,
-    listed: &Listed,
-    abandoned: &mut Abandoned,
-    cdi: &Path,
-) -> Result<()> {
-    let (folder, holdings) = (shared.store.folder(), shared.holdings());
-    let claims = listed
-        .claims
-        .iter()
-        .flat_map(|record| record.claims.values());
-    let claimed = claims.flat_map(|claim| claim.requests.values());
-    let held = claimed.chain(holdings.allocations.iter().map(|held| &held.pairs));
-    held.clone()
-        .try_for_each(|ids| grants::mend(folder, inventory, ids))?;
-
-    // Without the claims and the checkpoint there is no telling what an init container still needs.
-    let Some(claims) = &listed.claims else {
-        return Ok(());
-    };
-    for uid in abandoned.among(claims, &listed.pods, Instant::now()) {
-        warn!(uid, "unpreparing a claim whose pods are gone");
-        dra::unprepare(&shared.store, cdi, &uid)?;
-    }
-    // A kubelet that has never had a device plugin has no checkpoint.
-    if listed.checkpoint.is_some() || inventory.api == AllocationApi::Dra {
-        let recorded = listed
-            .checkpoint
-            .iter()
-            .flatten()
-            .map(|entry| &entry.device_ids);
-        grants::sweep(folder, held.chain(recorded))?;
-    }
-    Ok(())
-}
-
 /// A new kubelet lists no pods, or only static ones, until the API server has told it of the rest.
-fn knows_its_pods(shared: &Shared, pods: &[PodResources]) -> bool {
+fn knows_its_pods(shared: &Shared, own_pod: Option<&str>, pods: &[PodResources]) -> bool {
     let is_settled = !shared.state.borrow().readmitting;
     let known = shared.containers();
-    !pods.is_empty()
+    pods.iter()
+        .any(|pod| own_pod.is_none_or(|own| own == pod.name))
         && (is_settled
             || known
                 .pods_with_pairs()
@@ -249,8 +208,7 @@ async fn report(shared: &Shared) -> Result<()> {
     let state = shared.state.borrow().clone();
     let mut holdings = state.holdings.clone();
     // The last report stands until this process knows as much as its writer did.
-    let awaits_runtime = state.enforcement().is_some() && holdings.runtime.is_none();
-    if !state.leads || awaits_runtime {
+    if !state.leads || state.awaits_runtime() {
         return Ok(());
     }
     if let Some(runtime) = &mut holdings.runtime {

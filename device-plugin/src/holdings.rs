@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use topo_formats::{GPU_DRIVERS, Inventory, is_vendor_resource};
+use topo_formats::{GPU_DRIVERS, Inventory, is_vendor_resource, may_register};
 use topo_proto::pod_resources::{ContainerDevices, ContainerResources, PodResources};
 use topo_topology::{Allocation, CpuSet, Pair, PciAddress, PinnedBy, Topology};
 
@@ -36,7 +36,7 @@ pub fn allocations(
             let listed = by_resource(&container.devices).into_iter();
             let listed = listed
                 .filter_map(|(resource, ids)| devices_held(inventory, resource, &ids, &was_issued));
-            for devices in listed.chain(claimed(container)) {
+            for devices in listed.chain(vendors_claims(container)) {
                 hold(&container.name, cpus(&container.cpu_ids), devices);
             }
         }
@@ -78,7 +78,8 @@ pub fn other_allocators(
     let topology = &inventory.topology;
     let is_paired = |gpu| topology.pairs.iter().any(|pair| pair.gpu == gpu);
     let competes = |(resource, ids): &(&str, Vec<String>)| {
-        let is_own = *resource == inventory.resource_name || resource.starts_with("topo.io/");
+        let is_own = *resource == inventory.resource_name && may_register(resource, inventory.api)
+            || resource.starts_with("topo.io/");
         let names_pair = ids
             .iter()
             .filter_map(|id| gpu_named(topology, id))
@@ -108,7 +109,7 @@ fn is_listed(entry: &Entry, pod: &PodResources) -> bool {
 }
 
 /// The kubelet's names for a DRA driver's devices do not say which GPU is meant.
-fn claimed(container: &ContainerResources) -> impl Iterator<Item = Allocation> {
+fn vendors_claims(container: &ContainerResources) -> impl Iterator<Item = Allocation> {
     let devices = container
         .dynamic_resources
         .iter()
@@ -312,6 +313,16 @@ mod tests {
             Vec::from_iter(other_allocators(&inventory, &[], &found)),
             ["gpu.nvidia.com"]
         );
+    }
+
+    #[test]
+    fn on_dra_a_plugin_under_the_vendors_name_is_never_topos() {
+        let mut inventory = inventory("mi300x");
+        inventory.resource_name = "amd.com/gpu".into();
+        let allocatable = [devices("amd.com/gpu", "0000:05:00.0")];
+        assert!(other_allocators(&inventory, &allocatable, &[]).is_empty());
+        inventory.api = topo_topology::AllocationApi::Dra;
+        assert!(other_allocators(&inventory, &allocatable, &[]).contains("amd.com/gpu"));
     }
 
     #[test]

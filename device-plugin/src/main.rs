@@ -25,6 +25,7 @@ mod samples;
 mod service;
 mod socket;
 mod state;
+mod tidy;
 mod workload;
 
 use std::path::PathBuf;
@@ -60,6 +61,9 @@ struct Options {
     /// The node's addresses in the cluster. An interface that has one is never moved.
     #[arg(long, env = "NODE_ADDRESSES", value_delimiter = ',')]
     node_addresses: Vec<String>,
+    /// The name of this pod. A kubelet that does not list it does not know the others yet.
+    #[arg(long, env = "POD_NAME")]
+    pod_name: Option<String>,
     /// The name of this plugin's socket. Two plugins on one node need different names.
     #[arg(long, default_value = "topo.sock")]
     socket_name: String,
@@ -114,7 +118,7 @@ async fn main() -> Result<()> {
         stopped = shared.lead() => stopped,
         stopped = nri::keep(&shared, &options.nri_dir, plugins, &options.profiler) => stopped,
         stopped = nics::keep(&shared, host) => stopped,
-        stopped = holders::follow(&shared, pod_resources, plugins, &options.dra.cdi_dir) => stopped,
+        stopped = holders::follow(&shared, options.pod_name.as_deref(), pod_resources, plugins, &options.dra.cdi_dir) => stopped,
         stopped = probes::serve(shared.clone(), options.port) => stopped,
     }
 }

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use crate::state::Shared;
 
 /// Only the agent can tell an uninstall from an upgrade, and it is told to end at the same time.
-const WAIT_FOR_AGENT: Duration = Duration::from_secs(6);
+const WAIT_FOR_AGENT: Duration = Duration::from_secs(7);
 /// With the above, within the pod's grace period.
 const WORKING_TIME: Duration = Duration::from_secs(20);
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);

@@ -142,6 +142,9 @@ fn grant(
         claimed: Claims::read(store)?.pairs(),
         ..shared.holdings()
     };
+    // Since the call began, the node may have left this API and a claim been admitted.
+    let on_disk = store.read::<Inventory>().ok().flatten();
+    let inventory = on_disk.as_ref().unwrap_or(inventory);
     grants::admit(inventory, &holdings, AllocationApi::DevicePlugin, ids)?;
     grants::issue(store.folder(), inventory, ids)
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::{Notify, watch};
+use topo_formats::claims::Claims;
 use topo_formats::{Enforcement, Holdings, Inventory, RuntimeReport, Store};
 use topo_topology::{AllocationApi, CpuSet};
 use tracing::warn;
@@ -46,6 +47,9 @@ impl Shared {
     pub fn new(store: Store) -> Self {
         let mut holdings = store.read::<Holdings>().ok().flatten().unwrap_or_default();
         (holdings.registered, holdings.dra_registered) = (false, false);
+        if let Ok(record) = Claims::read(&store) {
+            holdings.claimed = record.pairs();
+        }
         let strictest_mode = holdings
             .runtime
             .take()
@@ -175,6 +179,11 @@ impl State {
     pub fn awaits_registration(&self) -> bool {
         self.offer().is_some() && !self.holdings.registered
             || self.offers_dra() && !self.holdings.dra_registered
+    }
+
+    /// Whether the plugin has yet to try the runtime.
+    pub fn awaits_runtime(&self) -> bool {
+        self.enforcement().is_some() && self.holdings.runtime.is_none()
     }
 
     pub fn is_removed(&self) -> bool {

@@ -16,6 +16,7 @@ pub use files::{Holdings, Inventory, Memory, MovedNics, NodeFacts, NvidiaFacts, 
 pub use health::Time;
 pub use resources::{
     DEFAULT_RESOURCE, DRA_DRIVER, GPU_DRIVERS, NETWORK_ANNOTATIONS, is_vendor_resource,
+    may_register,
 };
 pub use serving::{METRICS_TYPE, listen};
 pub use settings::{AllocatingNodes, Config, Settings, SettingsError};

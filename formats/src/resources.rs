@@ -1,5 +1,7 @@
 //! The names under which pods ask for devices and networks.
 
+use topo_topology::AllocationApi;
+
 /// What pods ask for, unless `resourceName` says otherwise.
 pub const DEFAULT_RESOURCE: &str = "topo.io/gpu-nic-pair";
 
@@ -26,6 +28,12 @@ pub fn is_vendor_resource(name: &str) -> bool {
         "aliyun.com/gpu-",
     ];
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Whether a node that offers pairs as `resource_name` may have that resource from Topo's plugin.
+/// On DRA, Topo never registers under a vendor's name, so whatever does is another allocator.
+pub fn may_register(resource_name: &str, api: AllocationApi) -> bool {
+    api == AllocationApi::DevicePlugin || !is_vendor_resource(resource_name)
 }
 
 /// A pod with one of these annotations gets further interfaces from the site's own CNI.

@@ -118,21 +118,27 @@ impl Store {
 
     /// Waits to be the file's one writer, for a change that the caller makes at once.
     pub fn lock<T: StateFile>(&self) -> Result<File, StoreError> {
-        let path = self.folder.join(T::NAME).with_extension("lock");
-        let file = File::create(&path).and_then(|file| file.lock().map(|()| file));
-        file.map_err(at(&path))
+        let (path, file) = self.lock_file::<T>()?;
+        file.lock().map(|()| file).map_err(at(&path))
     }
 
     /// Makes this process the file's one writer for as long as it keeps the result. None while
     /// another process is: during a rolling update a node has two of Topo's pods.
     pub fn try_lock<T: StateFile>(&self) -> Result<Option<File>, StoreError> {
-        let path = self.folder.join(T::NAME).with_extension("lock");
-        let file = File::create(&path).map_err(at(&path))?;
+        let (path, file) = self.lock_file::<T>()?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(at(&path)(error)),
         }
+    }
+
+    /// One that exists is only read, so that locks work on a disk that has turned read-only.
+    fn lock_file<T: StateFile>(&self) -> Result<(PathBuf, File), StoreError> {
+        let path = self.folder.join(T::NAME).with_extension("lock");
+        let file = File::open(&path).or_else(|_| File::create(&path));
+        let file = file.map_err(at(&path))?;
+        Ok((path, file))
     }
 }
 

@@ -18,10 +18,12 @@ use crate::{report, storage};
 
 /// How often to look at the plugin's report and the clock, or for the chance to take over from
 /// another pod.
-const TICK: Duration = Duration::from_millis(500);
+pub const TICK: Duration = Duration::from_millis(500);
 /// How often to plan without news, since the topology file or the state folder may have changed.
 const REFRESH: Duration = Duration::from_secs(30);
 const STALE: Duration = Duration::from_secs(60);
+/// A plugin that is away for longer than this is not just restarting.
+const PLUGIN_RESTART_TIME: Duration = Duration::from_secs(30);
 
 pub struct Agent {
     config: Config,
@@ -31,6 +33,8 @@ pub struct Agent {
     announcer: Announcer,
     memory: Memory,
     holdings: Holdings,
+    /// When a plugin last had the lock on that report.
+    plugin_seen: Instant,
     /// The last writes failed, or had little room.
     is_unwritable: bool,
     /// None when there is news.
@@ -62,6 +66,7 @@ impl Agent {
             announcer,
             memory: Memory::default(),
             holdings: Holdings::default(),
+            plugin_seen: Instant::now(),
             is_unwritable: false,
             current: None,
         }
@@ -119,9 +124,17 @@ impl Agent {
 
     /// An unreadable report leaves the last in force.
     fn read_holdings(&mut self) {
-        if let Ok(Some(holdings)) = self.store.read::<Holdings>()
-            && holdings != self.holdings
-        {
+        if !matches!(self.store.try_lock::<Holdings>(), Ok(Some(_))) {
+            self.plugin_seen = Instant::now();
+        }
+        let Ok(Some(mut holdings)) = self.store.read::<Holdings>() else {
+            return;
+        };
+        // The kubelet notices a dead device plugin, but the scheduler goes by the ResourceSlice.
+        if self.plugin_seen.elapsed() > PLUGIN_RESTART_TIME {
+            (holdings.registered, holdings.dra_registered) = (false, false);
+        }
+        if holdings != self.holdings {
             self.holdings = holdings;
             self.current = None;
         }

@@ -6,7 +6,9 @@
 use std::collections::BTreeSet;
 
 use topo_crds::ALLOCATE_LABEL;
-use topo_formats::{AllocatingNodes, Holdings, Memory, NodeFacts, Settings, is_vendor_resource};
+use topo_formats::{
+    AllocatingNodes, Holdings, Memory, NodeFacts, Settings, is_vendor_resource, may_register,
+};
 use topo_topology::join;
 
 /// Why a node is only observing.
@@ -24,8 +26,12 @@ pub fn traces(node: &NodeFacts, settings: &Settings, at_kubelet: &BTreeSet<Strin
         .filter(|name| is_vendor_resource(name));
     let others = on_node
         .chain(at_kubelet)
-        .filter(|name| **name != settings.resource_name);
+        .filter(|name| !is_own(settings, name));
     others.cloned().collect()
+}
+
+fn is_own(settings: &Settings, resource: &str) -> bool {
+    resource == settings.resource_name && may_register(resource, settings.api)
 }
 
 /// `memory` holds every trace seen so far.
@@ -38,7 +44,7 @@ pub fn restraint(
     let (ever, at_kubelet) = (&memory.other_allocators, &holdings.other_allocators);
     let older_pods_are_known = holdings.answered || memory.allocating || ever.is_empty();
     let own = &settings.resource_name;
-    let others: Vec<&String> = ever.iter().filter(|name| *name != own).collect();
+    let others: Vec<&String> = ever.iter().filter(|name| !is_own(settings, name)).collect();
     let is_active =
         |name: &&&String| at_kubelet.contains(**name) || node.resources.get(**name) == Some(&true);
     let active = join(others.iter().filter(is_active), " and ");
@@ -183,5 +189,13 @@ mod tests {
             reason(settings, Some("true"), &[("amd.com/gpu", true)]),
             None
         );
+    }
+
+    #[test]
+    fn on_dra_capacity_under_the_vendors_name_is_the_vendors() {
+        let settings = r#"{"resourceName": "amd.com/gpu", "allocation": {"api": "dra"}}"#;
+        let with_capacity = |active| reason(settings, Some("true"), &[("amd.com/gpu", active)]);
+        assert_eq!(with_capacity(true), Some("OtherAllocator"));
+        assert_eq!(with_capacity(false), None);
     }
 }

@@ -52,13 +52,17 @@ fn pod_resources_unavailable(cause: &str) -> Finding {
 }
 
 fn double_bookings(allocations: &[Allocation]) -> Vec<Finding> {
-    let (own, others): (Vec<_>, Vec<_>) =
-        allocations.iter().partition(|held| !held.pairs.is_empty());
+    // Within one API, a pod's containers and the pods of one claim share pairs by right.
+    let clash = |(own, other): &(&Allocation, &Allocation)| {
+        other.pairs.is_empty()
+            || own.resource == DRA_DRIVER
+                && other.resource != DRA_DRIVER
+                && own.pairs.iter().any(|id| other.pairs.contains(id))
+    };
+    let with_pairs = allocations.iter().filter(|held| !held.pairs.is_empty());
+    let couples = with_pairs.flat_map(|own| allocations.iter().map(move |other| (own, other)));
     let mut findings = Vec::new();
-    for (own, other) in own
-        .iter()
-        .flat_map(|own| others.iter().map(move |other| (own, other)))
-    {
+    for (own, other) in couples.filter(clash) {
         for gpu in own.gpus.iter().filter(|gpu| other.gpus.contains(gpu)) {
             let holder =
                 |held: &Allocation| format!("{}/{} as {}", held.namespace, held.pod, held.resource);
@@ -136,11 +140,17 @@ mod tests {
             held("b", "topo.io/gpu-nic-pair", &["0000:05:00.0-p1"], "05:00.0"),
             held("c", "amd.com/gpu", &[], "2b:00.0"),
             held("d", "topo.io/gpu-nic-pair", &["0000:2b:00.0"], "2b:00.0"),
+            held("e", "topo.io", &["0000:05:00.0-p1"], "05:00.0"),
+            held("f", "topo.io", &["0000:05:00.0-p2"], "05:00.0"),
+            held("g", "topo.io", &["0000:05:00.0-p2"], "05:00.0"),
         ]);
         let messages: Vec<_> = findings.iter().map(|finding| &finding.message).collect();
         assert_eq!(
             messages,
-            ["Two pods have this GPU: ml/d as topo.io/gpu-nic-pair, and ml/c as amd.com/gpu."]
+            [
+                "Two pods have this GPU: ml/d as topo.io/gpu-nic-pair, and ml/c as amd.com/gpu.",
+                "Two pods have this GPU: ml/e as topo.io, and ml/b as topo.io/gpu-nic-pair."
+            ]
         );
     }
 }

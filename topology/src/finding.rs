@@ -243,6 +243,8 @@ pub enum Code {
     CpuSetNotApplied,
     /// A container started while Topo was not connected to the runtime.
     StartedWithoutNri,
+    /// A container runs without the devices of its claim, since the runtime has CDI off.
+    ClaimNotApplied,
     /// A pod's annotation has a value that Topo does not know.
     AnnotationInvalid,
     /// A pod's own variable contradicts its pairs.

@@ -65,6 +65,7 @@ spec:
         variables.resource != "resourceslices" ||
         [dyn(object), dyn(oldObject)].all(slice, slice == null ||
           slice.metadata.name == variables.node + "-topo.io" &&
+          slice.spec.pool.name == variables.node &&
           slice.spec.driver == "topo.io" && slice.spec.?nodeName.orValue("") == variables.node)
       message: a Topo agent may write only Topo's ResourceSlice of its own node
       reason: Forbidden

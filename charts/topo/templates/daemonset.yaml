@@ -96,6 +96,8 @@ spec:
             {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_UID
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
             - name: NODE_ADDRESSES

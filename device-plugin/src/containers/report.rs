@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use topo_formats::{Memlock, RuntimeReport};
+use topo_formats::{DRA_DRIVER, Memlock, RuntimeReport};
 use topo_topology::placement::{self, Placement};
 use topo_topology::{Allocation, Code, CpuSet, Finding, Manifest, PinnedBy, Severity, counted};
 
@@ -65,7 +65,11 @@ impl Containers {
         let mut seen = Views::new();
         for held in allocations {
             if let Some((pod, container)) = self.holder(held) {
-                let view = View::of(pod, container, &plan, troubles, rules);
+                let mut view = View::of(pod, container, &plan, troubles, rules);
+                if held.resource == DRA_DRIVER && !self.pods_with_pairs().any(|it| it.id == pod.id)
+                {
+                    view.findings.push(claim_not_applied(container));
+                }
                 view.describe(held);
                 seen.insert(views::key(held), view);
             } else if self.is_synchronized {
@@ -140,6 +144,13 @@ impl View {
             given_nics: None,
         }
     }
+}
+
+/// containerd 1.7 passes over a container's CDI devices in silence unless it has CDI on.
+fn claim_not_applied(container: &Container) -> Finding {
+    let message = "The runtime has not given the container the devices of its claim.";
+    let finding = Severity::Error.finding(Code::ClaimNotApplied, &container.name, message);
+    finding.fix("Set enable_cdi in containerd's settings, and restart the pod.")
 }
 
 fn cpu_finding(

@@ -641,3 +641,19 @@ fn after_any_history_exclusive_sets_are_apart_and_nothing_is_lost() {
         }
     }
 }
+
+#[test]
+fn a_container_that_the_runtime_has_started_without_its_claim_has_an_error() {
+    let mut node = Node::new(CpuMode::Pinned);
+    node.start("served", &[0], "");
+    node.start("bare", &[], "");
+    let mut held = ["served", "bare"].map(|name| Allocation {
+        pod: name.into(),
+        container: name.into(),
+        resource: topo_formats::DRA_DRIVER.into(),
+        ..Allocation::default()
+    });
+    node.call(|known, rules| known.describe(&mut held, &Troubles::default(), rules));
+    let codes = held.map(|held| Vec::from_iter(held.findings.into_iter().map(|it| it.code)));
+    assert_eq!(codes, [vec![], vec!["ClaimNotApplied"]]);
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-use topo_formats::claims::Claims;
+use topo_formats::claims::{Claim, Claims};
 use topo_formats::{Inventory, Store};
 use topo_proto::nri::{Container, Mount, Variable};
 use topo_topology::Manifest;
@@ -21,8 +21,8 @@ pub struct Claimed {
 }
 
 impl Claimed {
-    /// A pod can mount any file of the host's itself. So the claim must be of its `namespace`, where
-    /// the record is readable.
+    /// A pod can mount any file of the host's itself. So the claim must be of its `namespace` and
+    /// have those pairs, where the record is readable.
     pub fn of(
         store: &Store,
         inventory: &Inventory,
@@ -36,18 +36,16 @@ impl Claimed {
         let mut requests = requests.peekable();
         requests.peek()?;
         let record = Claims::read(store).ok();
-        let is_its = |uid: &str| {
-            let claim = |record: &Claims| {
-                record
-                    .claims
-                    .get(uid)
-                    .is_some_and(|claim| claim.namespace == namespace)
+        let own = requests.filter_map(|(uid, mount)| {
+            let manifest = grants::mounted(store.folder(), mount)?;
+            let is_its = |claim: &Claim| {
+                claim.namespace == namespace
+                    && grants::ids(&manifest).all(|id| claim.pairs().any(|held| *held == id))
             };
-            record.as_ref().is_none_or(claim)
-        };
-        let own = requests.filter(|(uid, _)| is_its(uid));
-        let mut manifests =
-            Vec::from_iter(own.filter_map(|(_, mount)| grants::mounted(store.folder(), mount)));
+            let is_recorded = |record: &Claims| record.claims.get(uid).is_some_and(is_its);
+            record.as_ref().is_none_or(is_recorded).then_some(manifest)
+        });
+        let mut manifests = Vec::from_iter(own);
         let is_merged = manifests.len() > 1;
         let manifest = if is_merged {
             let ids = Vec::from_iter(BTreeSet::from_iter(manifests.iter().flat_map(grants::ids)));

@@ -11,6 +11,7 @@ use topo_formats::{Holdings, Inventory, Store, replace_file};
 use topo_proto::dra::Device;
 use topo_proto::pod_resources::PodResources;
 use topo_topology::{AllocationApi, Topology};
+use tracing::warn;
 use uuid::Uuid;
 
 use super::cdi;
@@ -64,17 +65,24 @@ pub fn prepare(
     Ok(devices)
 }
 
+/// The record's file tells the node's next plugin that the kubelet may have claims to unprepare.
+pub fn begin_record(store: &Store) -> Result<()> {
+    let _lock = store.lock::<Claims>()?;
+    Ok(store.write(&Claims::read(store)?)?)
+}
+
 pub fn unprepare(store: &Store, cdi_folder: &Path, uid: &str) -> Result<()> {
     let _lock = store.lock::<Claims>()?;
     match std::fs::remove_file(cdi::path(cdi_folder, &checked(uid)?)) {
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
         _ => {}
     }
-    // An unreadable record must not keep pods from being drained.
+    // A bad record or disk must not keep pods from being drained. The entry is abandoned in time.
     if let Ok(mut record) = Claims::read(store)
         && record.claims.remove(uid).is_some()
+        && let Err(error) = store.write(&record)
     {
-        store.write(&record)?;
+        warn!(%error, uid, "the claim stays on record");
     }
     Ok(())
 }
@@ -139,7 +147,7 @@ fn admit(
     grants::admit(inventory, holdings, AllocationApi::Dra, &ids)
 }
 
-/// Finds the claims that the kubelet will never unprepare, as after pods ended while Topo was uninstalled.
+/// Finds the claims that the kubelet will never unprepare, as after it has lost its own record of them.
 #[derive(Default)]
 pub struct Abandoned {
     unused_since: BTreeMap<String, Instant>,
@@ -164,9 +172,8 @@ impl Abandoned {
         self.unused_since = unused.map(since).collect();
         let overdue = self
             .unused_since
-            .iter()
-            .filter(|(_, since)| now - **since >= ABANDONED_AFTER);
-        overdue.map(|(uid, _)| uid.clone()).collect()
+            .extract_if(.., |_, since| now - *since >= ABANDONED_AFTER);
+        overdue.map(|(uid, _)| uid).collect()
     }
 }
 

@@ -15,6 +15,7 @@ use topo_formats::claims::Claims;
 use topo_formats::{DRA_DRIVER, StateFile};
 use topo_proto::dra::dra_plugin_server::DraPluginServer;
 use topo_proto::plugin_registration::registration_server::RegistrationServer;
+use tracing::warn;
 use uuid::Uuid;
 
 pub use self::claimed::Claimed;
@@ -44,6 +45,9 @@ pub async fn serve(shared: &Arc<Shared>, paths: &Paths, socket_name: &str) -> Re
     socket::sweep(&paths.registry_dir, &prefix);
     if !shared.store.folder().join(Claims::NAME).exists() {
         shared.wait_until(State::offers_dra).await?;
+        if let Err(error) = claims::begin_record(&shared.store) {
+            warn!("cannot begin the record of claims: {error:#}");
+        }
     }
     // Short, as a socket's path must be. The kubelet sends that path as the HTTP/2 authority, where
     // slashes are allowed only ahead of an `@`.

@@ -41,6 +41,10 @@ impl Service {
         let (assignment, holders) = tokio::join!(self.ask_agent(&query), holders);
         let assignment = assignment.context("Topo's agent")?;
         holders.context("the kubelet does not say who holds the GPUs")?;
+        // What the spec must hold depends on whether the runtime has NRI.
+        let runtime = self.shared.wait_until(|state| !state.awaits_runtime());
+        let runtime = timeout(KUBELET_TIMEOUT, runtime).await;
+        runtime.context("the runtime does not answer")??;
         let (shared, cdi) = (self.shared.clone(), self.paths.cdi_dir.clone());
         spawn_blocking(move || {
             let state = shared.state.borrow().clone();

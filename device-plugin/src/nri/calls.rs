@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use prost::Message;
 use tokio::time::timeout;
+use topo_formats::MovedNics;
 use topo_formats::claims::Claims;
-use topo_formats::{MovedNics, is_vendor_resource};
 use topo_proto::nri::{
-    self, ContainerState, CreateContainerResponse, Event, EventRequest, Request,
-    StateChangeRequest, SynchronizeRequest,
+    self, ContainerState, Event, EventRequest, Request, StateChangeRequest, SynchronizeRequest,
 };
 use topo_topology::AllocationApi;
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
 use super::messages;
 use crate::containers::{Container, Containers, Pod, Rules};
@@ -144,94 +143,13 @@ impl Calls<'_> {
         Vec::new()
     }
 
-    fn create(
-        &self,
-        sandbox: &nri::Sandbox,
-        mut container: nri::Container,
-    ) -> CreateContainerResponse {
-        let pod = self.pod(sandbox, None);
-        let claimed = self.claimed(&pod, &container);
-        let (mut variables, manifest) = self.completion(claimed.as_ref(), &container);
-        let assignments = variables
-            .iter()
-            .map(|variable| format!("{}={}", variable.name, variable.value));
-        container.env.extend(assignments);
-        let container = &container;
-        let new = self.container(container, &pod.uid, claimed, || {
-            checkpoint::read(self.device_plugins)
-        });
-        let has_pairs = new.manifest.is_some();
-        let (adjustment, updates) = self.change(|known, rules| known.create(pod, new, rules));
-        if let Some(adjustment) = &adjustment {
-            let cpus = adjustment.cpuset.cpus.to_string();
-            info!(
-                sandbox.namespace,
-                sandbox.name, container.name, cpus, "adjusted"
-            );
-        }
-        let mut adjustment =
-            adjustment.map(|adjustment| messages::adjustment(&container.id, adjustment));
-        if !variables.is_empty() || manifest.is_some() {
-            let adjustment = adjustment.get_or_insert_default();
-            // The runtime refuses a variable that is set twice.
-            variables.retain(|variable| adjustment.env.iter().all(|set| set.name != variable.name));
-            adjustment.env.append(&mut variables);
-            adjustment.mounts.extend(manifest);
-        }
-        if self.profiler.is_wanted(sandbox, container)
-            && (has_pairs || self.has_vendors_gpus(sandbox, container))
-        {
-            match self
-                .profiler
-                .equip(self.shared.store.folder(), sandbox, container)
-            {
-                Ok((mounts, variable)) => {
-                    let adjustment = adjustment.get_or_insert_default();
-                    adjustment.mounts.extend(mounts);
-                    adjustment.env.push(variable);
-                }
-                Err(error) => warn!(
-                    sandbox.namespace,
-                    sandbox.name, "cannot add the profiler: {error:#}"
-                ),
-            }
-        }
-        CreateContainerResponse {
-            adjustment,
-            updates: messages::updates(updates).updates,
-        }
-    }
-
-    fn claimed(&self, pod: &Pod, container: &nri::Container) -> Option<Claimed> {
+    pub(super) fn claimed(&self, pod: &Pod, container: &nri::Container) -> Option<Claimed> {
         Claimed::of(
             &self.shared.store,
             &*self.shared.inventory()?,
             &pod.namespace,
             container,
         )
-    }
-
-    fn completion(
-        &self,
-        claimed: Option<&Claimed>,
-        container: &nri::Container,
-    ) -> (Vec<nri::Variable>, Option<nri::Mount>) {
-        let Some((claimed, inventory)) = claimed.zip(self.shared.inventory()) else {
-            return Default::default();
-        };
-        let completion = claimed.completion(self.shared.store.folder(), &inventory, container);
-        completion
-            .inspect_err(|error| warn!(container.name, "cannot complete the grant: {error:#}"))
-            .unwrap_or_default()
-    }
-
-    fn has_vendors_gpus(&self, sandbox: &nri::Sandbox, container: &nri::Container) -> bool {
-        let mut records = checkpoint::read(self.device_plugins).into_iter().flatten();
-        records.any(|entry| {
-            entry.pod_uid == sandbox.uid
-                && entry.container == container.name
-                && is_vendor_resource(&entry.resource)
-        })
     }
 
     /// Another plugin's new pod can have the very devices of a manifest that has yet to be swept.
@@ -250,7 +168,7 @@ impl Calls<'_> {
     }
 
     /// The `records` and the claims name a pod's pairs before its first container does.
-    fn pod(&self, sandbox: &nri::Sandbox, records: Option<&[checkpoint::Entry]>) -> Pod {
+    pub(super) fn pod(&self, sandbox: &nri::Sandbox, records: Option<&[checkpoint::Entry]>) -> Pod {
         let own = records
             .into_iter()
             .flatten()
@@ -269,7 +187,7 @@ impl Calls<'_> {
         pod
     }
 
-    fn container(
+    pub(super) fn container(
         &self,
         container: &nri::Container,
         pod_uid: &str,
@@ -300,7 +218,10 @@ impl Calls<'_> {
         messages::container(container, manifest)
     }
 
-    fn change<T: Default>(&self, change: impl FnOnce(&mut Containers, &Rules) -> T) -> T {
+    pub(super) fn change<T: Default>(
+        &self,
+        change: impl FnOnce(&mut Containers, &Rules) -> T,
+    ) -> T {
         let result = self.shared.with_rules(change);
         self.shared.follow_containers();
         self.shared.holders_changed.notify_one();

@@ -5,6 +5,7 @@
 
 mod calls;
 mod connection;
+mod creation;
 mod messages;
 mod repair;
 

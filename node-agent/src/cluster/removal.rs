@@ -10,13 +10,14 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use topo_crds::node_labels;
 use topo_formats::{CpuMode, Inventory, Store};
 use topo_topology::Topology;
 use tracing::{info, warn};
 
 use super::{if_found, persist};
+use crate::agent::TICK;
 
 /// The plugin waits a little longer than this to be told.
 const ASKING_TIME: Duration = Duration::from_secs(4);
@@ -27,6 +28,12 @@ pub async fn leave(client: Client, node: &str, daemon_set: &str, store: &Store) 
     let found = timeout(ASKING_TIME, daemon_sets.get_metadata(daemon_set)).await;
     let found = if_found(found.context("the API server does not answer")?)?;
     if found.is_some_and(|found| found.metadata.deletion_timestamp.is_none()) {
+        return Ok(());
+    }
+    // An agent of another DaemonSet may be standing by to take over.
+    sleep(TICK * 2).await;
+    let lock = store.try_lock::<Inventory>();
+    if matches!(lock, Ok(None)) {
         return Ok(());
     }
     info!("Topo is being uninstalled");
@@ -48,9 +55,7 @@ pub async fn leave(client: Client, node: &str, daemon_set: &str, store: &Store) 
 }
 
 fn tell_the_plugin(store: &Store) -> Result<()> {
-    let (Some(_lock), Some(mut inventory)) =
-        (store.try_lock::<Inventory>()?, store.read::<Inventory>()?)
-    else {
+    let Some(mut inventory) = store.read::<Inventory>()? else {
         return Ok(());
     };
     (inventory.allocating, inventory.removed) = (false, true);

@@ -25,57 +25,71 @@ const MAX_DEVICES: usize = 128;
 pub async fn publish_slice(
     client: Client,
     node: &str,
-    nodes: Nodes,
+    mut nodes: Nodes,
     mut reports: Reports,
     has_slice: watch::Sender<bool>,
 ) -> Result<()> {
-    let api = Api::<DynamicObject>::all_with(client, &dra_kind("ResourceSlice"));
-    let name = &format!("{node}-{DRA_DRIVER}");
-    let wanted = |status: &Option<NodeTopologyStatus>| {
-        let uid = nodes.borrow().as_ref()?.uid.clone();
-        slice(name, node, &uid, status.as_ref()?)
-    };
     // An agent that stands by has no report.
     reports.wait_for(Option::is_some).await?;
-    nodes.clone().wait_for(Option::is_some).await?;
+    nodes.wait_for(Option::is_some).await?;
+    let mut keeper = Keeper {
+        api: Api::all_with(client, &dra_kind("ResourceSlice")),
+        name: format!("{node}-{DRA_DRIVER}"),
+        node,
+        nodes,
+        reports,
+        has_slice,
+    };
     loop {
-        if wanted(&reports.borrow()).is_none() {
-            has_slice.send_replace(false);
-            persist("remove the ResourceSlice", async || {
-                if if_found(api.get_metadata(name).await)?.is_some() {
-                    if_found(api.delete(name, &DeleteParams::default()).await)?;
-                }
-                Ok(())
-            })
-            .await;
-            // Most nodes stay here, without a watch.
-            let mut nodes = nodes.clone();
-            while wanted(&reports.borrow_and_update()).is_none() {
-                tokio::select! {
-                    changed = reports.changed() => changed?,
-                    changed = nodes.changed() => changed?,
-                }
+        match keeper.wanted() {
+            None => keeper.withdraw().await?,
+            Some(_) => keeper.keep().await?,
+        }
+    }
+}
+
+struct Keeper<'a> {
+    api: Api<DynamicObject>,
+    name: String,
+    node: &'a str,
+    nodes: Nodes,
+    reports: Reports,
+    has_slice: watch::Sender<bool>,
+}
+
+impl Keeper<'_> {
+    fn wanted(&self) -> Option<Value> {
+        let (node, status) = (self.nodes.borrow(), self.reports.borrow());
+        slice(&self.name, self.node, &node.as_ref()?.uid, status.as_ref()?)
+    }
+
+    /// Returns when a slice is wanted. Most nodes stay here, without a watch or a write.
+    async fn withdraw(&mut self) -> Result<()> {
+        self.has_slice.send_replace(false);
+        persist("remove the ResourceSlice", async || {
+            if if_found(self.api.get_metadata(&self.name).await)?.is_some() {
+                if_found(self.api.delete(&self.name, &DeleteParams::default()).await)?;
+            }
+            Ok(())
+        })
+        .await;
+        while self.wanted().is_none() {
+            tokio::select! {
+                changed = self.reports.changed() => changed?,
+                changed = self.nodes.changed() => changed?,
             }
         }
-        // The kubelet deletes the slice whenever it starts.
-        let mut updates = pin!(watch_object(api.clone(), name).default_backoff());
-        // The last write, and the server's form of it.
-        let mut written: Option<(Value, Value)> = None;
-        loop {
-            let Some(slice) = wanted(&reports.borrow_and_update()) else {
-                break;
-            };
-            if written.as_ref().is_none_or(|(last, _)| *last != slice) {
-                written = persist("publish the ResourceSlice", async || {
-                    let Some(slice) = wanted(&reports.borrow()) else {
-                        return Ok(None);
-                    };
-                    let apply = PatchParams::apply(MANAGER).force();
-                    let stored = api.patch(name, &apply, &Patch::Apply(&slice)).await?;
-                    Ok(Some((slice, stored.data)))
-                })
-                .await;
-                has_slice.send_replace(written.is_some());
+        Ok(())
+    }
+
+    /// Returns when none is wanted. It watches, since the kubelet deletes the slice whenever it starts.
+    async fn keep(&mut self) -> Result<()> {
+        let mut updates = pin!(watch_object(self.api.clone(), &self.name).default_backoff());
+        let mut written: Option<Written> = None;
+        while let Some(slice) = self.wanted() {
+            if written.as_ref().is_none_or(|last| last.sent != slice) {
+                written = persist("publish the ResourceSlice", async || self.apply().await).await;
+                self.has_slice.send_replace(written.is_some());
                 tokio::time::sleep(SHORTEST_PAUSE).await;
                 continue;
             }
@@ -83,14 +97,34 @@ pub async fn publish_slice(
                 update = updates.next() => match update.context("the watch has ended")? {
                     Ok(seen) => {
                         let spec = seen.as_ref().map(|seen| &seen.data["spec"]);
-                        written.take_if(|(_, stored)| spec != Some(&stored["spec"]));
+                        written.take_if(|last| spec != Some(&last.stored["spec"]));
                     }
                     Err(error) => warn!(%error, "cannot watch the ResourceSlice"),
                 },
-                changed = reports.changed() => changed?,
+                changed = self.reports.changed() => changed?,
             }
         }
+        Ok(())
     }
+
+    async fn apply(&self) -> kube::Result<Option<Written>> {
+        let Some(sent) = self.wanted() else {
+            return Ok(None);
+        };
+        let apply = PatchParams::apply(MANAGER).force();
+        let stored = self
+            .api
+            .patch(&self.name, &apply, &Patch::Apply(&sent))
+            .await?
+            .data;
+        Ok(Some(Written { sent, stored }))
+    }
+}
+
+/// The server writes quantities in a form of its own.
+struct Written {
+    sent: Value,
+    stored: Value,
 }
 
 /// An unhealthy pair is left out. A claim that has it keeps it all the same.

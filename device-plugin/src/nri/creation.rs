@@ -1,0 +1,99 @@
+//! What a new container gets through the runtime: CPUs and limits, the rest of a claim's grant, the profiler.
+
+use topo_formats::is_vendor_resource;
+use topo_proto::nri::{Container, CreateContainerResponse, Mount, Sandbox, Variable};
+use tracing::{info, warn};
+
+use super::calls::Calls;
+use super::messages;
+use crate::checkpoint;
+use crate::dra::Claimed;
+
+type Additions = (Vec<Variable>, Vec<Mount>);
+
+impl Calls<'_> {
+    pub(super) fn create(
+        &self,
+        sandbox: &Sandbox,
+        mut container: Container,
+    ) -> CreateContainerResponse {
+        let pod = self.pod(sandbox, None);
+        let claimed = self.claimed(&pod, &container);
+        let (mut variables, mut mounts) = self.completion(claimed.as_ref(), &container);
+        let assignment = |variable: &Variable| format!("{}={}", variable.name, variable.value);
+        container.env.extend(variables.iter().map(assignment));
+        let new = self.container(&container, &pod.uid, claimed, || {
+            checkpoint::read(self.device_plugins)
+        });
+        let has_pairs = new.manifest.is_some();
+        let (adjustment, updates) = self.change(|known, rules| known.create(pod, new, rules));
+        let mut adjustment = adjustment.map(|adjustment| {
+            let cpus = adjustment.cpuset.cpus.to_string();
+            info!(
+                sandbox.namespace,
+                sandbox.name, container.name, cpus, "adjusted"
+            );
+            messages::adjustment(&container.id, adjustment)
+        });
+        if let Some((files, variable)) = self.profiling(sandbox, &container, has_pairs) {
+            mounts.extend(files);
+            variables.push(variable);
+        }
+        if !variables.is_empty() || !mounts.is_empty() {
+            let adjustment = adjustment.get_or_insert_default();
+            // The runtime refuses a variable that is set twice.
+            variables.retain(|variable| adjustment.env.iter().all(|set| set.name != variable.name));
+            adjustment.env.append(&mut variables);
+            adjustment.mounts.append(&mut mounts);
+        }
+        CreateContainerResponse {
+            adjustment,
+            updates: messages::updates(updates).updates,
+        }
+    }
+
+    fn completion(&self, claimed: Option<&Claimed>, container: &Container) -> Additions {
+        let Some((claimed, inventory)) = claimed.zip(self.shared.inventory()) else {
+            return Additions::default();
+        };
+        let completion = claimed.completion(self.shared.store.folder(), &inventory, container);
+        let (variables, manifest) = completion
+            .inspect_err(|error| warn!(container.name, "cannot complete the grant: {error:#}"))
+            .unwrap_or_default();
+        (variables, Vec::from_iter(manifest))
+    }
+
+    fn profiling(
+        &self,
+        sandbox: &Sandbox,
+        container: &Container,
+        has_pairs: bool,
+    ) -> Option<(Vec<Mount>, Variable)> {
+        let is_due = self.profiler.is_wanted(sandbox, container)
+            && (has_pairs || self.has_vendors_gpus(sandbox, container));
+        if !is_due {
+            return None;
+        }
+        let equipped = self
+            .profiler
+            .equip(self.shared.store.folder(), sandbox, container);
+        let (mounts, variable) = equipped
+            .inspect_err(|error| {
+                warn!(
+                    sandbox.namespace,
+                    sandbox.name, "cannot add the profiler: {error:#}"
+                )
+            })
+            .ok()?;
+        Some((Vec::from_iter(mounts), variable))
+    }
+
+    fn has_vendors_gpus(&self, sandbox: &Sandbox, container: &Container) -> bool {
+        let mut records = checkpoint::read(self.device_plugins).into_iter().flatten();
+        records.any(|entry| {
+            entry.pod_uid == sandbox.uid
+                && entry.container == container.name
+                && is_vendor_resource(&entry.resource)
+        })
+    }
+}
