@@ -51,12 +51,14 @@ health:
   # The Xids that leave a pair healthy: those that applications cause, and mere notices.
   ignoredXids: [11, 13, 25, 31, 32, 43, 45, 63, 68, 69, 80, 92, 93, 94, 106, 107, 109, 121, 137, 141, 154]
   # Once all of a pair's ports have been down for the grace, it turns `unhealthy`, or with `warn` is
-  # only reported. The grace must cover a NIC's move into a pod.
+  # only reported.
   nicDown: unhealthy
+  # That grace. It must cover a NIC's move into a pod.
   nicDownGrace: 30s
-  # How long a device must be well again before its pairs return: after a fault whose end can be
-  # seen, and after an Xid, ECC or RAS error. Each relapse doubles the wait.
+  # How long a device must be well again before its pairs return, after a fault whose end can be
+  # seen. Each relapse doubles the wait.
   settleTime: 10s
+  # The same after an Xid, ECC or RAS error.
   quietPeriod: 2m
   # How long a driver may take to answer for a device before its pairs turn unhealthy.
   driverTimeout: 15s
@@ -79,7 +81,6 @@ dra:
 # The key of a taint that new nodes start with. Topo removes it once a node's pairs are offered.
 startupTaint: ""
 
-# The network between the nodes, for the findings on jobs.
 fabric:
   # Between NICs on different rails, traffic is `routed` through a spine, or the rails are
   # `isolated`. A job whose nodes use different rails gets a warning, or an error. On a
@@ -100,12 +101,12 @@ fabric:
     - oci.oraclecloud.com/rdma.local_block_id
     - ib.coreweave.cloud/leafgroup
 
-# The agents sample each GPU and NIC, for their /metrics and for the live view.
 telemetry:
+  # The agents sample each GPU and NIC, for their /metrics, the live view and the verdicts on collectives.
   enabled: true
+  # How often, from 1 to 15.
   intervalSeconds: 5
 
-# Rings, trees, and verdicts on hung and slow jobs. They need telemetry.
 collectives:
   # The GPU pods here get the profiler, as does any with the annotation topo.io/collectives: "true".
   # "*" stands for all.
@@ -123,8 +124,9 @@ ui:
   users: []
 
 monitoring:
-  # These two need the Prometheus Operator's definitions.
+  # PodMonitors for agents and operator. They need the Prometheus Operator's definitions.
   podMonitors: false
+  # A PrometheusRule with the alerts, likewise.
   rules: false
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
@@ -135,24 +137,31 @@ monitoring:
   labels: {}
 
 image:
+  # Where the image is. A chart from `cargo xtask dist --image` has it filled in.
   repository: localhost/topo
   # Empty: the chart's appVersion.
   tag: ""
+  # For all three containers.
   pullPolicy: IfNotPresent
+# Secrets for that registry, each as `{name: …}`.
 imagePullSecrets: []
 
 # Where Topo's pod for each node runs. It is idle on a node without GPUs.
 nodeSelector:
   kubernetes.io/os: linux
+# That pod's affinity.
 affinity: {}
-# Pods that ask for pairs need tolerations of their own.
+# Its tolerations. Pods that ask for pairs need their own.
 tolerations:
   - operator: Exists
+# Its further annotations.
 podAnnotations: {}
+# Its further labels.
 podLabels: {}
 # How many nodes an upgrade works on at a time, as a number or a percentage.
 maxSurge: 10%
 
+# The class of the nodes' pods. Pods with pairs cannot start without them.
 priorityClassName: system-node-critical
 # Some clusters, GKE among them, admit that class outside kube-system only under a quota.
 priorityClassQuota: false
@@ -163,11 +172,12 @@ priorityClassQuota: false
 admissionPolicy: true
 
 agent:
+  # NVML and nvidia-ctk count against the memory. A CPU limit would only delay pods' admission.
   resources:
     requests: {cpu: 20m, memory: 48Mi}
-    # NVML and nvidia-ctk count against this. A CPU limit would only delay pods' admission.
     limits: {memory: 512Mi}
 devicePlugin:
+  # A CPU limit would delay the start of every container on the node.
   resources:
     requests: {cpu: 10m, memory: 16Mi}
     limits: {memory: 128Mi}
@@ -175,29 +185,35 @@ devicePlugin:
 operator:
   # One leads. Another reads the whole cluster too, and takes over within 16 s if the leader dies.
   replicas: 1
+  # The limit is enough for 5,000 nodes.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
+  # Where the operator runs.
   nodeSelector:
     kubernetes.io/os: linux
+  # Its affinity.
   affinity: {}
   # For clusters in which every node has GPUs.
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
     - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
+  # Its class. No pod needs the operator in order to start.
   priorityClassName: ""
+  # Its further annotations.
   podAnnotations: {}
+  # Its further labels.
   podLabels: {}
 
 # error, warn, info, debug or trace.
 logLevel: info
 
-# Paths on the node.
 kubelet:
-  # This one does not follow the kubelet's --root-dir.
+  # The folder of the kubelet's registration socket. It does not follow the kubelet's --root-dir.
   devicePluginsDir: /var/lib/kubelet/device-plugins
-  # This one does. Topo takes its parent for that folder, and finds plugins_registry there.
+  # That of its PodResources socket. Topo takes the parent for the --root-dir, and finds plugins_registry there.
   podResourcesDir: /var/lib/kubelet/pod-resources
+  # The containers' logs, for NCCL's lines.
   podLogsDir: /var/log/pods
 nri:
   # The folder of the container runtime's nri.sock.

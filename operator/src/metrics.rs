@@ -92,7 +92,11 @@ impl Metrics {
         let mut registry = Registry::with_prefix("topo");
         let own = registry.sub_registry_with_prefix("operator");
         own.register("leader", "Whether this replica leads", self.leader.clone());
-        own.register("writes", "Writes to the API server", self.writes.clone());
+        own.register(
+            "writes",
+            "Writes to the API server: done, refused, or with the server unavailable",
+            self.writes.clone(),
+        );
         own.register_with_unit(
             "write_duration",
             "How long writes took",
@@ -192,4 +196,32 @@ fn add_census(registry: &mut Registry, census: &Census) {
         "Objects that wait to be looked at or written",
         ConstGauge::new(queued),
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::records::Key;
+
+    #[test]
+    fn generated_page_of_metrics_is_current() {
+        let metrics = Metrics::default();
+        metrics.set_leader(true);
+        metrics.wrote("PodTopology", &Ok(()), Duration::ZERO);
+        metrics.watch_failed("Pod");
+        metrics.malformed("Pod");
+        let verdict = json!({"kind": "Hung", "cause": "RankAbsent", "since": "", "message": ""});
+        let job = Key::new("ml", "train");
+        let census = || Census {
+            pods: Vec::new(),
+            jobs: vec![(job.clone(), Alignment::Aligned)],
+            verdicts: vec![(job.clone(), serde_json::from_value(verdict).unwrap())],
+            stale_nodes: 0,
+            queued: 0,
+        };
+        let table = topo_reference::metrics(&metrics.render(census).unwrap());
+        topo_reference::check_page("operator-metrics", "The operator's metrics", &table);
+    }
 }

@@ -52,13 +52,7 @@ pub fn lint() -> Result<()> {
 /// The tests that compare the generated files with their sources can also rewrite them.
 pub fn codegen() -> Result<()> {
     let mut test = cargo();
-    test.args([
-        "test",
-        "--package=topo-proto",
-        "--package=topo-crds",
-        "--package=topo-formats",
-        "--tests",
-        "generated_",
-    ]);
+    // Cargo runs them in the order of their packages' names, so the definitions precede their page.
+    test.args(["test", "--workspace", "--tests", "generated_"]);
     run(test.env("UPDATE_EXPECT", "1"))
 }

@@ -1,5 +1,7 @@
 //! The node's state as Prometheus metrics. No label holds free text.
 
+#[cfg(test)]
+mod tests;
 mod usage;
 
 use prometheus_client::encoding::prometheus_text::encode;
@@ -79,7 +81,7 @@ fn add_errors(registry: &mut Registry, signs: &Signs) {
     let xids = counters(
         registry,
         "gpu_xid_errors",
-        "An NVIDIA GPU's Xids since the agent started",
+        "An NVIDIA GPU's Xids since the agent started, ignored ones included",
     );
     let ecc = counters(
         registry,
@@ -89,7 +91,7 @@ fn add_errors(registry: &mut Registry, signs: &Signs) {
     let ras = counters(
         registry,
         "gpu_ras_errors",
-        "An AMD GPU's RAS errors since its driver was loaded",
+        "An AMD GPU's correctable, uncorrectable and deferred RAS errors since its driver was loaded",
     );
     for (gpu, vitals) in &signs.gpus {
         for (xid, &count) in &vitals.xids {
