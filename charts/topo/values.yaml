@@ -44,7 +44,8 @@ rdma:
 
 network:
   # RoCE needs an interface in the pod. `none` leaves that to the host's network or your CNI.
-  # `move` moves the NIC's interface in, and puts it back; it makes the device plugin privileged.
+  # `move` moves the NIC's interface in, and puts it back. Even in a profile, it makes the device
+  # plugin privileged on every node.
   mode: none
 
 health:
@@ -183,7 +184,7 @@ devicePlugin:
     limits: {memory: 128Mi}
 
 operator:
-  # One leads. Another reads the whole cluster too, and takes over within 16 s if the leader dies.
+  # One leads. Another reads the whole cluster too, and takes over if the leader dies.
   replicas: 1
   # The limit is enough for 5,000 nodes.
   resources:

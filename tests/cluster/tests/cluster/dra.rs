@@ -13,6 +13,7 @@ use crate::allocation::check_grant;
 use crate::bed::{Bed, PAIR, eventually, offer_reason};
 use crate::confinement::{agents_token, try_write};
 use crate::examples::manifests_in;
+use crate::life_cycle::uninstall;
 use crate::pod::{Pod, container, init_container};
 use crate::runtime::{kill_container, spec};
 
@@ -40,10 +41,9 @@ fn claims_get_what_the_device_plugin_gives() -> Result<()> {
         {"nodeSelector": {"api": "old"}, "allocation": {"api": "devicePlugin"}},
         {"nodeSelector": {"first-nic": "gone"}, "nics": {"exclude": ["0000:09:00.0"]}},
     ]);
-    bed.install(&[
-        "--set=allocation.api=dra",
-        &format!("--set-json=profiles={profiles}"),
-    ])?;
+    let profiles = &format!("--set-json=profiles={profiles}");
+    let values = ["--set=allocation.api=dra,maxSurge=3", profiles];
+    bed.install(&values)?;
     expect_rails(bed, B, 0..8)?;
 
     a_node_changes_its_api_without_double_booking(bed)?;
@@ -51,7 +51,8 @@ fn claims_get_what_the_device_plugin_gives() -> Result<()> {
     containers_get_their_own_requests(bed)?;
     the_extended_resource_works_unchanged(bed)?;
     an_agent_writes_only_its_own_slice(bed)?;
-    claims_outlive_restarts(bed)
+    claims_outlive_restarts(bed)?;
+    a_claim_outlives_an_upgrade_and_an_uninstall(bed, &values)
 }
 
 fn map_extended_resources(bed: &Bed) -> Result<()> {
@@ -293,4 +294,21 @@ fn claims_outlive_restarts(bed: &Bed) -> Result<()> {
     pod.delete()?;
     assert_eq!(fs::read_dir(&specs)?.count(), 0);
     bed.expect(B, |status| status.summary.free, 7)
+}
+
+fn a_claim_outlives_an_upgrade_and_an_uninstall(bed: &Bed, values: &[&str]) -> Result<()> {
+    let pod = on_rails(bed, "staying", A, &[0, 1])?.running()?;
+    let first_agent = bed.agent(A)?;
+    bed.install(&[values, &["--set=podAnnotations.rolled=once"]].concat())?;
+    eventually(|| Ok(bed.agent(A)? == first_agent), false)?;
+    on_rails(bed, "later", A, &[2])?.running()?.delete()?;
+    pod.assert_undisturbed()?;
+
+    uninstall(bed)?;
+    // The kubelet deletes those of a driver that has been gone for 30 s.
+    eventually(|| bed.kubectl(["get", "resourceslices", "-o=name"]), "")?;
+    pod.assert_undisturbed()?;
+    bed.install(values)?;
+    bed.expect(A, |status| status.summary.free, 6)?;
+    pod.delete()
 }

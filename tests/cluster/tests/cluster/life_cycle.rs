@@ -82,7 +82,8 @@ fn pods_outlive_an_upgrade_a_rollback_a_bad_disk_and_an_uninstall() -> Result<()
     if env::var_os("TOPO_PREVIOUS_IMAGE").is_some() {
         bed.install(&[profiles, "--set=image.tag=next"])?;
     }
-    an_uninstall_leaves_nothing_on_the_nodes(bed)?;
+    uninstall(bed)?;
+    bed.expect_allocatable(PLAIN, PAIR, 0)?;
     assert_eq!(shell(bed.node(STRICT)?, DUMP)?, interface);
     assert_eq!(bystander.cpus()?, "0-1");
     pods.iter().try_for_each(Pod::assert_undisturbed)?;
@@ -198,7 +199,8 @@ fn a_new_pod_gets_its_view(bed: &Bed) -> Result<()> {
     pod.delete()
 }
 
-fn an_uninstall_leaves_nothing_on_the_nodes(bed: &Bed) -> Result<()> {
+/// It must leave no label and no socket.
+pub fn uninstall(bed: &Bed) -> Result<()> {
     let labelled = || {
         anyhow::Ok(
             bed.kubectl(["get", "nodes", "-o=jsonpath={..labels}"])?
@@ -213,12 +215,13 @@ fn an_uninstall_leaves_nothing_on_the_nodes(bed: &Bed) -> Result<()> {
             .map(|node| Ok(count(node)?.trim().parse::<usize>()?))
             .sum()
     };
-    eventually(|| Ok((labelled()?, sockets()?)), (8, 2))?;
+    let nodes = bed.nodes().len();
+    eventually(|| Ok((labelled()?, sockets()?)), (4 * nodes, nodes))?;
     bed.hub()
         .command("helm")
         .args(["uninstall", "topo", "-n", NAMESPACE])
         .run()?;
     eventually(|| own(bed, &["get", "pods", "-o=name"]), "")?;
     assert_eq!((labelled()?, sockets()?), (0, 0));
-    bed.expect_allocatable(PLAIN, PAIR, 0)
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! A node's state folder fills up, and its files are damaged.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use topo_rig::Host;
@@ -18,6 +19,11 @@ pub fn give_small_disk(node: &Host) -> Result<()> {
         &format!("mkdir -p {STATE}; mount -t tmpfs -o size=64m none {STATE}"),
     )
     .map(drop)
+}
+
+/// Through the node's root, which alone has the small disk mounted.
+fn state_of(node: &Host) -> PathBuf {
+    node.path("/").join(STATE.trim_start_matches('/'))
 }
 
 /// `holder` has two of the node's eight pairs.
@@ -38,7 +44,7 @@ fn a_full_disk_withholds_the_free_pairs(bed: &Bed, node: &str) -> Result<()> {
     let pod = Pod::create(bed, "patient", node, PAIR, 1)?;
     pod.event("FailedScheduling")?;
 
-    fs::remove_file(host.path(STATE).join("filling"))?;
+    fs::remove_file(state_of(host).join("filling"))?;
     let pod = pod.running()?;
     assert_eq!(pod.rails()?, [2]);
     pod.delete()
@@ -51,7 +57,7 @@ fn files_that_can_be_made_again_are(bed: &Bed, node: &str, holder: &Pod) -> Resu
     shell(host, &format!("cd {STATE}; {damage}"))?;
     kill_container(host, "device-plugin")?;
     let grants = || -> Result<_> {
-        let files = fs::read_dir(host.path(STATE).join("grants"))?.flatten();
+        let files = fs::read_dir(state_of(host).join("grants"))?.flatten();
         let mut manifests =
             files.filter_map(|file| serde_json::from_slice(&fs::read(file.path()).ok()?).ok());
         Ok(manifests.any(|found: topo_topology::Manifest| found == manifest))
@@ -65,7 +71,8 @@ fn files_that_can_be_made_again_are(bed: &Bed, node: &str, holder: &Pod) -> Resu
 }
 
 fn a_lost_layout_holds_the_node_back(bed: &Bed, node: &str) -> Result<()> {
-    let (host, state) = (bed.node(node)?, bed.node(node)?.path(STATE));
+    let host = bed.node(node)?;
+    let state = state_of(host);
     // A running agent would write it again.
     signal_own_container(host, "agent", "SIGSTOP")?;
     fs::write(state.join("layout.json"), [0; 4096])?;
