@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Event;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
+use kube::core::Status;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -81,12 +82,22 @@ async fn send(api: &Api<Event>, event: &Event) -> Result<()> {
     match timeout(WRITE_TIMEOUT, api.create(&PostParams::default(), event)).await? {
         // An earlier agent has sent it.
         Err(kube::Error::Api(status)) if status.code == 409 => {}
-        Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 404 | 413 | 422) => {
+        Err(kube::Error::Api(status)) if is_final(&status) => {
             warn!("an Event is refused: {}", status.message);
         }
         sent => drop(sent?),
     }
     Ok(())
+}
+
+/// An API server that has just started forbids everything until it has read its roles and policies.
+fn is_final(refusal: &Status) -> bool {
+    match refusal.code {
+        403 => !["cannot create resource", "not yet ready"]
+            .iter()
+            .any(|sign| refusal.message.contains(sign)),
+        code => matches!(code, 400 | 404 | 413 | 422),
+    }
 }
 
 fn event(notice: Notice, node: &str) -> Event {
@@ -110,6 +121,20 @@ fn event(notice: Notice, node: &str) -> Event {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_event_outlasts_a_starting_server_but_not_its_namespace() {
+        for (code, message, expected) in [
+            (403, r#"User "a" cannot create resource "events""#, false),
+            (403, "not yet ready to handle request", false),
+            (403, "namespace a because it is being terminated", true),
+            (404, r#"namespaces "a" not found"#, true),
+            (429, "too many requests", false),
+        ] {
+            let refusal = Status::failure(message, "").with_code(code);
+            assert_eq!(is_final(&refusal), expected, "{message}");
+        }
+    }
 
     #[test]
     fn each_notice_is_queued_once_even_if_it_must_wait_for_room() {
