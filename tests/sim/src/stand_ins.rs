@@ -71,11 +71,13 @@ fn build() -> Result<PathBuf> {
         "-Ctarget-feature=+crt-static",
         "-Cstrip=symbols",
     ];
-    for (action, arguments) in [("build", &["--lib"][..]), ("rustc", &program)] {
+    // As a crate type in the manifest it would have every build of the crate overwrite the last.
+    let library = ["--lib", "--crate-type=cdylib"];
+    for arguments in [&library[..], &program] {
         let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
             .current_dir(&workspace)
             .env("CARGO_TARGET_DIR", &target)
-            .args([action, "--quiet", "--package", "topo-nvidia-stand-in"])
+            .args(["rustc", "--quiet", "--package", "topo-nvidia-stand-in"])
             .args(arguments)
             .output()
             .context("cannot run cargo")?;
