@@ -122,7 +122,8 @@ impl Daemon {
             Self::ControllerManager => {
                 get_raw("--server=https://127.0.0.1:10257", "--raw=/healthz")
             }
-            Self::Scheduler => get_raw("--server=https://127.0.0.1:10259", "--raw=/readyz"),
+            // It has no /readyz before Kubernetes 1.31.
+            Self::Scheduler => get_raw("--server=https://127.0.0.1:10259", "--raw=/healthz"),
             Self::Containerd => vec!["ctr", "--connect-timeout=1s", "version"],
             Self::Kubelet => get("http://127.0.0.1:10248/healthz"),
             Self::KubeProxy => get("http://127.0.0.1:10256/livez"),
