@@ -10,7 +10,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use topo_proto::pod_resources::ListPodResourcesRequest;
 use topo_proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
-use topo_rig::{Daemon, Host};
+use topo_rig::{Daemon, Host, Versions};
 use topo_testbed::{NAMESPACE, Node};
 
 use crate::allocation::check_grant;
@@ -47,7 +47,9 @@ fn crashes_disturb_no_pod_and_double_book_no_pair() -> Result<()> {
         "featureGates": {"KubeletCrashLoopBackOffMax": true},
         "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
     });
-    bed.configure_kubelet(NODE, quick_restarts)?;
+    if Versions::chosen()?.kubernetes >= "1.32" {
+        bed.configure_kubelet(NODE, quick_restarts)?;
+    }
     bed.install(&[])?;
 
     let residents = residents(bed)?;
