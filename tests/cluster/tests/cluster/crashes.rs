@@ -106,7 +106,7 @@ fn residents(bed: &Bed) -> Result<[Pod<'_>; 3]> {
 fn locking_pod(pairs: usize, seconds: u32) -> Value {
     let script = format!(
         "cd /locks; ids=$(echo $TOPO_GPUS | tr , ' '); trap 'rmdir $ids' EXIT; trap exit TERM
-         mkdir $ids || echo $HOSTNAME $ids >>twice; sleep {seconds} & wait"
+         mkdir $ids || echo $HOSTNAME $ids >>twice; sleep {seconds} & wait; echo $HOSTNAME >>ran"
     );
     let mut main = container("main", json!({PAIR: pairs}));
     main["command"][2] = script.into();
@@ -174,7 +174,9 @@ fn churn(bed: &Bed) -> Result<()> {
     }
     eventually(|| Ok(phases("Pending")? + phases("Running")?), 0)?;
     // The kubelet refuses the few that are bound while no plugin answers.
-    let succeeded = phases("Succeeded")?;
+    // Phases would not tell: an old kubelet that restarts admits finished pods again, and fails them.
+    let ran = fs::read_to_string(bed.node(NODE)?.path(LOCKS).join("ran"))?;
+    let succeeded = BTreeSet::from_iter(ran.lines()).len();
     println!("{succeeded} of {CHURN} pods ran");
     ensure!(succeeded > CHURN / 2, "only {succeeded} pods ran");
     for (name, pairs) in [("last-1", 2), ("last-2", 3)] {
