@@ -77,12 +77,7 @@ fn crashes_disturb_no_pod_and_double_book_no_pair() -> Result<()> {
     }
     churn(bed)?;
     assert_undisturbed("the churn")?;
-    let twice = bed.node(NODE)?.path(LOCKS).join("twice");
-    assert!(
-        !twice.exists(),
-        "held twice: {}",
-        fs::read_to_string(twice)?
-    );
+    assert_no_pair_was_held_twice(bed)?;
 
     bed.kubectl(["delete", "pods", "--all"])?;
     a_job_gets_the_right_devices_after_a_reboot(bed, machine)
@@ -105,14 +100,27 @@ fn residents(bed: &Bed) -> Result<[Pod<'_>; 3]> {
 /// While it runs, it holds a lock on the node for each of its pairs.
 fn locking_pod(pairs: usize, seconds: u32) -> Value {
     let script = format!(
-        "cd /locks; ids=$(echo $TOPO_GPUS | tr , ' '); trap 'rmdir $ids' EXIT; trap exit TERM
-         mkdir $ids || echo $HOSTNAME $ids >>twice; sleep {seconds} & wait; echo $HOSTNAME >>ran"
+        "cd /locks; ids=$(echo $TOPO_GPUS | tr , ' '); trap 'rm $ids' EXIT; trap exit TERM
+         for id in $ids; do ln -s $HOSTNAME $id || echo $(readlink $id) $HOSTNAME $id >>twice; done
+         sleep {seconds} & wait; echo $HOSTNAME >>ran"
     );
     let mut main = container("main", json!({PAIR: pairs}));
     main["command"][2] = script.into();
     main["volumeMounts"] = json!([{"name": "locks", "mountPath": "/locks"}]);
     let locks = json!({"name": "locks", "hostPath": {"path": LOCKS, "type": "DirectoryOrCreate"}});
     json!({"spec": {"containers": [main], "volumes": [locks], "automountServiceAccountToken": false}})
+}
+
+fn assert_no_pair_was_held_twice(bed: &Bed) -> Result<()> {
+    let clashes = fs::read_to_string(bed.node(NODE)?.path(LOCKS).join("twice"));
+    for clash in clashes.unwrap_or_default().lines() {
+        let holder = Pod::named(bed, clash.split(' ').next().unwrap_or_default());
+        let end = holder.field(".status.containerStatuses[0].state.terminated.reason")?;
+        // A restarting containerd kills a container that it was starting, which leaves its locks.
+        let was_killed = ["StartError", "Unknown"].contains(&end.as_str());
+        assert!(was_killed, "held twice: {clash}");
+    }
+    Ok(())
 }
 
 /// Returns when all is back.
