@@ -1,6 +1,6 @@
 // The page's state, which lives in its address.
 import type { ComponentChildren } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 import type { Scope } from "./api/types";
 
 const SCOPE = ["namespace", "job", "pod", "node"] as const;
@@ -47,7 +47,7 @@ export function adjust(options: Address, { quietly = false } = {}): void {
 
 export function useAddress(): Address {
   const [address, setAddress] = useState(currentAddress);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const update = () => setAddress(currentAddress());
     addEventListener("popstate", update);
     return () => removeEventListener("popstate", update);

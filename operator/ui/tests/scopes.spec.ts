@@ -85,6 +85,22 @@ test("the keyboard alone reaches a node, its GPUs and its inside", async ({ page
   await expect(page).toHaveURL(/\?node=mi300x-1$/);
 });
 
+test("keys that come before the first paint are not lost", async ({ page }) => {
+  await page.addInitScript(() => {
+    const observer = new MutationObserver(() => {
+      const first = document.querySelector<SVGElement>(".outline[tabindex='0']");
+      if (!first) return;
+      observer.disconnect();
+      first.focus();
+      first.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight", bubbles: true }));
+    });
+    observer.observe(document, { childList: true, subtree: true });
+  });
+  await visit(page);
+  await expect(drawn(page, "Node mi300x-1")).toBeFocused();
+  await expect(page.getByRole("tooltip")).toContainText("mi300x-1");
+});
+
 test("the theme and the place on the map last through a reload", async ({ page }) => {
   await visit(page);
   const look = () => page.evaluate(() => getComputedStyle(document.documentElement).backgroundColor);

@@ -1,4 +1,4 @@
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { open } from "../address";
 import { routes, useLive } from "../api/live";
 import type { Matches, Scope } from "../api/types";
@@ -34,7 +34,7 @@ export function Search() {
   const { data, failure } = useLive(query === undefined ? undefined : routes.search(query), TYPING_MS);
   const found = data ? choices(data) : [];
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     const focus = (event: KeyboardEvent) => {
       if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
       event.preventDefault();

@@ -1,5 +1,5 @@
 // The one card that explains what is under the pointer or has the focus.
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Card, type Subject } from "./cards";
 
 const GAP = 14;
@@ -29,7 +29,8 @@ export const hinted = (subject: Subject) => ({
 export function HintLayer() {
   const [hint, setHint] = useState<Hint>();
   const card = useRef<HTMLDivElement>(null);
-  useEffect(() => {
+  // An element can get the focus before the first paint, which a plain effect waits for.
+  useLayoutEffect(() => {
     show = setHint;
     const dismiss = (event: KeyboardEvent) => event.key === "Escape" && hideHint();
     addEventListener("keydown", dismiss);

@@ -1,5 +1,5 @@
 // Nodes as circles and GPUs as squares: elements while few are in the frame, and else a bitmap.
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { type Address, adjust, open } from "../address";
 import type { NodeOutline, Overview } from "../api/types";
 import { counted } from "../format";
@@ -41,11 +41,12 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
 
   // Tab reaches one node with its GPUs and links, and the arrow keys choose which.
   const [cursor, setCursor] = useState({ position: 0, wasMoved: false });
-  useEffect(() => {
+  // The focus moves before the next key comes, however slow the paint is.
+  useLayoutEffect(() => {
     if (cursor.wasMoved)
       element.current?.querySelector<SVGElement>(".outline[tabindex='0']")?.focus({ preventScroll: true });
   }, [cursor]);
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (document.activeElement === document.body)
       element.current?.focus({ preventScroll: true, focusVisible: false } as FocusOptions);
   }, []);
