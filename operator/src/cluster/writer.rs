@@ -78,16 +78,15 @@ impl Writer {
         let apply = PatchParams::apply(MANAGER).force();
         match action {
             Action::PutPod(view, news) => {
-                if let Some(news) = news {
-                    self.announce(news, None).await?;
-                }
-                patch(&api, name, &apply, Patch::Apply(view)).await
+                let put = patch(&api, name, &apply, Patch::Apply(view));
+                self.with_events(news.iter().map(|news| event(news, None)).collect(), put)
+                    .await
             }
             Action::PutJob(view, news) => {
-                for news in news {
-                    self.announce(news, view.owner_references().first()).await?;
-                }
-                patch(&api, name, &apply, Patch::Apply(view)).await
+                let owner = view.owner_references().first();
+                let put = patch(&api, name, &apply, Patch::Apply(view));
+                self.with_events(news.iter().map(|news| event(news, owner)).collect(), put)
+                    .await
             }
             Action::Finish => {
                 let params = PatchParams {
@@ -144,32 +143,48 @@ impl Writer {
         }
     }
 
-    /// An Event that is refused does not keep the view from being written.
-    async fn announce(
+    /// An Event that is refused does not keep the view from being written. It gets a second try after the
+    /// view, since an API server that has just started refuses everything until it has read its roles.
+    async fn with_events<T>(
         &self,
-        news: &Announcement,
-        owner: Option<&OwnerReference>,
-    ) -> Result<(), Failure> {
-        let mut event = news.clone().event(MANAGER, None, Timestamp::now());
-        if let Some(owner) = owner {
-            event.involved_object.api_version = Some(owner.api_version.clone());
-            event.involved_object.kind = Some(owner.kind.clone());
+        events: Vec<Event>,
+        put: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let mut refused = Vec::new();
+        for event in events {
+            match self.create(&event).await {
+                Err(Failure::Refused(_)) => refused.push(event),
+                sent => sent?,
+            }
         }
-        let api =
-            Api::<Event>::namespaced(self.client.clone(), &event.namespace().unwrap_or_default());
-        match api.create(&PostParams::default(), &event).await {
-            // An earlier try has sent it.
-            Err(kube::Error::Api(status)) if status.code == 409 => {}
-            Err(error) => match Failure::from(error) {
-                Failure::Refused(cause) => {
-                    warn!("the Event on {} is refused: {cause}", news.name)
-                }
-                unavailable => return Err(unavailable),
-            },
-            Ok(_) => {}
+        let written = put.await?;
+        for event in refused {
+            if let Err(Failure::Refused(cause) | Failure::Unavailable(cause)) =
+                self.create(&event).await
+            {
+                warn!("the Event {} is refused: {cause}", event.name_any());
+            }
         }
-        Ok(())
+        Ok(written)
     }
+
+    async fn create(&self, event: &Event) -> Result<(), Failure> {
+        let api = Api::namespaced(self.client.clone(), &event.namespace().unwrap_or_default());
+        match api.create(&PostParams::default(), event).await {
+            // An earlier try has sent it.
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            created => created.map(drop).map_err(Failure::from),
+        }
+    }
+}
+
+fn event(news: &Announcement, owner: Option<&OwnerReference>) -> Event {
+    let mut event = news.clone().event(MANAGER, None, Timestamp::now());
+    if let Some(owner) = owner {
+        event.involved_object.api_version = Some(owner.api_version.clone());
+        event.involved_object.kind = Some(owner.kind.clone());
+    }
+    event
 }
 
 async fn patch(
@@ -194,7 +209,54 @@ fn stale_condition() -> Condition {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, Mutex};
+    use std::time::Instant;
+
+    use axum::http::{Method, StatusCode};
+    use axum::{Json, Router};
+
     use super::*;
+    use crate::records::Key;
+
+    /// Whether a view with an Event gets written, and the requests, on a server that forbids some by their number.
+    async fn put_pod(forbidden: &'static [usize]) -> (bool, String) {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let log = requests.clone();
+        let answer = async move |method: Method| {
+            let mut log = log.lock().unwrap();
+            log.push(method.to_string());
+            if forbidden.contains(&log.len()) {
+                let refusal = Status::failure("forbidden", "").with_code(403);
+                return (StatusCode::FORBIDDEN, Json(json!(refusal)));
+            }
+            (StatusCode::OK, Json(json!({"metadata": {}})))
+        };
+        let news = Announcement {
+            namespace: Some("team".into()),
+            name: "pod".into(),
+            uid: "uid".into(),
+            key: "key".into(),
+            is_warning: true,
+            reason: "Misaligned".into(),
+            message: String::new(),
+        };
+        let write = Write {
+            subject: Subject::Pod(Key::new("team", "pod")),
+            action: Action::PutPod(PodTopology::new("pod", None).into(), Some(news.into())),
+            planned: Instant::now(),
+        };
+        let writer = Writer::new(Client::new(Router::new().fallback(answer), "topo"));
+        let is_written = writer.write(&write).await.is_ok();
+        (is_written, requests.lock().unwrap().join(" "))
+    }
+
+    #[tokio::test]
+    async fn an_event_outlasts_a_starting_server_and_never_blocks_its_view() {
+        assert_eq!(put_pod(&[]).await, (true, "POST PATCH".into()));
+        assert_eq!(put_pod(&[1, 2]).await, (false, "POST PATCH".into()));
+        assert_eq!(put_pod(&[1]).await, (true, "POST PATCH POST".into()));
+        assert_eq!(put_pod(&[1, 3]).await, (true, "POST PATCH POST".into()));
+    }
 
     #[test]
     fn only_the_servers_own_troubles_hold_up_other_writes() {
