@@ -53,6 +53,7 @@ fn crashes_disturb_no_pod_and_double_book_no_pair() -> Result<()> {
     bed.install(&[])?;
 
     let residents = residents(bed)?;
+    the_locks_tell_a_living_holder_from_a_dead_one(bed, &residents[0])?;
     let look = |pod: &Pod| -> Result<_> {
         let container = pod.field(".status.containerStatuses[0].containerID")?;
         let cpus = spec(bed.node(NODE)?, pod)?["linux"]["resources"]["cpu"]["cpus"].clone();
@@ -77,7 +78,8 @@ fn crashes_disturb_no_pod_and_double_book_no_pair() -> Result<()> {
     }
     churn(bed)?;
     assert_undisturbed("the churn")?;
-    assert_no_pair_was_held_twice(bed)?;
+    let clashes = fs::read_to_string(bed.node(NODE)?.path(LOCKS).join("twice"));
+    assert!(clashes.is_err(), "held twice: {clashes:?}");
 
     bed.kubectl(["delete", "pods", "--all"])?;
     a_job_gets_the_right_devices_after_a_reboot(bed, machine)
@@ -97,11 +99,20 @@ fn residents(bed: &Bed) -> Result<[Pod<'_>; 3]> {
     Ok(pods)
 }
 
-/// While it runs, it holds a lock on the node for each of its pairs.
+/// Takes a lock on the node for each of `$ids`: a link to a FIFO that the holder keeps open. A
+/// restarting containerd kills a container that it was starting, whose FIFO then has no reader.
+const LOCK: &str = r#"mkfifo $HOSTNAME; exec 3<>$HOSTNAME
+    for id in $ids; do
+        ln -s $HOSTNAME $id && continue
+        timeout 3 sh -c ": >$id" && echo $(readlink $id) $HOSTNAME $id >>twice
+        ln -sf $HOSTNAME $id
+    done"#;
+
+/// While it runs, it holds the locks of its pairs.
 fn locking_pod(pairs: usize, seconds: u32) -> Value {
     let script = format!(
         "cd /locks; ids=$(echo $TOPO_GPUS | tr , ' '); trap 'rm $ids' EXIT; trap exit TERM
-         for id in $ids; do ln -s $HOSTNAME $id || echo $(readlink $id) $HOSTNAME $id >>twice; done
+         {LOCK}
          sleep {seconds} & wait; echo $HOSTNAME >>ran"
     );
     let mut main = container("main", json!({PAIR: pairs}));
@@ -111,15 +122,15 @@ fn locking_pod(pairs: usize, seconds: u32) -> Value {
     json!({"spec": {"containers": [main], "volumes": [locks], "automountServiceAccountToken": false}})
 }
 
-fn assert_no_pair_was_held_twice(bed: &Bed) -> Result<()> {
-    let clashes = fs::read_to_string(bed.node(NODE)?.path(LOCKS).join("twice"));
-    for clash in clashes.unwrap_or_default().lines() {
-        let holder = Pod::named(bed, clash.split(' ').next().unwrap_or_default());
-        let end = holder.field(".status.containerStatuses[0].state.terminated.reason")?;
-        // A restarting containerd kills a container that it was starting, which leaves its locks.
-        let was_killed = ["StartError", "Unknown"].contains(&end.as_str());
-        assert!(was_killed, "held twice: {clash}");
-    }
+fn the_locks_tell_a_living_holder_from_a_dead_one(bed: &Bed, pod: &Pod) -> Result<()> {
+    let take = |holder: &str, stay: &str| format!("(HOSTNAME={holder}; {LOCK}; {stay}; true)");
+    let (dead, second) = (take("dead", ":"), take("second", ":"));
+    let living = take("living", &second);
+    pod.shell(&format!(
+        "mkdir /locks/trial; cd /locks/trial; ids=pair; {dead}; {living}"
+    ))?;
+    let clashes = fs::read_to_string(bed.node(NODE)?.path(LOCKS).join("trial/twice"))?;
+    assert_eq!(clashes, "living second pair\n");
     Ok(())
 }
 
@@ -182,11 +193,14 @@ fn churn(bed: &Bed) -> Result<()> {
     }
     eventually(|| Ok(phases("Pending")? + phases("Running")?), 0)?;
     // The kubelet refuses the few that are bound while no plugin answers.
-    // Phases would not tell: an old kubelet that restarts admits finished pods again, and fails them.
     let ran = fs::read_to_string(bed.node(NODE)?.path(LOCKS).join("ran"))?;
-    let succeeded = BTreeSet::from_iter(ran.lines()).len();
-    println!("{succeeded} of {CHURN} pods ran");
-    ensure!(succeeded > CHURN / 2, "only {succeeded} pods ran");
+    let (ran, succeeded) = (BTreeSet::from_iter(ran.lines()).len(), phases("Succeeded")?);
+    println!("{ran} of {CHURN} pods ran, and {succeeded} stand as Succeeded");
+    ensure!(ran > CHURN / 2, "only {ran} pods ran");
+    // An old kubelet that restarts admits finished pods again, and fails them.
+    if Versions::chosen()?.kubernetes >= "1.32" {
+        ensure!(succeeded > CHURN / 2, "only {succeeded} pods succeeded");
+    }
     for (name, pairs) in [("last-1", 2), ("last-2", 3)] {
         Pod::apply(bed, name, NODE, locking_pod(pairs, 100_000))?.running()?;
     }
