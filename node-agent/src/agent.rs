@@ -74,7 +74,7 @@ impl Agent {
 
     pub async fn run(mut self, mut scans: Scans, mut nodes: Nodes) -> Result<()> {
         let _lock = self.become_the_writer().await?;
-        (self.memory, self.planner.layout_is_checked) = storage::recall(&self.store)?;
+        (self.memory, self.planner.layout_is_checked) = self.recall().await;
         let mut last_scan = Instant::now();
         loop {
             tokio::select! {
@@ -119,6 +119,17 @@ impl Agent {
             }
             tokio::time::sleep(TICK).await;
             lock = self.store.try_lock::<Inventory>()?;
+        }
+    }
+
+    /// A disk that has damaged a file may also have turned read-only, and a crash would tell no one.
+    async fn recall(&self) -> (Memory, bool) {
+        loop {
+            match storage::recall(&self.store) {
+                Ok(recalled) => return recalled,
+                Err(error) => self.announcer.announce_failure(&error),
+            }
+            tokio::time::sleep(TICK).await;
         }
     }
 

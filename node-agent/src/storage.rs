@@ -1,5 +1,6 @@
 //! What keeps a node from offering pairs when its state folder cannot be trusted.
 
+use anyhow::{Context, Result};
 use topo_formats::claims::Claims;
 use topo_formats::{Memory, MovedNics, StateFile, Store, StoreError};
 use tracing::warn;
@@ -10,14 +11,21 @@ use crate::mode::Restraint;
 const SET_ASIDE: &str = "layout.unreadable";
 
 /// The agent's memory, and whether it is of this boot.
-pub fn recall(store: &Store) -> std::io::Result<(Memory, bool)> {
+pub fn recall(store: &Store) -> Result<(Memory, bool)> {
     match store.read_any_boot::<Memory>() {
         Ok(Some((memory, true))) => Ok((memory, true)),
         Ok(found) => Ok((found.unwrap_or_default().0.after_boot(), false)),
         Err(error) => {
-            warn!(%error, "starting afresh; the file is kept as {SET_ASIDE}");
             let folder = store.folder();
-            std::fs::rename(folder.join(Memory::NAME), folder.join(SET_ASIDE))?;
+            std::fs::rename(folder.join(Memory::NAME), folder.join(SET_ASIDE)).with_context(
+                || {
+                    format!(
+                        "it can neither read {} nor move it aside in its stateDir",
+                        Memory::NAME
+                    )
+                },
+            )?;
+            warn!(%error, "starting afresh; the file is kept as {SET_ASIDE}");
             Ok(Default::default())
         }
     }

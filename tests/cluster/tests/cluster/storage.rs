@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use topo_crds::NodeTopologyStatus;
 use topo_rig::Host;
 
 use crate::bed::{Bed, PAIR, eventually, offer_reason};
@@ -76,7 +77,17 @@ fn a_lost_layout_holds_the_node_back(bed: &Bed, node: &str) -> Result<()> {
     // A running agent would write it again.
     signal_own_container(host, "agent", "SIGSTOP")?;
     fs::write(state.join("layout.json"), [0; 4096])?;
+    // A folder in the way fails the agent's rename, as a read-only disk does.
+    fs::create_dir(state.join("layout.unreadable"))?;
     kill_container(host, "agent")?;
+    let names_the_file = |status: NodeTopologyStatus| {
+        let mut conditions = status.conditions.into_iter();
+        conditions
+            .any(|found| found.reason == "AgentFailing" && found.message.contains("layout.json"))
+    };
+    bed.expect(node, names_the_file, true)?;
+
+    fs::remove_dir(state.join("layout.unreadable"))?;
     bed.expect(node, offer_reason, "StateUnreadable")?;
     bed.expect_allocatable(node, PAIR, 2)?;
 
