@@ -145,8 +145,12 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
         {...(!isNear && far)}
       >
         {isNear ? (
-          <svg>
-            <g transform={`translate(${view.x} ${view.y}) scale(${view.k})`}>{drawing}</g>
+          <svg
+            width={grid.size.width * view.k}
+            height={grid.size.height * view.k}
+            style={{ transform: `translate(${Math.round(view.x)}px, ${Math.round(view.y)}px)` }}
+          >
+            <g transform={`scale(${view.k})`}>{drawing}</g>
           </svg>
         ) : (
           <FarNodes nodes={nodes} grid={grid} view={view} theme={address.theme} />

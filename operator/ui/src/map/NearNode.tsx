@@ -1,3 +1,4 @@
+import { useMemo } from "preact/hooks";
 import { open } from "../address";
 import type { NodeOutline, Wiring } from "../api/types";
 import { STATES } from "../format";
@@ -16,13 +17,13 @@ interface Props {
   isCurrent: boolean;
 }
 
-export function NearNode({
-  node: { name, model, stale, gpus },
-  wiring,
-  centre,
-  isDetailed,
-  isCurrent,
-}: Props) {
+/** One that stays in the frame during a pan is not built again. */
+export function NearNode(props: Props) {
+  const { node, wiring, centre, isDetailed, isCurrent } = props;
+  return useMemo(() => drawing(props), [node, wiring, centre.x, centre.y, isDetailed, isCurrent]);
+}
+
+function drawing({ node: { name, model, stale, gpus }, wiring, centre, isDetailed, isCurrent }: Props) {
   const tabindex = isCurrent ? 0 : -1;
   const place = (index: number) => gpuPlace(index, gpus.length);
   const isSick = gpus.some((gpu) => gpu.state === "abnormal" && !gpu.outside);
