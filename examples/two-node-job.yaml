@@ -1,4 +1,4 @@
-# A job with two pairs on each of two nodes. On equal, idle nodes its pods get the same rails.
+# A job with two pairs on each of two nodes. Topo gives both pods the same rails.
 apiVersion: batch/v1
 kind: Job
 metadata:

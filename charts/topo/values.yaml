@@ -95,6 +95,13 @@ dra:
 # The key of a taint that new nodes start with. Topo removes it once a node's pairs are offered.
 startupTaint: ""
 
+placement:
+  # `prefer` steers a job's pods to common rails, and packs small pods. With `require`, a job waits until
+  # it can have common rails. The pod annotation topo.io/placement overrules either, but not `off`.
+  mode: prefer
+  # How long a pod waits for its peers or for a plan, with `prefer`.
+  timeout: 5s
+
 fabric:
   # Between NICs on different rails, traffic is `routed` through a spine, or the rails are
   # `isolated`. A job whose nodes use different rails gets a warning, or an error. On a

@@ -1,7 +1,9 @@
-//! Why a pod waits, from its own status.
+//! Why a pod waits.
 
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
 use kube::{Api, Client};
+use topo_crds::{JobTopology, PlacementState};
 use topo_topology::{join, printable};
 
 use crate::cluster::get;
@@ -12,6 +14,19 @@ pub async fn explain(client: Client, namespace: &str, name: &str) -> Option<Stri
         .await
         .ok()??;
     Some(printable(&cause(pod)?))
+}
+
+/// What the view of the pod's job says, if Topo holds that job at its gate.
+pub async fn obstacle(client: Client, namespace: &str, name: &str) -> Option<String> {
+    let jobs = Api::<JobTopology>::namespaced(client, namespace)
+        .list(&ListParams::default())
+        .await;
+    let mut jobs = jobs.ok()?.items.into_iter().filter_map(|job| job.status);
+    let job = jobs.find(|job| job.members.iter().any(|member| member.pod == name))?;
+    let placement = job
+        .placement
+        .filter(|it| it.state == PlacementState::Waiting)?;
+    Some(printable(&placement.message?))
 }
 
 fn cause(pod: Pod) -> Option<String> {

@@ -63,7 +63,7 @@ impl Options {
 /// The object's JSON, without the names of the node, its pods and its devices' identifiers.
 fn anonymous(object: NodeTopology) -> Result<String> {
     let mut status = status_of(object)?;
-    status.instance_id = None;
+    (status.instance_id, status.reservations) = (None, Vec::new());
     let mut renamed = Vec::<(String, String)>::new();
     let overlays = [
         Code::OverlayApplied,

@@ -39,6 +39,9 @@ pub struct JobTopologyStatus {
     /// findings first; `summary.members` counts all.
     #[serde(default)]
     pub members: Vec<Member>,
+    /// What became of Topo's plan for its pods. Absent if Topo has had no part in placing them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<JobPlacement>,
     /// What is wrong or worth knowing. The first is the reason for the alignment.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
@@ -81,6 +84,7 @@ impl JobTopologyStatus {
             alignment,
             independent,
             members,
+            placement: None,
             findings,
             verdicts: Vec::new(),
             summary,
@@ -96,6 +100,37 @@ impl JobTopologyStatus {
             .map(|kind| kind.to_string());
         self.verdicts = verdicts;
     }
+}
+
+/// What became of Topo's plan for a job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct JobPlacement {
+    /// `Waiting` for peers or for room, `Planned` until every pod has its pairs, and then `Kept` or
+    /// `NotKept`. `Unplanned` if a pod went to the scheduler without a plan.
+    pub state: PlacementState,
+    /// The planned rails of all members. Each member has its own, and its planned node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rails: Vec<u32>,
+    /// Why it waits, has no plan, or has not kept it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+/// How far a plan has come. A job has the first state that any of its pods has.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum PlacementState {
+    /// A pod waits at Topo's gate.
+    Waiting,
+    /// A pod has another node or other rails than were planned.
+    NotKept,
+    /// A pod went to the scheduler without a plan.
+    Unplanned,
+    /// A pod has a plan, and no pairs yet.
+    Planned,
+    /// Every pod is where it was planned.
+    Kept,
 }
 
 /// What a job's pods belong to.
@@ -124,6 +159,7 @@ pub enum JobPhase {
 
 /// One pod of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Member {
     /// The pod's name, and its PodTopology's.
     pub pod: String,
@@ -150,6 +186,12 @@ pub struct Member {
     /// Their rails.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rails: Vec<u32>,
+    /// The node that Topo planned for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned_node: Option<String>,
+    /// The rails that Topo planned for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub planned_rails: Vec<u32>,
     /// The worst known path from one of them to its NIC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<PathClass>,
@@ -174,6 +216,13 @@ pub enum MemberPhase {
     Failed,
     /// It is gone or going, and had not ended.
     Deleted,
+}
+
+impl MemberPhase {
+    /// Whether it has ended by itself, and so takes nothing of its node any more.
+    pub fn has_finished(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
 }
 
 impl fmt::Display for JobPhase {

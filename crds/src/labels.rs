@@ -15,6 +15,8 @@ pub const MODEL_LABEL: &str = "topo.io/gpu-model";
 pub const JOB_LABEL: &str = "topo.io/job";
 /// On pods: `true` if they do not work in step, `false` if they do, whatever their owner's kind.
 pub const INDEPENDENT_ANNOTATION: &str = "topo.io/independent";
+/// The scheduling gate at which pods wait for a plan, and the annotation that gives them a mode of their own.
+pub const PLACEMENT: &str = "topo.io/placement";
 /// On a PodTopology: the name of its job's JobTopology.
 pub const JOB_TOPOLOGY_LABEL: &str = "topo.io/jobtopology";
 

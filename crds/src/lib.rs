@@ -15,10 +15,11 @@ pub use bounded::Bounded;
 pub use condition::{Condition, ConditionStatus};
 pub use event::Announcement;
 pub use job_topology::{
-    JobPhase, JobSummary, JobTopology, JobTopologyStatus, Member, MemberPhase, Workload,
+    JobPhase, JobPlacement, JobSummary, JobTopology, JobTopologyStatus, Member, MemberPhase,
+    PlacementState, Workload,
 };
 pub use labels::{
-    ALLOCATE_LABEL, INDEPENDENT_ANNOTATION, JOB_LABEL, JOB_TOPOLOGY_LABEL, MODEL_LABEL,
+    ALLOCATE_LABEL, INDEPENDENT_ANNOTATION, JOB_LABEL, JOB_TOPOLOGY_LABEL, MODEL_LABEL, PLACEMENT,
     VENDOR_LABEL, node_labels,
 };
 pub use node_topology::{Mode, NodeTopology, NodeTopologyStatus, STALE, Summary};

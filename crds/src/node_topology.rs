@@ -4,6 +4,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use topo_topology::placement::Reservation;
 use topo_topology::{Allocation, AllocationApi, NicRole, PathClass, Topology};
 
 use crate::object::{count, object};
@@ -14,7 +15,7 @@ pub const STALE: &str = "Stale";
 
 object! {
     /// One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those.
-    /// It is named after its Node and owned by it. The node's agent writes all but one condition.
+    /// It is named after its Node and owned by it. The node's agent writes all but the reservations and one condition.
     NodeTopology("nodetopologies", ClusterResourceScope) {
         /// What the node's agent has found. A value that the machine does not give is absent.
         status: NodeTopologyStatus
@@ -47,6 +48,9 @@ pub struct NodeTopologyStatus {
     /// Every container on the node that has a GPU, from Topo or from another plugin.
     #[serde(default)]
     pub allocations: Vec<Allocation>,
+    /// The pairs that the operator has planned for pods which do not hold them yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reservations: Vec<Reservation>,
     /// `Ready`: the agent has read the machine. `PairsOffered`: the kubelet has the pairs.
     /// `CpuSetEnforced`: containers are confined to their CPU slices. `Stale`, from the operator
     /// and only while it holds: the agent is not ready, and the rest may be out of date.

@@ -1,4 +1,4 @@
-//! Asks the agent about a DRA claim. The plugin has no token with which to read one.
+//! Asks the agent for what takes a token or privileges, which the plugin lacks.
 
 use std::path::Path;
 

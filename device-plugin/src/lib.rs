@@ -31,6 +31,7 @@ use tracing::warn;
 
 use crate::allocations::Tracker;
 use crate::grants::{profiler, workload};
+use crate::kubelet::preference::PlanSources;
 use crate::state::Shared;
 
 /// Offers a node's GPU-NIC pairs to the kubelet.
@@ -77,6 +78,10 @@ pub async fn run(options: Options) -> Result<()> {
         profiler,
         ..
     } = &options;
+    let plans = PlanSources {
+        agent_socket: dra.claims_socket.clone(),
+        pod_resources_dir: kubelet.pod_resources_dir.clone(),
+    };
 
     let ending = async {
         tokio::select! {
@@ -90,7 +95,7 @@ pub async fn run(options: Options) -> Result<()> {
     tokio::select! {
         biased;
         stopped = inventory::follow(&shared) => stopped,
-        stopped = kubelet::registration::keep(&shared, &kubelet.device_plugins_dir, &kubelet.socket_name) => stopped,
+        stopped = kubelet::registration::keep(&shared, &kubelet.device_plugins_dir, &kubelet.socket_name, &plans) => stopped,
         stopped = dra::serve(&shared, dra, kubelet) => stopped,
         () = ending => Ok(()),
         stopped = nri::keep(&shared, &options.nri_dir, &kubelet.device_plugins_dir, profiler) => stopped,

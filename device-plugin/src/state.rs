@@ -13,6 +13,7 @@ use topo_topology::{AllocationApi, CpuSet};
 use tracing::warn;
 
 use crate::containers::{Containers, Rules};
+use crate::kubelet::admission::Admissions;
 
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 
@@ -27,6 +28,7 @@ pub struct Shared {
     pub containers_changed: Notify,
     pub moves: watch::Sender<Moves>,
     containers: Mutex<Containers>,
+    admissions: Mutex<Admissions>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -87,6 +89,7 @@ impl Shared {
             containers_changed: Notify::new(),
             moves: watch::Sender::default(),
             containers: Mutex::new(Containers::new(strictest_mode, own_cpus())),
+            admissions: Mutex::default(),
         }
     }
 
@@ -149,6 +152,12 @@ impl Shared {
 
     pub fn containers(&self) -> MutexGuard<'_, Containers> {
         self.containers
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn admissions(&self) -> MutexGuard<'_, Admissions> {
+        self.admissions
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     }

@@ -80,6 +80,9 @@ pub struct AllocationReport {
     /// None until the plugin has tried to reach the runtime.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runtime: Option<RuntimeReport>,
+    /// Why the plugin has lately not known which pod it was choosing pairs for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan_failure: Option<String>,
 }
 
 impl AllocationReport {

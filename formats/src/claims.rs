@@ -28,6 +28,9 @@ pub enum Question {
     Gpus(VendorClaim),
     /// Put these NICs into their pods, and all others back. The answer is a [`MoveErrors`](crate::MoveErrors).
     MoveNics(Vec<Loan>),
+    /// Which pairs has the operator planned for whom? The answer is a list of
+    /// [`Reservation`](topo_topology::placement::Reservation).
+    Reservations,
 }
 
 /// A claim as the kubelet names it.

@@ -6,6 +6,7 @@ mod enforcement;
 mod files;
 mod health;
 mod nics;
+mod quantity;
 mod resources;
 mod settings;
 mod store;
@@ -15,6 +16,7 @@ pub use enforcement::{CpuMode, Enforcement, Memlock, MemlockError, NetworkMode, 
 pub use files::{AgentState, Inventory, NodeFacts, NvidiaFacts, counter_file};
 pub use health::Time;
 pub use nics::{Loan, MoveError, MoveErrors, MovedNics};
+pub use quantity::thousandths;
 pub use resources::{
     DEFAULT_RESOURCE, GPU_DRIVERS, NETWORK_ANNOTATIONS, is_vendor_resource, may_register,
 };

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use topo_formats::claims::{Answer, Question};
 use tracing::warn;
 
-use crate::api_server::{API_TIMEOUT, claimed_gpus, claimed_pairs};
+use crate::api_server::{API_TIMEOUT, claimed_gpus, claimed_pairs, reservations};
 use crate::network::NicMover;
 
 pub async fn serve(client: Client, node: &str, mover: Arc<NicMover>, socket: &Path) -> Result<()> {
@@ -46,6 +46,7 @@ async fn answer(
     let answer = match serde_json::from_slice(&json)? {
         Question::Pairs(query) => encode(claimed_pairs(client, &node, &query)).await?,
         Question::Gpus(claim) => encode(claimed_gpus(client, &node, &claim)).await?,
+        Question::Reservations => encode(reservations(client, &node)).await?,
         Question::MoveNics(loans) => serde_json::to_vec(&Answer::Ok(
             spawn_blocking(move || mover.arrange(&loans)).await?,
         ))?,

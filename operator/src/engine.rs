@@ -14,6 +14,7 @@ use topo_common::Backoff;
 use tracing::{debug, warn};
 
 use crate::cluster::{Failure, Term, Writer, end_of};
+use crate::live;
 use crate::metrics::Metrics;
 use crate::model::{SharedModel, Write};
 use crate::records::Update;
@@ -22,6 +23,8 @@ use crate::records::Update;
 const CONCURRENT_WRITES: usize = 16;
 /// How many objects are looked at before the watches and the Lease get their turn.
 const BATCH: usize = 64;
+/// Plans take far longer than views.
+const BATCH_TIME: Duration = Duration::from_millis(20);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const LAST_WRITES: Duration = Duration::from_secs(3);
@@ -68,24 +71,21 @@ impl Engine {
         let mut shutdown = pin!(shutdown);
         let mut writes = FuturesUnordered::new();
         let mut breaker = CircuitBreaker::default();
-        let mut has_led = false;
         loop {
             let now = Instant::now();
             let term_end = term.borrow_and_update().filter(|&end| now < end);
             let leads = term_end.is_some();
             let next_look = {
                 let mut model = model.lock();
-                if leads && !has_led {
-                    model.reconsider_all(now);
-                }
+                model.set_clock(now, live::now());
+                model.set_leads(leads, now);
                 if !leads {
                     breaker = CircuitBreaker::default();
                     model.forget_verdicts();
                 }
-                has_led = leads;
                 metrics.set_leader(leads);
                 for _ in 0..BATCH {
-                    if writes.len() >= breaker.allowance(now) {
+                    if writes.len() >= breaker.allowance(now) || now.elapsed() > BATCH_TIME {
                         break;
                     }
                     match model.next_write(now) {
@@ -124,6 +124,8 @@ impl Engine {
                 () = sleep_until(alarm.unwrap_or(now).into()), if alarm.is_some() => {}
             }
         }
+        // From here on no new pod gets the gate.
+        model.lock().set_leads(false, Instant::now());
         let _ = timeout(LAST_WRITES, writes.count()).await;
         Ok(())
     }

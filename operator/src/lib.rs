@@ -1,4 +1,4 @@
-//! Joins pods with their nodes' reports, and publishes PodTopologies and JobTopologies.
+//! Joins pods with their nodes' reports, publishes PodTopologies and JobTopologies, and plans where new pods go.
 //!
 //! Watches in `cluster` reduce objects to `records`. The `model` holds those and decides,
 //! with no I/O, what must be written. The `engine` carries that out while this replica leads.
@@ -20,20 +20,21 @@ mod workload;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use topo_common::MetricsToken;
-use tracing::info;
+use tracing::{info, warn};
 
-use crate::cluster::{Election, Survey, Writer};
+use crate::cluster::{Election, Survey, Webhook, Writer};
 use crate::engine::Engine;
 use crate::metrics::Metrics;
 use crate::model::{Model, SharedModel};
 use crate::server::{Ports, Server};
-use crate::settings::Settings;
+use crate::settings::{PlacementMode, Settings};
 
 /// How many changes may wait for the model before the watches stop reading.
 const BACKLOG: usize = 256;
@@ -44,7 +45,8 @@ const BACKLOG: usize = 256;
 struct Options {
     #[command(flatten)]
     settings: Settings,
-    /// The name of the Lease that the replicas contend for, in Topo's namespace.
+    /// The name of the Lease that the replicas contend for, in Topo's namespace. The operator's Service and its webhook's
+    /// configuration have that name too.
     #[arg(long, default_value = "topo-operator")]
     lease: String,
     /// This replica's name, which no other may have.
@@ -88,7 +90,10 @@ pub async fn run() -> Result<()> {
     let (change_sender, changes) = mpsc::channel(BACKLOG);
     let (synced_sender, mut synced) = watch::channel(false);
     let (term_sender, term) = watch::channel(None);
-    let server = Server::bind(&options.ports, options.identity)?;
+    let host = format!("{}.{}.svc", options.lease, settings.namespace);
+    let server = Server::bind(&options.ports, options.identity, host)?;
+    let webhook = Webhook::new(client.clone(), &options.lease);
+    let certify = webhook.publish_certificate(term.clone(), server.endpoint());
     let survey = Survey::default();
     let mut election = Election::new(
         client.clone(),
@@ -116,16 +121,26 @@ pub async fn run() -> Result<()> {
         writer: Writer::new(client.clone()),
         metrics: metrics.clone(),
         synced: synced_sender,
-        term,
+        term: term.clone(),
     };
     let token = MetricsToken(options.metrics_token);
     let stopped = tokio::select! {
-        stopped = engine.run(changes, shutdown) => stopped,
-        stopped = cluster::watch_all(client, &settings, &metrics, &survey, change_sender) => stopped,
-        stopped = stand => stopped,
-        stopped = serve => stopped,
-        stopped = http::serve(model, metrics.clone(), token, options.metrics_port) => stopped,
+            stopped = engine.run(changes, shutdown) => stopped,
+            stopped = cluster::watch_all(client, &settings, &metrics, &survey, change_sender) => stopped,
+            stopped = stand => stopped,
+    never = certify, if settings.placement != PlacementMode::Off => match never {},
+            stopped = serve => stopped,
+            stopped = http::serve(model, metrics.clone(), token, options.metrics_port) => stopped,
+        };
+    let has_led = term.borrow().is_some_and(|end| Instant::now() < end);
+    let has_left_pods = match has_led {
+        true => webhook.release_impatient_pods(&settings).await,
+        false => Ok(false),
     };
     election.resign().await;
+    let released = async { webhook.release_all_if_removed(has_left_pods?).await };
+    if let Err(error) = released.await {
+        warn!("cannot look for pods at the gate: {error}");
+    }
     stopped
 }

@@ -28,13 +28,35 @@ pub struct Settings {
     /// How long ranks wait before their job counts as hung.
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = |text: &str| Time::try_from(text.to_owned()))]
     pub hang_after: Time,
+    /// What pods get that do not say otherwise. With `off`, none waits at the gate, whatever it says.
+    #[arg(long, value_enum, default_value_t)]
+    pub placement: PlacementMode,
+    /// How long a pod that only prefers a plan waits for its peers or for room.
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = |text: &str| Time::try_from(text.to_owned()))]
+    pub placement_timeout: Time,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum PlacementMode {
+    #[default]
+    Off,
+    Prefer,
+    Require,
 }
 
 impl Settings {
     pub fn is_gpu_resource(&self, name: &str) -> bool {
-        name == DEFAULT_RESOURCE
-            || is_vendor_resource(name)
-            || self.resource_names.iter().any(|own| own == name)
+        name == DEFAULT_RESOURCE || is_vendor_resource(name) || self.is_pair_resource(name)
+    }
+
+    pub fn is_pair_resource(&self, name: &str) -> bool {
+        self.resource_names.iter().any(|own| own == name)
+    }
+
+    /// `own` is the pod's annotation.
+    pub fn mode_of(&self, own: Option<PlacementMode>) -> PlacementMode {
+        own.filter(|_| self.placement != PlacementMode::Off)
+            .unwrap_or(self.placement)
     }
 
     pub fn is_agent(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {

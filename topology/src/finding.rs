@@ -167,6 +167,8 @@ pub enum Code {
     NvidiaToolkitMissing,
     /// The kubelet does not say who holds the GPUs.
     PodResourcesUnavailable,
+    /// The kubelet does not show which pod it admits, so the node cannot follow plans.
+    PlansNotFollowed,
     /// A device file has no link in `/dev/char`.
     DevCharLinkMissing,
     /// Two pods have one GPU.

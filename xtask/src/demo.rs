@@ -104,8 +104,9 @@ fn show(cluster: &Cluster, programs: &Programs, page: &str) -> Result<()> {
     let (node, _) = NODES[0];
     for command in [
         ["show", node],
-        ["job", "train"],
         ["collectives", "pretrain"],
+        ["job", "tune"],
+        ["job", "train"],
     ] {
         println!("\n$ kubectl topo {}", command.join(" "));
         print!(
@@ -113,6 +114,7 @@ fn show(cluster: &Cluster, programs: &Programs, page: &str) -> Result<()> {
             cluster.hub().command(programs.cli()).args(command).run()?
         );
     }
+    println!("\nThe jobs tune and train are the same, but that tune has placement off.");
     println!("\nUse the cluster:  cargo xtask exec -- kubectl topo plan h100-1 --pairs 2");
     println!("Remove it:        cargo xtask down");
     println!("Open the page:    {page}");

@@ -131,6 +131,16 @@ spec:
                     phase:
                       description: '`Pending`, `Running`, `Succeeded`, `Failed` or `Deleted`.'
                       type: string
+                    plannedNode:
+                      description: The node that Topo planned for it.
+                      type: string
+                    plannedRails:
+                      description: The rails that Topo planned for it.
+                      items:
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      type: array
                     pod:
                       description: The pod's name, and its PodTopology's.
                       type: string
@@ -157,6 +167,25 @@ spec:
               phase:
                 description: '`Pending` until a member runs, `Running`, or `Finished` once all have ended or are being deleted. A finished job keeps its last view.'
                 type: string
+              placement:
+                description: What became of Topo's plan for its pods. Absent if Topo has had no part in placing them.
+                properties:
+                  message:
+                    description: Why it waits, has no plan, or has not kept it.
+                    type: string
+                  rails:
+                    description: The planned rails of all members. Each member has its own, and its planned node.
+                    items:
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    type: array
+                  state:
+                    description: '`Waiting` for peers or for room, `Planned` until every pod has its pairs, and then `Kept` or `NotKept`. `Unplanned` if a pod went to the scheduler without a plan.'
+                    type: string
+                required:
+                - state
+                type: object
               summary:
                 description: The figures that `kubectl get` shows. They count all, also what is cut from the lists.
                 properties:

@@ -51,7 +51,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those. It is named after its Node and owned by it. The node's agent writes all but one condition.
+        description: One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those. It is named after its Node and owned by it. The node's agent writes all but the reservations and one condition.
         properties:
           status:
             description: What the node's agent has found. A value that the machine does not give is absent.
@@ -920,6 +920,49 @@ spec:
                     description: It runs under a hypervisor.
                     type: boolean
                 type: object
+              reservations:
+                description: The pairs that the operator has planned for pods which do not hold them yet.
+                items:
+                  description: Pairs that the operator has promised to a pod which does not hold them yet.
+                  properties:
+                    expires:
+                      description: Until when other pods are kept off them, in seconds since 1970.
+                      format: int64
+                      type: integer
+                    group:
+                      description: Its replica of a LeaderWorkerSet.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    job:
+                      description: The name of its JobTopology, if it has peers.
+                      type: string
+                    namespace:
+                      description: The pod's namespace.
+                      type: string
+                    pairs:
+                      description: The pairs' IDs.
+                      items:
+                        type: string
+                      type: array
+                    pod:
+                      description: The pod's name. Absent until its workload has created it.
+                      type: string
+                    podUid:
+                      description: The pod's UID.
+                      type: string
+                    position:
+                      description: Where it stands in its job's plan, in which neighbours follow each other.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                  required:
+                  - namespace
+                  - position
+                  - pairs
+                  - expires
+                  type: object
+                type: array
               resourceName:
                 description: The resource that pods ask for on this node.
                 type: string

@@ -48,9 +48,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- end }}
 
-{{/* For what an agent needs to take its labels off a node, after Helm has removed the rest. */}}
+{{/* For what a component needs to clear up, after Helm has removed the rest. This takes the root and the component. */}}
 {{- define "topo.outlastsThePods" -}}
-labels: {{- include "topo.labels" (list . "node") | nindent 2 }}
+labels: {{- include "topo.labels" . | nindent 2 }}
 annotations:
   helm.sh/resource-policy: keep
 {{- end }}
@@ -78,4 +78,18 @@ readinessProbe:
 {{- end }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` may bring none. YAML reads a bare off as false. */}}
+{{- define "topo.placementMode" -}}
+{{ dig "mode" "prefer" (.Values.placement | default dict) | default "off" }}
+{{- end }}
+
+{{/* Every name under which some node may offer its pairs, with commas between. */}}
+{{- define "topo.resourceNames" -}}
+{{- $names := list .Values.resourceName }}
+{{- range .Values.profiles }}
+{{- $names = append $names .resourceName }}
+{{- end }}
+{{- compact $names | uniq | join "," }}
 {{- end }}

@@ -4,7 +4,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{ include "topo.nodeName" . }}
-  {{- include "topo.outlastsThePods" . | nindent 2 }}
+  {{- include "topo.outlastsThePods" (list . "node") | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -81,7 +81,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: {{ include "topo.nodeName" . }}
-  {{- include "topo.outlastsThePods" . | nindent 2 }}
+  {{- include "topo.outlastsThePods" (list . "node") | nindent 2 }}
 spec:
   policyName: {{ include "topo.nodeName" . }}
   validationActions: [Deny]

@@ -3,14 +3,14 @@ kind: ServiceAccount
 metadata:
   name: {{ include "topo.nodeName" . }}
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "topo.outlastsThePods" . | nindent 2 }}
+  {{- include "topo.outlastsThePods" (list . "node") | nindent 2 }}
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: {{ include "topo.nodeName" . }}
-  {{- include "topo.outlastsThePods" . | nindent 2 }}
+  {{- include "topo.outlastsThePods" (list . "node") | nindent 2 }}
 rules:
   # The agent watches its Node for labels and other GPU plugins, sets four labels on it, and
   # removes the start-up taint.
@@ -45,7 +45,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: {{ include "topo.nodeName" . }}
-  {{- include "topo.outlastsThePods" . | nindent 2 }}
+  {{- include "topo.outlastsThePods" (list . "node") | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

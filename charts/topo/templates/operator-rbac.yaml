@@ -5,7 +5,7 @@ kind: ServiceAccount
 metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- $labels | nindent 4 }}
+  {{- include "topo.outlastsThePods" (list . "operator") | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -16,7 +16,7 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes]
     verbs: [list, watch]
-  # It reads only their metadata, to find a pod's top-level workload.
+  # To find a pod's top-level workload, and how many pods that will have.
   - apiGroups: [apps]
     resources: [replicasets, statefulsets]
     verbs: [list, watch]
@@ -39,7 +39,7 @@ rules:
   - apiGroups: [topo.io]
     resources: [nodetopologies]
     verbs: [list, watch]
-  # For the condition Stale.
+  # For reservations, and the condition Stale.
   - apiGroups: [topo.io]
     resources: [nodetopologies/status]
     verbs: [patch]
@@ -49,6 +49,29 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # To have a pod's node tried first, and to replace a pod that cannot have the rails that it requires.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [list, watch]
+  {{- if include "topo.usesDra" . }}
+  # To give a pod a claim for its job's rails. The claim is the pod's, which takes the second right.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [pods/finalizers]
+    verbs: [update]
+  {{- end }}
   # To learn whose a token is, and what that user may read.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -5,10 +5,6 @@
 {{- range $key, $value := include "topo.selectorLabels" (list . "node") | fromYaml }}
 {{- $agentLabels = append $agentLabels (print $key "=" $value) }}
 {{- end }}
-{{- $resourceNames := list .Values.resourceName }}
-{{- range .Values.profiles }}
-{{- $resourceNames = append $resourceNames .resourceName }}
-{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -32,7 +28,8 @@ spec:
     spec:
       serviceAccountName: {{ include "topo.operatorName" . }}
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 15
+      # At an uninstall it lifts its gate from every pod that waits.
+      terminationGracePeriodSeconds: 60
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -62,7 +59,7 @@ spec:
           args:
             - --lease={{ include "topo.operatorName" . }}
             - --agent-labels={{ join "," $agentLabels }}
-            - --resource-names={{ compact $resourceNames | uniq | join "," }}
+            - --resource-names={{ include "topo.resourceNames" . }}
             {{- with $fabric.crossRail }}
             - --cross-rail={{ . }}
             {{- end }}
@@ -75,6 +72,10 @@ spec:
             {{- with (.Values.collectives | default dict).hangAfter }}
             - --hang-after={{ . }}
             {{- end }}
+            - --placement={{ include "topo.placementMode" . }}
+            {{- with (.Values.placement | default dict).timeout }}
+            - --placement-timeout={{ . }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: POD_NAME
@@ -86,7 +87,7 @@ spec:
           ports:
             # The probes, and /metrics.
             - {name: metrics, containerPort: 8081}
-            # The API and the page, and over TLS also the agents' samples.
+            # The API and the page, and over TLS also the agents' samples and the webhook.
             - {name: http, containerPort: 8080}
             - {name: https, containerPort: 8443}
           {{- include "topo.probes" (list . "metrics") | nindent 10 }}

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use topo_crds::PodTopology;
+use topo_topology::join;
 
 use super::{SUGGESTED, in_several, namespace_has, undefined};
 use crate::cluster::{Namespace, for_each_of, get, is_name, names};
@@ -29,8 +30,10 @@ pub fn pod(namespace: &Namespace, given: &str) -> Result<PodTopology> {
         if let Some(object) = get(&api, name).await? {
             return Ok(object);
         }
-        if let Some(cause) = pending::explain(client, namespace, name).await {
-            bail!("the pod {name} is Pending and has no view yet, because {cause}");
+        if let Some(cause) = pending::explain(client.clone(), namespace, name).await {
+            let obstacle = pending::obstacle(client, namespace, name).await;
+            let reasons = join([cause].into_iter().chain(obstacle), ". ");
+            bail!("the pod {name} is Pending and has no view yet, because {reasons}");
         }
         let missing = format!(
             "there is no PodTopology {name} in namespace {namespace}: the pod may hold no GPU, or \

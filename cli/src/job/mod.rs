@@ -7,8 +7,11 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
-use topo_crds::{JOB_TOPOLOGY_LABEL, JobTopology, JobTopologyStatus, Member, MemberPhase};
-use topo_topology::{Finding, counted, join, printable};
+use topo_crds::{
+    JOB_TOPOLOGY_LABEL, JobPlacement, JobTopology, JobTopologyStatus, Member, MemberPhase,
+    PlacementState,
+};
+use topo_topology::{Finding, counted, join, named_rails, printable};
 
 use self::fold::{Alike, fold, left_out};
 use crate::cluster::{Cluster, NO_CLUSTER, is_name};
@@ -54,7 +57,7 @@ pub fn run(
         verdicts(&status.verdicts),
         members(&status.members, all)?,
         unlisted(object, status),
-        waiting.unwrap_or_default(),
+        status.placement.as_ref().map(placement).unwrap_or_default() + &waiting.unwrap_or_default(),
         titled("Rails:", grid::draw(&status.members, all)?),
         titled("Findings:", findings(&status.findings, all)),
     ]))
@@ -82,6 +85,19 @@ fn headline(status: &JobTopologyStatus) -> String {
     let name = reference(&status.workload);
     paragraph("", &format!("{name}: {}, {verdict}", status.phase))
         + &paragraph("", &(facts.join(", ") + coupling))
+}
+
+fn placement(placement: &JobPlacement) -> String {
+    let rails = named_rails(&placement.rails);
+    let state = match placement.state {
+        PlacementState::Waiting => "Topo holds pods at its gate.".to_owned(),
+        PlacementState::Unplanned => "Not every pod has a plan.".to_owned(),
+        PlacementState::Planned => format!("Topo has planned {rails}."),
+        PlacementState::Kept => format!("Topo's plan for {rails} was kept."),
+        PlacementState::NotKept => format!("Topo's plan for {rails} was not kept."),
+    };
+    let message = placement.message.as_deref().map(printable);
+    paragraph("", &join([state].into_iter().chain(message), " "))
 }
 
 fn models(members: &[Member]) -> BTreeSet<&String> {

@@ -63,6 +63,8 @@ fn train(shares: &[Option<Share>]) -> JobTopologyStatus {
             gpus: share.map(|share| share.gpus),
             model: share.and_then(|share| share.model.clone()),
             rails: share.map(|share| share.rails.clone()).unwrap_or_default(),
+            planned_node: None,
+            planned_rails: Vec::new(),
             path: share.and_then(|share| share.path),
             alignment: share.map(|share| share.alignment),
             findings: causes.map(|blame| blame.finding.code.clone()).collect(),

@@ -77,6 +77,9 @@ impl<'a> Tracker<'a> {
                 .filter(|_| last_answer.elapsed() > RESTART_TIME);
             let failure = failure.map(|error| error.root_cause().to_string());
             let table = tracker.publish(&inventory, failure.clone());
+            shared
+                .admissions()
+                .review(&table.allocations, Instant::now());
             tracker.release_pairs(&inventory);
             tracker.follow_readmission(gathered.is_ok());
             if let Some(sources) = tracker.sources.as_ref().filter(|_| gathered.is_ok()) {
@@ -236,6 +239,7 @@ async fn report(shared: &Shared) -> Result<()> {
     let report = AllocationReport {
         registered: state.registered,
         dra_registered: state.dra_registered,
+        plan_failure: shared.admissions().failure(Instant::now()),
         table: AllocationTable::clone(&state.table),
         runtime: match state.nri {
             NriStatus::Untried => None,

@@ -1,8 +1,10 @@
 //! All that the plugin says to the kubelet and reads from it, but for DRA.
 
+pub mod admission;
 pub mod checkpoint;
 pub mod offer;
 pub mod pod_resources;
+pub mod preference;
 pub mod registration;
 mod service;
 pub mod socket;

@@ -43,16 +43,16 @@ impl Client {
         )))
     }
 
+    pub async fn pods(&mut self) -> tonic::Result<Vec<PodResources>> {
+        let answer = self.0.list(ListPodResourcesRequest {}).await?;
+        Ok(answer.into_inner().pod_resources)
+    }
+
     pub async fn list(&mut self) -> Result<Listing> {
         let ask = async {
             Ok(Listing {
                 asked_at: Some(Instant::now()),
-                pods: self
-                    .0
-                    .list(ListPodResourcesRequest {})
-                    .await?
-                    .into_inner()
-                    .pod_resources,
+                pods: self.pods().await?,
                 allocatable: self
                     .0
                     .get_allocatable_resources(AllocatableResourcesRequest {})

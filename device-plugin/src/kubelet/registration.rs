@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use crate::file_watcher::FileWatcher;
 use crate::kubelet::offer::Offer;
+use crate::kubelet::preference::PlanSources;
 use crate::kubelet::service::{OPTIONS, Service, StreamEvent};
 use crate::kubelet::socket;
 use crate::state::Shared;
@@ -28,7 +29,12 @@ const KUBELET_TIMEOUT: Duration = Duration::from_secs(15);
 /// Lets the last, empty list reach the kubelet, so that the node's capacity falls at once.
 const FAREWELL: Duration = Duration::from_millis(200);
 
-pub async fn keep(shared: &Arc<Shared>, folder: &Path, socket_name: &str) -> Result<()> {
+pub async fn keep(
+    shared: &Arc<Shared>,
+    folder: &Path,
+    socket_name: &str,
+    plans: &PlanSources,
+) -> Result<()> {
     socket::sweep(folder, "topo-");
     let mut files = FileWatcher::watch(folder)?;
     let mut states = shared.state.subscribe();
@@ -40,7 +46,7 @@ pub async fn keep(shared: &Arc<Shared>, folder: &Path, socket_name: &str) -> Res
             continue;
         };
         let started = Instant::now();
-        let ending = serve_once(shared, folder, socket_name, offer).await;
+        let ending = serve_once(shared, folder, socket_name, plans, offer).await;
         shared.update(|state| (state.registered, state.readmitting) = (false, true));
         shared.table_is_stale.notify_one();
         if started.elapsed() > LAST_RETRY {
@@ -64,13 +70,19 @@ async fn serve_once(
     shared: &Arc<Shared>,
     folder: &Path,
     name: &str,
+    plans: &PlanSources,
     offer: Offer,
 ) -> Result<&'static str> {
     let (listener, _socket_file) = socket::bind(folder.join(name))?;
     // Dropping the sender ends the kubelet's stream, as it must end before the next registration.
     let (devices, listed) = watch::channel(offer.devices);
     let (stream_events, mut streams) = mpsc::unbounded_channel();
-    let service = DevicePluginServer::new(Service::new(shared.clone(), listed, stream_events));
+    let service = DevicePluginServer::new(Service::new(
+        shared.clone(),
+        plans.clone(),
+        listed,
+        stream_events,
+    ));
     let server = Server::builder().serve_with_incoming(service, listener);
 
     let registered = async {

@@ -16,13 +16,13 @@ use topo_formats::{AllocationTable, Inventory};
 use topo_proto::device_plugin::device_plugin_server::DevicePlugin;
 use topo_proto::device_plugin::{
     AllocateRequest, AllocateResponse, ContainerAllocateResponse,
-    ContainerPreferredAllocationRequest, ContainerPreferredAllocationResponse, Device,
-    DevicePluginOptions, Empty, ListAndWatchResponse, PreferredAllocationRequest,
-    PreferredAllocationResponse,
+    ContainerPreferredAllocationResponse, Device, DevicePluginOptions, Empty, ListAndWatchResponse,
+    PreferredAllocationRequest, PreferredAllocationResponse,
 };
-use topo_topology::{AllocationApi, Topology, choose};
-use tracing::{error, info, warn};
+use topo_topology::AllocationApi;
+use tracing::{error, info};
 
+use super::preference::{PlanSources, prefer};
 use crate::grants;
 use crate::state::Shared;
 
@@ -41,6 +41,7 @@ pub enum StreamEvent {
 
 pub struct Service {
     shared: Arc<Shared>,
+    plans: PlanSources,
     devices: watch::Receiver<Vec<Device>>,
     streams: mpsc::UnboundedSender<StreamEvent>,
 }
@@ -48,11 +49,13 @@ pub struct Service {
 impl Service {
     pub fn new(
         shared: Arc<Shared>,
+        plans: PlanSources,
         devices: watch::Receiver<Vec<Device>>,
         streams: mpsc::UnboundedSender<StreamEvent>,
     ) -> Self {
         Self {
             shared,
+            plans,
             devices,
             streams,
         }
@@ -92,11 +95,14 @@ impl DevicePlugin for Service {
         request: Request<PreferredAllocationRequest>,
     ) -> Result<Response<PreferredAllocationResponse>, Status> {
         let inventory = self.inventory()?;
-        let requests = request.into_inner().container_requests.into_iter();
-        let table = self.shared.table();
-        let responses = requests.map(|request| prefer(&inventory.topology, &table, request));
+        let mut container_responses = Vec::new();
+        for request in request.into_inner().container_requests {
+            let planned = self.plans.planned(&self.shared, &inventory, &request).await;
+            let device_ids = prefer(&inventory.topology, &self.shared.table(), &planned, request);
+            container_responses.push(ContainerPreferredAllocationResponse { device_ids });
+        }
         Ok(Response::new(PreferredAllocationResponse {
-            container_responses: responses.collect(),
+            container_responses,
         }))
     }
 
@@ -160,36 +166,6 @@ fn grant(
     Ok(response)
 }
 
-/// An error here would fail the pod for good, whereas the kubelet fills up a short answer.
-fn prefer(
-    topology: &Topology,
-    table: &AllocationTable,
-    mut request: ContainerPreferredAllocationRequest,
-) -> ContainerPreferredAllocationResponse {
-    let (free, required) = (
-        &mut request.available_device_ids,
-        &request.must_include_device_ids,
-    );
-    free.retain(|id| topology.pair(id).is_some_and(|pair| pair.healthy));
-    let count = request.allocation_size.try_into().unwrap_or(0);
-    // A pod that gets a leftover's pair has to wait for it.
-    let idle = Vec::from_iter(
-        free.iter()
-            .filter(|id| !table.leftovers.contains_key(*id))
-            .cloned(),
-    );
-    let chosen = choose(topology, &idle, required, count)
-        .or_else(|_| choose(topology, free, required, count));
-    let device_ids = match chosen {
-        Ok(pairs) => pairs.iter().map(|pair| pair.id.clone()).collect(),
-        Err(error) => {
-            warn!(%error, "leaving the choice to the kubelet");
-            required.clone()
-        }
-    };
-    ContainerPreferredAllocationResponse { device_ids }
-}
-
 struct OpenStream(mpsc::UnboundedSender<StreamEvent>);
 
 // Nobody listens to these events once the registration is over.
@@ -203,29 +179,5 @@ impl OpenStream {
 impl Drop for OpenStream {
     fn drop(&mut self) {
         let _ = self.0.send(StreamEvent::Closed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fixtures::inventory;
-
-    #[test]
-    fn a_request_that_the_inventory_has_overtaken_still_gets_an_answer() {
-        let topology = inventory("mi300x").topology;
-        let ask = |size| {
-            let request = ContainerPreferredAllocationRequest {
-                available_device_ids: ["gone", "0000:e7:00.0", "0000:05:00.0"]
-                    .map(Into::into)
-                    .into(),
-                must_include_device_ids: vec!["0000:e7:00.0".into()],
-                allocation_size: size,
-            };
-            prefer(&topology, &AllocationTable::default(), request).device_ids
-        };
-        assert_eq!(ask(2), ["0000:05:00.0", "0000:e7:00.0"]);
-        assert_eq!(ask(3), ["0000:e7:00.0"]);
-        assert_eq!(ask(-1), ["0000:e7:00.0"]);
     }
 }

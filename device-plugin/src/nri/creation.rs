@@ -2,6 +2,8 @@
 
 use topo_formats::is_vendor_resource;
 use topo_proto::nri::{Container, CreateContainerResponse, Mount, Sandbox, Variable};
+use topo_topology::placement::PodPlan;
+use topo_topology::{Manifest, named_rails};
 use tracing::{info, warn};
 
 use super::calls::Calls;
@@ -25,6 +27,7 @@ impl Calls<'_> {
         let new = self.container(&container, &pod.uid, claimed, || {
             checkpoint::read(self.device_plugins)
         });
+        check_plan(sandbox, &container, new.manifest.as_ref())?;
         let table = self.shared.table();
         if let Some(pair) = self
             .shared
@@ -115,5 +118,31 @@ impl Calls<'_> {
                 && entry.container == container.name
                 && is_vendor_resource(&entry.resource)
         })
+    }
+}
+
+/// Only a container's first start is refused, since rails may be numbered anew under a job that runs.
+fn check_plan(
+    sandbox: &Sandbox,
+    container: &Container,
+    manifest: Option<&Manifest>,
+) -> Result<(), String> {
+    let restarts = container
+        .annotations
+        .get("io.kubernetes.container.restartCount");
+    let plan = sandbox.annotations.get(PodPlan::ANNOTATION);
+    let plan = plan.and_then(|json| serde_json::from_str::<PodPlan>(json).ok());
+    let rails = manifest
+        .iter()
+        .flat_map(|it| &it.pairs)
+        .map(|pair| pair.rail);
+    let rails = Vec::from_iter(rails);
+    match plan.filter(|plan| plan.required && restarts.is_none_or(|count| count == "0")) {
+        Some(plan) if !plan.allows(rails.iter().copied()) => Err(format!(
+            "Topo does not start the container on {}, since its job requires {}",
+            named_rails(&rails),
+            named_rails(&plan.rails)
+        )),
+        _ => Ok(()),
     }
 }

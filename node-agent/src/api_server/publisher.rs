@@ -160,8 +160,8 @@ fn wrong_labels(
     labels
 }
 
-/// Dates the conditions of `status`, and says whether it differs from the stored one. Conditions
-/// of other writers do not count.
+/// Dates the conditions of `status`, and says whether it differs from the stored one. What
+/// other writers have added does not count.
 fn differs(
     status: &mut NodeTopologyStatus,
     mut stored: Option<NodeTopologyStatus>,
@@ -186,6 +186,7 @@ fn differs(
         .filter(|condition| before.contains(condition));
     let stored = stored.map(|stored| NodeTopologyStatus {
         conditions: own.cloned().collect(),
+        reservations: Vec::new(),
         ..stored
     });
     stored.as_ref() != Some(status)
@@ -204,9 +205,10 @@ mod tests {
     }
 
     #[test]
-    fn time_and_other_writers_conditions_cause_no_write() {
+    fn time_and_other_writers_fields_cause_no_write() {
         let mut stored = status(&[("Foreign", true), ("B", true), ("A", true)]);
         assert!(differs(&mut stored, None, "then"));
+        stored.reservations.push(Default::default());
 
         assert!(!differs(
             &mut status(&[("A", true), ("B", true)]),

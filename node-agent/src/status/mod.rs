@@ -38,6 +38,7 @@ pub fn of(
     };
     let (findings, mut allocations) = (&mut topology.machine.findings, table.allocations.clone());
     findings.extend(table.failure.as_deref().map(pod_resources_unavailable));
+    findings.extend(report.plan_failure.as_deref().map(plans_not_followed));
     findings.extend(leftovers(table));
     findings.extend(mark_double_bookings(&mut allocations));
     findings.sort();
@@ -98,6 +99,15 @@ fn pod_resources_unavailable(cause: &str) -> Finding {
     );
     let finding = Severity::Warning.finding(Code::PodResourcesUnavailable, "node", message);
     finding.fix("Check kubelet.podResourcesDir.")
+}
+
+fn plans_not_followed(cause: &str) -> Finding {
+    let message =
+        format!("Pods get their pairs without regard to their jobs' plans, because {cause}.");
+    let finding = Severity::Warning.finding(Code::PlansNotFollowed, "node", message);
+    finding.fix(
+        "If it lasts, check kubelet.podResourcesDir, or have the node offer its pairs through DRA.",
+    )
 }
 
 /// The last status, if there is one, marked as out of date.

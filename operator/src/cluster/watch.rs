@@ -20,12 +20,13 @@ use topo_crds::{JobTopology, NodeTopology, PodTopology};
 use topo_topology::printable;
 use tracing::warn;
 
+use super::claims::dra_kind;
 use super::lenient::Lenient;
 use super::vendors::{DaemonSetFields, Survey, operator_kinds};
 use crate::metrics::Metrics;
 use crate::records::{
-    Change, Fields, Key, MetadataFields, NodeDomains, NodeFields, NodeReport, PodRecord, StoredJob,
-    StoredPod, Update,
+    Change, ClaimTemplate, Fields, Key, MetadataFields, NodeFields, NodeRecord, NodeReport,
+    PodRecord, StoredJob, StoredPod, Update, WorkloadFields,
 };
 use crate::settings::Settings;
 use crate::workload::{OwnerKind, OwnerRecord};
@@ -55,11 +56,27 @@ pub async fn watch_all(
         has_listed: Cell::new(false),
     };
     let send = &async |update| anyhow::Ok(updates.send(update).await?);
-    let owners = OwnerKind::ALL.map(|kind| {
-        watch(kind.resource(), kind.is_optional()).run(
-            move |fields: MetadataFields| OwnerRecord::new(kind, &fields.metadata),
-            async move |change| send(Update::OwnerRecord(kind, change)).await,
-        )
+    let owners = OwnerKind::ALL.map(async |kind| {
+        let watch = watch(kind.resource(), kind.is_optional());
+        let send = async |change| send(Update::OwnerRecord(kind, change)).await;
+        match kind.has_size() {
+            true => {
+                watch
+                    .run(
+                        |it: WorkloadFields| OwnerRecord::new(kind, &it.metadata, it.size()),
+                        send,
+                    )
+                    .await
+            }
+            false => {
+                watch
+                    .run(
+                        |it: MetadataFields| OwnerRecord::new(kind, &it.metadata, None),
+                        send,
+                    )
+                    .await
+            }
+        }
     });
     let vendor_operators = operator_kinds().map(|resource| {
         let (kind, words) = (resource.kind.clone(), format!("the {}", resource.kind));
@@ -83,9 +100,10 @@ pub async fn watch_all(
             let words =
                 |node: &NodeFields| Some(format!("{} on the node", node.vendor_resource()?));
             survey.update("Node", change.filter_map(words));
-            let domains =
-                |node: &NodeFields| NodeDomains::new(&node.metadata, &settings.domain_labels);
-            send(Update::NodeDomains(change.filter_map(domains))).await
+            send(Update::Node(
+                change.filter_map(|node| Some(NodeRecord::new(node))),
+            ))
+            .await
         });
     tokio::try_join!(
         watch(ApiResource::erase::<Pod>(&()), false).run(
@@ -93,6 +111,9 @@ pub async fn watch_all(
             async |change| send(Update::Pod(change)).await
         ),
         nodes,
+        watch(dra_kind("ResourceClaimTemplate"), true).run(ClaimTemplate::new, async |change| {
+            send(Update::ClaimTemplate(change)).await
+        }),
         watch(ApiResource::erase::<NodeTopology>(&()), false).run(
             NodeReport::new,
             async |change| send(Update::NodeReport(change)).await

@@ -15,6 +15,7 @@ use serde_json::json;
 use topo_crds::{Announcement, Condition, JobPhase, JobTopology, NodeTopology, PodTopology, STALE};
 use tracing::warn;
 
+use super::gates;
 use crate::model::{Action, Subject, Write};
 
 const MANAGER: &str = "topo-operator";
@@ -76,6 +77,10 @@ impl Writer {
     ) -> Result<Option<String>, Failure> {
         let (api, name) = (self.api(subject), &*subject.key().name);
         let apply = PatchParams::apply(MANAGER).force();
+        let merge = PatchParams {
+            field_manager: Some(MANAGER.into()),
+            ..PatchParams::default()
+        };
         match action {
             Action::PutPod(view, news) => {
                 let put = patch(&api, name, &apply, Patch::Apply(view));
@@ -89,14 +94,10 @@ impl Writer {
                     .await
             }
             Action::Finish => {
-                let params = PatchParams {
-                    field_manager: Some(MANAGER.into()),
-                    ..PatchParams::default()
-                };
                 patch(
                     &api,
                     name,
-                    &params,
+                    &merge,
                     Patch::Merge(json!({"status": {"phase": JobPhase::Finished}})),
                 )
                 .await
@@ -123,13 +124,32 @@ impl Writer {
                     .await?;
                 Ok(None)
             }
+            Action::Reserve(reservations) => {
+                let all = Some(reservations).filter(|all| !all.is_empty());
+                api.patch_status(
+                    name,
+                    &merge,
+                    &Patch::Merge(json!({"status": {"reservations": all}})),
+                )
+                .await?;
+                Ok(None)
+            }
+            Action::Release(release) => Ok(gates::release(&self.client, subject.key(), release)
+                .await
+                .map(|()| None)?),
+            Action::Evict(uid) => Ok(gates::evict(&self.client, subject.key(), uid)
+                .await
+                .map(|()| None)?),
         }
     }
 
     fn api(&self, subject: &Subject) -> Api<DynamicObject> {
         let client = self.client.clone();
         match subject {
-            Subject::Node(_) => Api::all_with(client, &ApiResource::erase::<NodeTopology>(&())),
+            Subject::Gate(_) | Subject::Plan(_) => gates::pods(&client, &subject.key().namespace),
+            Subject::Node(_) | Subject::Reservations(_) => {
+                Api::all_with(client, &ApiResource::erase::<NodeTopology>(&()))
+            }
             Subject::Pod(key) => Api::namespaced_with(
                 client,
                 &key.namespace,

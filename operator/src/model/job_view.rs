@@ -8,6 +8,7 @@ use topo_topology::Finding;
 use topo_topology::alignment::{self, Blame, Peer, Share};
 
 use super::domains::Domains;
+use super::placement;
 use crate::records::{Key, Pod};
 use crate::settings::Settings;
 use crate::workload::{Coupling, Membership, Owner, ranks};
@@ -21,6 +22,8 @@ pub struct Candidate<'a> {
     pub pod: &'a Pod,
     pub membership: &'a Membership,
     pub share: Option<&'a Share>,
+    /// Why it has no plan.
+    pub obstacle: Option<&'a str>,
 }
 
 impl Candidate<'_> {
@@ -74,7 +77,10 @@ pub fn of(
         .map(|(pod, rank)| member(pod, *rank, causes.get(pod.name)))
         .collect();
     let findings: Vec<Finding> = blames.into_iter().map(|blame| blame.finding).collect();
-    let status = JobTopologyStatus::new(workload, phase(&pods), is_independent, members, findings);
+    let status = JobTopologyStatus {
+        placement: placement::view::of(&pods),
+        ..JobTopologyStatus::new(workload, phase(&pods), is_independent, members, findings)
+    };
 
     let mut object = JobTopology::new(&key.name, Some(status));
     object.metadata.namespace = Some(key.namespace.to_string());
@@ -145,7 +151,9 @@ fn member(candidate: &Candidate, rank: Option<u32>, causes: Option<&BTreeSet<&St
         pod,
         membership,
         share,
+        ..
     } = *candidate;
+    let plan = pod.scheduling.plan.as_ref();
     Member {
         pod: name.to_owned(),
         rank,
@@ -156,6 +164,8 @@ fn member(candidate: &Candidate, rank: Option<u32>, causes: Option<&BTreeSet<&St
         gpus: share.map(|share| share.gpus).filter(|&gpus| gpus > 0),
         model: share.and_then(|share| share.model.clone()),
         rails: share.map(|share| share.rails.clone()).unwrap_or_default(),
+        planned_node: plan.and_then(|plan| plan.node.clone()),
+        planned_rails: plan.map(|plan| plan.rails.clone()).unwrap_or_default(),
         path: share.and_then(|share| share.path),
         alignment: share.map(|share| share.alignment),
         findings: causes

@@ -75,6 +75,9 @@ impl Model {
             }
             return plan;
         }
+        if let Some(end) = self.awaits_decision(key, now) {
+            return NextStep::LookAgain(end);
+        }
         let lingering = self
             .departures
             .get(key)
@@ -146,9 +149,14 @@ impl Model {
                 pod: &tracked.pod,
                 membership: tracked.membership.as_ref()?,
                 share: tracked.share.as_deref(),
+                obstacle: tracked.progress.obstacle.as_deref(),
             })
         });
-        job_view::of(key, candidates.collect(), &self.domains, &self.settings)
+        let mut view = job_view::of(key, candidates.collect(), &self.domains, &self.settings)?;
+        view.status
+            .iter_mut()
+            .for_each(|status| self.advise_on_rails(key, status));
+        Some(view)
     }
 
     pub(super) fn job_written(&mut self, key: &Key, action: Action, version: Version) {

@@ -12,6 +12,7 @@ mod job_view;
 mod jobs;
 mod nodes;
 mod owners;
+mod placement;
 mod pods;
 mod queue;
 mod reading;
@@ -35,17 +36,19 @@ use self::domains::Domains;
 use self::index::Index;
 use self::jobs::Departures;
 use self::nodes::Nodes;
+use self::placement::Placer;
+pub use self::placement::{Admission, Release};
 use self::pods::Tracked;
 use self::queue::Queue;
 pub use self::reading::{Holder, Team};
 use self::write::NextStep;
 pub use self::write::{Action, Subject, Write};
-use crate::records::{Change, Key, StoredJob, StoredPod, Update};
+use crate::records::{Change, Key, NodeDomains, StoredJob, StoredPod, Update};
 use crate::settings::Settings;
 use crate::workload::{OwnerKind, OwnerRecord};
 
 /// Those of [`Update`], with one for each kind of owner.
-const WATCHES: usize = 5 + OwnerKind::ALL.len();
+const WATCHES: usize = 6 + OwnerKind::ALL.len();
 /// The least time from one write of a job to the next, in which its members' changes gather.
 const JOB_REST: Duration = Duration::from_millis(250);
 /// Making a job's view takes time in proportion to its size, even if nothing is then written.
@@ -71,6 +74,7 @@ pub struct Model {
     job_views: ObjectCache<StoredJob>,
     /// Those that the stored views do not have yet.
     verdicts: HashMap<Key, Vec<Verdict>>,
+    placer: Placer,
     queue: Queue,
     /// The writes under way when a list ended. It may be newer than their answers.
     overtaken: HashSet<Subject>,
@@ -95,6 +99,7 @@ impl Model {
             pod_views: ObjectCache::default(),
             job_views: ObjectCache::default(),
             verdicts: HashMap::new(),
+            placer: Placer::default(),
             queue: Queue::default(),
             overtaken: HashSet::new(),
             round: None,
@@ -111,7 +116,8 @@ impl Model {
             Update::OwnerRecord(kind, Change::Listed(_)) => Some((watch, Some(*kind))),
             Update::Pod(Change::Listed(_))
             | Update::NodeReport(Change::Listed(_))
-            | Update::NodeDomains(Change::Listed(_))
+            | Update::Node(Change::Listed(_))
+            | Update::ClaimTemplate(Change::Listed(_))
             | Update::PodView(Change::Listed(_))
             | Update::JobView(Change::Listed(_)) => Some((watch, None)),
             _ => None,
@@ -120,9 +126,20 @@ impl Model {
             self.overtaken.extend(self.queue.under_way().cloned());
         }
         match update {
-            Update::Pod(change) => self.pod_changed(change, now),
+            Update::Pod(change) => {
+                self.load_changed(&change, now);
+                self.pod_changed(change, now);
+            }
             Update::NodeReport(change) => self.report_changed(change, now),
-            Update::NodeDomains(change) => self.domains_changed(change, now),
+            Update::Node(change) => {
+                let labels = &self.settings.domain_labels;
+                self.domains_changed(
+                    change.filter_map(|node| NodeDomains::new(node, labels)),
+                    now,
+                );
+                self.node_record_changed(change, now);
+            }
+            Update::ClaimTemplate(change) => self.template_changed(change, now),
             Update::OwnerRecord(kind, change) => self.owner_changed(kind, change, now),
             Update::PodView(change) => {
                 for key in self.pod_views.change(change, now) {
@@ -144,11 +161,12 @@ impl Model {
     }
 
     /// Queues everything that may be wrong, as a new leader must.
-    pub fn reconsider_all(&mut self, now: Instant) {
+    fn reconsider_all(&mut self, now: Instant) {
         if !self.is_synced() {
             return;
         }
         for node in self.nodes.names() {
+            self.reconsider_node(&node.name, now);
             self.queue.add(Subject::Node(node), now);
         }
         let pods =
@@ -173,6 +191,7 @@ impl Model {
             .next_due()
             .into_iter()
             .chain(self.domains.next_round)
+            .chain(self.placer.next_round)
             .chain(self.lost_owners.front().map(|(end, _)| *end));
         times.min().filter(|_| self.is_synced())
     }
@@ -184,11 +203,17 @@ impl Model {
         if self.domains.next_round.is_some_and(|round| round <= now) {
             self.reconsider_jobs(now);
         }
+        if self.placer.next_round.is_some_and(|round| round <= now) {
+            self.retry_waiting_gangs(now);
+        }
         self.release_orphans(now);
         let subject = self.queue.take(now)?;
         let plan = match &subject {
             Subject::Node(key) => self.nodes.plan(key, now),
             Subject::Pod(key) => self.plan_pod(key, now),
+            Subject::Reservations(key) => self.plan_reservations(key, now),
+            Subject::Gate(key) => self.plan_gate(key, now),
+            Subject::Plan(gang) => self.plan_gang(gang, now),
             Subject::Job(key) => {
                 self.round.take_if(|(end, _)| *end <= now);
                 let (end, seen) = self
@@ -244,6 +269,14 @@ impl Model {
             (Subject::Job(key), action) => {
                 self.job_written(key, action, version);
                 JOB_REST
+            }
+            (Subject::Reservations(key), Action::Reserve(written)) => {
+                self.reservations_written(key, written, now);
+                Duration::ZERO
+            }
+            (subject, action) => {
+                self.gate_written(subject.key(), &action);
+                Duration::ZERO
             }
         };
         self.queue.rest(subject, now.max(planned + rest));

@@ -4,6 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use topo_topology::Code;
+use topo_topology::placement::Reservation;
+
 use super::index::Index;
 use super::write::NextStep;
 use super::{Action, Model, Subject};
@@ -67,6 +70,12 @@ impl Nodes {
         }
     }
 
+    pub fn reserved(&mut self, node: &Key, written: Vec<Reservation>) {
+        if let Some(report) = self.reports.get_mut(&node.name) {
+            report.reservations = written;
+        }
+    }
+
     pub fn plan(&mut self, Key { name, .. }: &Key, now: Instant) -> NextStep {
         let is_marked = self.reports.get(name).map(|report| report.is_marked_stale);
         let is_attended = self.ready_by_node.get(name).next().is_some();
@@ -124,7 +133,18 @@ impl Model {
         for node in changed {
             for pod in Vec::from_iter(self.pods_by_node.get(&node.name).cloned()) {
                 self.assess_pod(&pod, now);
+                // Its fix names the rails that are free.
+                let job = self.job_of(&pod).and_then(|job| self.job_views.get(&job));
+                if job.is_some_and(|job| {
+                    job.trouble
+                        .findings
+                        .iter()
+                        .any(|it| Code::RailsDiffer.matches(it))
+                }) {
+                    self.queue_job_of(&pod, now);
+                }
             }
+            self.reconsider_node(&node.name, now);
             self.queue.add(Subject::Node(node), now);
         }
     }

@@ -31,8 +31,13 @@ impl Model {
     }
 
     fn put_owner(&mut self, key: (OwnerKind, Key), owner: OwnerRecord, now: Instant) {
-        if self.owners.get(&key) != Some(&owner) {
-            self.owners.insert(key.clone(), owner);
+        let old = self.owners.get(&key);
+        let has_moved = !old.is_some_and(|old| old.leads_where(&owner));
+        if old.map(|old| old.size) != Some(owner.size) {
+            self.size_changed(now);
+        }
+        self.owners.insert(key.clone(), owner);
+        if has_moved {
             self.find_jobs_anew(&key, now);
         }
     }

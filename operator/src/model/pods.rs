@@ -9,9 +9,10 @@ use topo_crds::{
 use topo_topology::Allocation;
 use topo_topology::alignment::{Alignment, PodView, Share};
 
+use super::placement::{Gang, Progress, Whereabouts};
 use super::write::NextStep;
 use super::{Action, Model, Subject};
-use crate::records::{Change, Key, Pod, PodRecord, StoredPod, Version};
+use crate::records::{Change, Gate, Key, Pod, PodRecord, StoredPod, Version};
 use crate::workload::{Membership, Owner, OwnerKind};
 
 pub struct Tracked {
@@ -22,7 +23,14 @@ pub struct Tracked {
     consulted: Option<Vec<(OwnerKind, Key)>>,
     /// Its last known one, which outlasts the node's report of it.
     pub share: Option<Box<Share>>,
+    pub progress: Progress,
     was_announced: bool,
+}
+
+impl Tracked {
+    pub fn gang(&self, key: &Key) -> Gang {
+        Gang::new(key, self.membership.as_deref())
+    }
 }
 
 impl Model {
@@ -38,7 +46,9 @@ impl Model {
                 self.agent_changed(&key, Some(agent), now)
             }
             Change::Put(key, _, PodRecord::Workload(pod)) => self.put_pod(key, pod, now),
-            Change::Gone(key, _) => self.remove_pod(&key, now),
+            Change::Put(key, _, PodRecord::Other(_)) | Change::Gone(key, _) => {
+                self.remove_pod(&key, now)
+            }
             Change::Malformed(_) => {}
             Change::Listed(listed) => {
                 let known = self.pods.keys().chain(self.nodes.agents());
@@ -60,6 +70,7 @@ impl Model {
         }
         if let Some(tracked) = self.pods.get_mut(&key) {
             let has_moved = tracked.pod.lineage != pod.lineage;
+            tracked.progress.follow(&tracked.pod, &pod, now);
             tracked.pod = pod;
             if has_moved {
                 self.forget_links(&key);
@@ -70,12 +81,19 @@ impl Model {
                 membership: None,
                 consulted: None,
                 share: None,
+                progress: Progress::new(now),
                 was_announced: false,
             };
             self.pods.insert(key.clone(), tracked);
         }
         self.assess_pod(&key, now);
         self.queue_job_of(&key, now);
+        if let Some(tracked) = self.pods.get(&key) {
+            self.reconsider_room(
+                Whereabouts::of(&key, tracked, tracked.pod.ended.is_some()),
+                now,
+            );
+        }
     }
 
     fn remove_pod(&mut self, key: &Key, now: Instant) {
@@ -88,7 +106,9 @@ impl Model {
             self.pods_by_node.remove(node, key);
         }
         self.queue.add(Subject::Pod(key.clone()), now);
+        let last = Whereabouts::of(key, &tracked, true);
         self.depart(key, tracked, now);
+        self.reconsider_room(last, now);
     }
 
     pub(super) fn forget_links(&mut self, key: &Key) {
@@ -101,7 +121,7 @@ impl Model {
         }
     }
 
-    fn queue_job_of(&mut self, key: &Key, now: Instant) {
+    pub(super) fn queue_job_of(&mut self, key: &Key, now: Instant) {
         if let Some(membership) = self
             .pods
             .get(key)
@@ -118,6 +138,7 @@ impl Model {
             return;
         }
         self.find_job(key, now);
+        self.reconsider_gate(key, now);
         let wanted = self.pod_view(key).map(|view| record_of(&view));
         let stored = self.own_view(key);
         let fingerprint = |record: &StoredPod| record.fingerprint;
@@ -149,6 +170,8 @@ impl Model {
         };
         let pod = &tracked.pod;
         if !pod.asks_for_gpus
+            && pod.scheduling.gate == Gate::None
+            && pod.scheduling.plan.is_none()
             && self.allocations(key, pod).is_empty()
             && self.own_view(key).is_none()
         {
@@ -191,7 +214,7 @@ impl Model {
     }
 
     /// Only a pod's own node is believed about it.
-    fn allocations(&self, key: &Key, pod: &Pod) -> Vec<&Allocation> {
+    pub(super) fn allocations(&self, key: &Key, pod: &Pod) -> Vec<&Allocation> {
         let report = pod.node.as_ref().and_then(|node| self.nodes.report(node));
         let is_its = |held: &&Allocation| {
             *held.pod == *key.name

@@ -27,6 +27,8 @@ struct Entry {
     /// It is resting or backing off, which no change cuts short.
     is_held: bool,
     backoff: Backoff,
+    /// Whose turn it takes, if not its namespace's.
+    party: Option<Arc<str>>,
 }
 
 impl Queue {
@@ -49,6 +51,14 @@ impl Queue {
         }
     }
 
+    /// Like [`add`](Self::add), in the turns of a party that is no namespace.
+    pub fn add_for(&mut self, party: Arc<str>, subject: Subject, time: Instant) {
+        self.add(subject.clone(), time);
+        if let Some(entry) = self.entries.get_mut(&subject) {
+            entry.party = Some(party);
+        }
+    }
+
     pub fn next_due(&self) -> Option<Instant> {
         self.ready_since.or(self.order.first().map(|(due, _)| *due))
     }
@@ -57,7 +67,12 @@ impl Queue {
     pub fn take(&mut self, now: Instant) -> Option<Subject> {
         while self.order.first().is_some_and(|(due, _)| *due <= now) {
             let (due, subject) = self.order.pop_first()?;
-            self.ready.push(subject.key().namespace.clone(), subject);
+            let party = self
+                .entries
+                .get_mut(&subject)
+                .and_then(|entry| entry.party.take());
+            self.ready
+                .push(party.unwrap_or_else(|| subject.party()), subject);
             self.ready_since = Some(due);
         }
         let subject = self.ready.pop()?;
@@ -101,6 +116,7 @@ impl Queue {
                 due: Some(due),
                 is_held,
                 backoff,
+                party: None,
             },
         );
     }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use topo_crds::JobPhase;
 use topo_topology::Allocation;
 use topo_topology::alignment::{PodView, Share};
-use topo_topology::placement;
 
 use super::Model;
 use crate::records::{Key, NodeReport, Pod, StoredJob};
@@ -50,20 +49,6 @@ impl Model {
 
     pub fn report(&self, node: &str) -> Option<(&str, &NodeReport)> {
         self.nodes.named_report(node)
-    }
-
-    /// The nodes that offer pairs, as a plan sees them. One whose report is stale has no room.
-    pub fn placement_nodes(&self) -> Vec<placement::Node> {
-        let node = |(name, report): (&Arc<str>, &NodeReport)| {
-            let offered = report
-                .offered_gpus
-                .as_ref()
-                .filter(|_| report.is_allocating)?;
-            let room = if report.is_current { offered.len() } else { 0 };
-            let domains = self.domains.of(name, self.settings.domain_labels.len());
-            placement::Node::new(name, &report.topology, &report.allocations, room, domains)
-        };
-        self.reports().filter_map(node).collect()
     }
 
     /// None unless the pod is an agent, and ready.

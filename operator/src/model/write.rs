@@ -1,32 +1,56 @@
 //! What the model asks to have written.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Instant;
 
 use topo_crds::{Announcement, JobTopology, PodTopology};
+use topo_topology::placement::Reservation;
 
+use super::placement::{Gang, Release};
 use crate::records::Key;
 
-/// An object that the operator writes.
+/// What the operator looks at, and mostly writes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Node(Key),
     Job(Key),
     Pod(Key),
+    /// A node's.
+    Reservations(Key),
+    /// A pod's.
+    Gate(Key),
+    /// It leads to no write of its own.
+    Plan(Gang),
 }
 
 impl Subject {
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Node(_) => "NodeTopology",
+            Self::Node(_) | Self::Reservations(_) => "NodeTopology",
+            Self::Gate(_) | Self::Plan(_) => "Pod",
             Self::Job(_) => "JobTopology",
             Self::Pod(_) => "PodTopology",
         }
     }
 
     pub fn key(&self) -> &Key {
-        let (Self::Node(key) | Self::Job(key) | Self::Pod(key)) = self;
-        key
+        match self {
+            Self::Node(key)
+            | Self::Job(key)
+            | Self::Pod(key)
+            | Self::Reservations(key)
+            | Self::Gate(key) => key,
+            Self::Plan(gang) => gang.key(),
+        }
+    }
+
+    /// Whose turn it takes. A namespace's pods do not wait at the gate behind its views.
+    pub fn party(&self) -> Arc<str> {
+        match self {
+            Self::Gate(_) | Self::Plan(_) => format!("/{}", self.key().namespace).into(),
+            _ => self.key().namespace.clone(),
+        }
     }
 }
 
@@ -54,6 +78,10 @@ pub enum Action {
     /// Unless the object has changed since this version.
     Delete(Option<u64>),
     MarkStale(bool),
+    Reserve(Vec<Reservation>),
+    Release(Box<Release>),
+    /// The pod with this UID.
+    Evict(String),
 }
 
 pub enum NextStep {

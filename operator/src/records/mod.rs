@@ -1,7 +1,12 @@
 //! The little that is kept of each watched object, and the fields that it is read from.
 
+mod claim_template;
+mod constraints;
 mod node;
 mod pod;
+mod pod_fields;
+mod requests;
+mod scheduling;
 mod view;
 
 use std::collections::HashSet;
@@ -10,8 +15,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub use node::{NodeDomains, NodeFields, NodeReport};
+pub use claim_template::{ClaimTemplate, OpenRequest};
+pub use constraints::{Constraints, HOSTNAME, Match, Spread};
+pub use node::{NodeDomains, NodeFields, NodeRecord, NodeReport};
 pub use pod::{Agent, Pod, PodRecord};
+pub use pod_fields::PodFields;
+pub use requests::{Amounts, Load};
+pub use scheduling::{Gate, Needs, Scheduling};
 pub use view::{Fingerprint, StoredJob, StoredPod};
 
 use crate::metadata::Metadata;
@@ -84,7 +94,8 @@ impl<T> Change<T> {
 pub enum Update {
     Pod(Change<PodRecord>),
     NodeReport(Change<Box<NodeReport>>),
-    NodeDomains(Change<NodeDomains>),
+    Node(Change<NodeRecord>),
+    ClaimTemplate(Change<ClaimTemplate>),
     OwnerRecord(OwnerKind, Change<OwnerRecord>),
     PodView(Change<StoredPod>),
     JobView(Change<StoredJob>),
@@ -103,4 +114,40 @@ pub struct MetadataFields {
 
 impl Fields for MetadataFields {
     const METADATA_ONLY: bool = true;
+}
+
+/// Of a Job or a StatefulSet.
+#[derive(Clone, Deserialize)]
+pub struct WorkloadFields {
+    pub metadata: Metadata,
+    #[serde(default)]
+    spec: Counts,
+    #[serde(default)]
+    status: Counts,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct Counts {
+    replicas: Option<u32>,
+    parallelism: Option<u32>,
+    completions: Option<u32>,
+    succeeded: Option<u32>,
+}
+
+impl Fields for WorkloadFields {}
+
+impl WorkloadFields {
+    /// How many pods it runs at once from now on.
+    pub fn size(&self) -> Option<u32> {
+        let done = self.status.succeeded.unwrap_or(0);
+        // Without a number of completions, a Job starts no pod once one has succeeded.
+        let left = match self.spec.completions {
+            Some(all) => all.saturating_sub(done),
+            None if done > 0 => 0,
+            None => u32::MAX,
+        };
+        self.spec
+            .replicas
+            .or(self.spec.parallelism.map(|most| most.min(left)))
+    }
 }

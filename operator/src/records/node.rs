@@ -1,14 +1,14 @@
 //! What is kept of a NodeTopology and of a Node.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use internment::ArcIntern;
 use serde::Deserialize;
 use topo_crds::{ConditionStatus, MODEL_LABEL, Mode, NodeTopologyStatus, STALE, VENDOR_LABEL};
 use topo_formats::is_vendor_resource;
-use topo_topology::{Allocation, PciAddress, Topology};
+use topo_topology::placement::Reservation;
+use topo_topology::{Allocation, AllocationApi, PciAddress, Topology};
 
-use super::{Fields, Metadata};
+use super::constraints::Taint;
+use super::{Amounts, Fields, Metadata};
 
 #[derive(Clone, Deserialize)]
 pub struct ReportFields {
@@ -24,6 +24,11 @@ pub struct NodeReport {
     pub allocations: Vec<Allocation>,
     pub instance_id: Option<String>,
     pub is_allocating: bool,
+    /// The resource that pods ask for here. None where they claim their pairs.
+    pub resource_name: Option<String>,
+    /// The kubelet has the pairs, and the node is not cordoned.
+    pub takes_pods: bool,
+    pub reservations: Vec<Reservation>,
     /// As many free pairs' GPUs as new pods can get. None where another allocator decides that.
     pub offered_gpus: Option<Vec<PciAddress>>,
     /// The object has the operator's condition.
@@ -51,27 +56,41 @@ impl NodeReport {
         };
         Some(Box::new(Self {
             offered_gpus,
+            takes_pods: status.offers_pairs() && !status.cordoned,
             is_allocating: status.mode == Some(Mode::Allocating),
             is_current: !is_marked_stale && !has("Ready", ConditionStatus::False),
             is_marked_stale,
             topology: status.topology.outline(),
             allocations: status.allocations,
             instance_id: status.instance_id,
+            resource_name: status
+                .resource_name
+                .filter(|_| status.allocation_api != Some(AllocationApi::Dra)),
+            reservations: status.reservations,
         }))
     }
 }
 
 #[derive(Clone, Deserialize)]
 pub struct NodeFields {
-    pub metadata: Metadata,
+    metadata: Metadata,
+    #[serde(default)]
+    spec: NodeSpec,
     #[serde(default)]
     status: NodeStatus,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
+struct NodeSpec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 struct NodeStatus {
-    capacity: BTreeMap<String, Quantity>,
+    capacity: Amounts,
+    allocatable: Amounts,
 }
 
 impl Fields for NodeFields {}
@@ -79,9 +98,37 @@ impl Fields for NodeFields {}
 impl NodeFields {
     /// A plugin that has gone leaves its resource behind, with a capacity of 0.
     pub fn vendor_resource(&self) -> Option<&str> {
-        let mut capacity = self.status.capacity.iter();
-        let found = capacity.find(|(name, amount)| is_vendor_resource(name) && amount.0 != "0");
-        found.map(|(name, _)| name.as_str())
+        self.status
+            .capacity
+            .names()
+            .find(|name| is_vendor_resource(name))
+    }
+}
+
+/// What the scheduler goes by. Most nodes share their labels and amounts with others.
+#[derive(Debug, PartialEq, Eq)]
+pub struct NodeRecord {
+    /// Sorted.
+    labels: Box<[ArcIntern<(String, String)>]>,
+    pub taints: Vec<Taint>,
+    pub allocatable: ArcIntern<Amounts>,
+}
+
+impl NodeRecord {
+    pub fn new(fields: &NodeFields) -> Self {
+        let labels = fields.metadata.labels.clone();
+        Self {
+            labels: labels.into_iter().map(ArcIntern::new).collect(),
+            taints: fields.spec.taints.clone(),
+            allocatable: fields.status.allocatable.clone().into(),
+        }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        let at = self
+            .labels
+            .binary_search_by(|label| label.0.as_str().cmp(key));
+        Some(&self.labels[at.ok()?].1)
     }
 }
 
@@ -96,13 +143,11 @@ pub struct NodeDomains {
 
 impl NodeDomains {
     /// None for a node that has none of the labels.
-    pub fn new(metadata: &Metadata, domain_labels: &[String]) -> Option<Self> {
+    pub fn new(node: &NodeRecord, domain_labels: &[String]) -> Option<Self> {
         let label = |key: &str| {
-            metadata
-                .labels
-                .get(key)
+            node.label(key)
                 .filter(|value| !value.is_empty())
-                .cloned()
+                .map(str::to_owned)
         };
         let values = domain_labels.iter().enumerate();
         let domains = Vec::from_iter(values.filter_map(|(level, key)| Some((level, label(key)?))));

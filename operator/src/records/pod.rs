@@ -1,18 +1,13 @@
 //! What is kept of a pod.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use topo_crds::MemberPhase;
 use topo_formats::NETWORK_ANNOTATIONS;
-use topo_topology::DEVICE_VARIABLES;
-use topo_topology::alignment::{ContainerSpec, PodSpec};
+use topo_topology::alignment::PodSpec;
 
-use super::{Fields, Metadata};
+use super::pod_fields::{Condition, seconds};
+use super::{Gate, Load, PodFields, Scheduling};
 use crate::settings::Settings;
 use crate::workload::Lineage;
 
@@ -25,6 +20,8 @@ const MAX_CONTAINERS: usize = 64;
 pub enum PodRecord {
     Agent(Agent),
     Workload(Box<Pod>),
+    /// Any other pod that takes some of a node.
+    Other(Load),
 }
 
 /// Topo's own pod on a node.
@@ -32,9 +29,10 @@ pub enum PodRecord {
 pub struct Agent {
     pub node: Arc<str>,
     pub is_ready: bool,
+    pub load: Option<Load>,
 }
 
-/// A pod that asks for a device.
+/// A pod that asks for a device, or waits at Topo's gate.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Pod {
     pub uid: String,
@@ -50,10 +48,20 @@ pub struct Pod {
     pub asks_for_gpus: bool,
     pub spec: PodSpec,
     pub lineage: Lineage,
+    pub load: Option<Load>,
+    pub scheduling: Scheduling,
 }
 
 impl PodRecord {
-    /// None for all other pods, which are most.
+    pub fn load(&self) -> Option<&Load> {
+        match self {
+            Self::Agent(agent) => agent.load.as_ref(),
+            Self::Workload(pod) => pod.load.as_ref(),
+            Self::Other(load) => Some(load),
+        }
+    }
+
+    /// None for a pod that is of no interest.
     pub fn new(fields: PodFields, settings: &Settings) -> Option<Self> {
         let PodFields {
             metadata,
@@ -72,20 +80,19 @@ impl PodRecord {
             return Some(Self::Agent(Agent {
                 node: node?,
                 is_ready,
+                load: fields.load(),
             }));
         }
-        let init = spec.init_containers.iter().map(|container| {
-            (
-                container,
-                container.restart_policy.as_deref() != Some("Always"),
-            )
-        });
+        let init = spec
+            .init_containers
+            .iter()
+            .map(|container| (container, !container.is_sidecar()));
         let all = init.chain(spec.containers.iter().map(|container| (container, false)));
         let holders = Vec::from_iter(all.filter(|(container, _)| {
             container.devices().next().is_some() || !container.resources.claims.is_empty()
         }));
-        if holders.is_empty() {
-            return None;
+        if holders.is_empty() && fields.gate() == Gate::None {
+            return fields.load().map(Self::Other);
         }
         let mut devices = holders
             .iter()
@@ -113,224 +120,10 @@ impl PodRecord {
                 containers,
             },
             lineage: Lineage::new(metadata, spec.pod_group()),
+            load: fields.load(),
+            scheduling: fields.scheduling(),
         })))
     }
-}
-
-#[derive(Clone, Deserialize)]
-pub struct PodFields {
-    metadata: Metadata,
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
-impl Fields for PodFields {}
-
-impl PodFields {
-    fn phase(&self) -> MemberPhase {
-        match self.status.phase.as_str() {
-            "Succeeded" => MemberPhase::Succeeded,
-            "Failed" => MemberPhase::Failed,
-            _ if self.metadata.deletion_timestamp.is_some() => MemberPhase::Deleted,
-            "" | "Pending" => MemberPhase::Pending,
-            _ => MemberPhase::Running,
-        }
-    }
-
-    fn ended(&self) -> Option<i64> {
-        let Self {
-            metadata, status, ..
-        } = self;
-        // The timestamp is the end of the grace period.
-        let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
-        let deleted = metadata
-            .deletion_timestamp
-            .as_ref()
-            .map(|time| seconds(time).saturating_sub(grace));
-        let has_finished = matches!(self.phase(), MemberPhase::Succeeded | MemberPhase::Failed);
-        let finished = has_finished.then(|| {
-            let containers = status.container_statuses.iter();
-            let ends = containers
-                .filter_map(|container| container.state.terminated.as_ref()?.finished_at.as_ref());
-            // A pod that the kubelet refused has no containers.
-            let turns = status
-                .conditions
-                .iter()
-                .filter_map(|condition| condition.last_transition_time.as_ref());
-            let last = ends
-                .max()
-                .or(turns.max())
-                .or(metadata.creation_timestamp.as_ref());
-            last.map_or(0, seconds)
-        });
-        deleted.into_iter().chain(finished).min()
-    }
-}
-
-fn seconds(time: &Time) -> i64 {
-    time.0.as_second()
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Spec {
-    node_name: Option<String>,
-    host_network: bool,
-    init_containers: Vec<Container>,
-    containers: Vec<Container>,
-    resource_claims: Vec<IgnoredAny>,
-    security_context: Security,
-    /// From Kubernetes 1.36.
-    scheduling_group: Option<SchedulingGroup>,
-    /// In 1.35.
-    workload_ref: Option<WorkloadRef>,
-}
-
-impl Spec {
-    /// The name of its group for Kubernetes' own gang scheduling.
-    fn pod_group(&self) -> Option<String> {
-        let named = self
-            .scheduling_group
-            .as_ref()
-            .and_then(|group| group.pod_group_name.clone());
-        let name = named.or_else(|| {
-            let WorkloadRef {
-                name,
-                pod_group,
-                pod_group_replica_key,
-            } = self.workload_ref.as_ref()?;
-            // No part has a slash, so no two groups get one name.
-            let path = format!("{name}/{pod_group}/{pod_group_replica_key}");
-            Some(path.trim_end_matches('/').to_owned())
-        });
-        name.filter(|name| !name.is_empty())
-    }
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct SchedulingGroup {
-    pod_group_name: Option<String>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct WorkloadRef {
-    name: String,
-    pod_group: String,
-    pod_group_replica_key: String,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Container {
-    name: String,
-    env: Vec<Variable>,
-    resources: Resources,
-    restart_policy: Option<String>,
-    security_context: Security,
-}
-
-impl Container {
-    /// The extended resources that it asks for, which the API server makes it name as limits.
-    fn devices(&self) -> impl Iterator<Item = &str> {
-        let limits = self.resources.limits.iter();
-        let extended = limits.filter(|(name, amount)| name.contains('/') && amount.0 != "0");
-        extended.map(|(name, _)| name.as_str())
-    }
-
-    /// `room` is how many bytes of variables may still be kept.
-    fn spec(&self, init: bool, pod: &Spec, room: &mut usize) -> ContainerSpec {
-        let (own, shared) = (&self.security_context, &pod.security_context);
-        let is_root = own.run_as_user.or(shared.run_as_user).unwrap_or(0) == 0
-            && own.run_as_non_root.or(shared.run_as_non_root) != Some(true);
-        let is_lock = |name: &String| matches!(name.trim_start_matches("CAP_"), "IPC_LOCK" | "ALL");
-        let written = DEVICE_VARIABLES.into_iter().filter_map(|name| {
-            let value = self
-                .env
-                .iter()
-                .rfind(|variable| variable.name == name)?
-                .value
-                .clone()?;
-            // The kubelet fills in `$(…)`.
-            *room = room
-                .checked_sub(value.len())
-                .filter(|_| !value.contains("$("))?;
-            Some((name.to_owned(), value))
-        });
-        ContainerSpec {
-            name: self.name.clone(),
-            init,
-            privileged: own.privileged,
-            locks_memory: is_root && (own.privileged || own.capabilities.add.iter().any(is_lock)),
-            variables: written.collect(),
-        }
-    }
-}
-
-#[derive(Clone, Deserialize)]
-struct Variable {
-    name: String,
-    value: Option<String>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Resources {
-    limits: BTreeMap<String, Quantity>,
-    claims: Vec<IgnoredAny>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Security {
-    privileged: bool,
-    capabilities: Capabilities,
-    run_as_user: Option<i64>,
-    run_as_non_root: Option<bool>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Capabilities {
-    add: Vec<String>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Status {
-    phase: String,
-    start_time: Option<Time>,
-    conditions: Vec<Condition>,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Condition {
-    #[serde(rename = "type")]
-    kind: String,
-    status: String,
-    last_transition_time: Option<Time>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    state: ContainerState,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct ContainerState {
-    terminated: Option<Terminated>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Terminated {
-    finished_at: Option<Time>,
 }
 
 #[cfg(test)]
@@ -389,6 +182,22 @@ mod tests {
                 .init
         });
         assert_eq!(is_init, [false, true, true]);
+    }
+
+    #[test]
+    fn a_pod_needs_the_most_that_its_containers_ask_for_at_once() {
+        let asking = |cpus: &str, policy| json!({"resources": {"requests": {"cpu": cpus}}, "restartPolicy": policy});
+        let cpus = |init| {
+            let needs = pod(
+                json!({}),
+                json!({"initContainers": init, "overhead": {"cpu": "1"}}),
+            )
+            .scheduling
+            .needs;
+            needs.unwrap().requests.count("cpu")
+        };
+        assert_eq!(cpus([asking("2", "Always"), asking("4", "Never")]), 7);
+        assert_eq!(cpus([asking("4", "Never"), asking("2", "Always")]), 5);
     }
 
     #[test]

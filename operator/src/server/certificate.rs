@@ -1,4 +1,4 @@
-//! The replica's certificate. It signs itself, and agents trust it for being on the Lease.
+//! The replica's certificate. It signs itself, and is trusted for being on the Lease and the webhook's configuration.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -19,9 +19,9 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    pub fn new(lifetime: Duration) -> Result<Self> {
+    pub fn new(host: &str, lifetime: Duration) -> Result<Self> {
         let (key, now) = (KeyPair::generate()?, SystemTime::now());
-        let mut params = CertificateParams::new([SERVER_NAME.to_owned()])?;
+        let mut params = CertificateParams::new([SERVER_NAME, host].map(str::to_owned))?;
         (params.not_before, params.not_after) =
             ((now - SKEW).into(), (now + lifetime + SKEW).into());
         let certificate = params.self_signed(&key)?;

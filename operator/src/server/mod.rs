@@ -8,6 +8,7 @@ mod certificate;
 mod intake;
 mod listener;
 mod page;
+mod webhook;
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -41,7 +42,7 @@ pub struct Ports {
     /// The port for the API and the page.
     #[arg(long, default_value_t = 8080)]
     http_port: u16,
-    /// The port for the same over TLS, and for the agents' samples.
+    /// The port for the same over TLS, and for the agents' samples and the webhook.
     #[arg(long, default_value_t = 8443)]
     https_port: u16,
     /// How often the certificate is made anew.
@@ -68,13 +69,15 @@ impl State {
 
 pub struct Server {
     listeners: [TcpListener; 2],
+    host: String,
     renewal: Duration,
     certificate: Certificate,
     endpoint: watch::Sender<LeaderEndpoint>,
 }
 
 impl Server {
-    pub fn bind(ports: &Ports, identity: String) -> Result<Self> {
+    /// `host` is the name by which the API server knows the operator's Service.
+    pub fn bind(ports: &Ports, identity: String, host: String) -> Result<Self> {
         // Each agent takes a descriptor, and runtimes start a container with as few as 1,024.
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(
@@ -93,7 +96,7 @@ impl Server {
             ))
         };
         let renewal = Duration::from_secs(ports.certificate_renewal.into());
-        let certificate = Certificate::new(renewal)?;
+        let certificate = Certificate::new(&host, renewal)?;
         let endpoint = watch::Sender::new(LeaderEndpoint {
             identity,
             http: address(&listeners[0])?,
@@ -102,6 +105,7 @@ impl Server {
         });
         Ok(Self {
             listeners,
+            host,
             renewal,
             certificate,
             endpoint,
@@ -148,6 +152,7 @@ impl Server {
     ) -> Result<()> {
         let Self {
             listeners: [http, https],
+            host,
             renewal,
             certificate,
             endpoint,
@@ -163,14 +168,16 @@ impl Server {
         };
         let plain = listener(routes.clone(), None);
         let secure = listener(
-            routes.merge(intake::routes(state.clone())),
+            routes
+                .merge(intake::routes(state.clone()))
+                .merge(webhook::routes(state.clone())),
             Some(acceptor.subscribe()),
         );
         // Open connections carry on, and new ones fail until the Lease is next renewed.
         let renew = async {
             loop {
                 tokio::time::sleep(renewal).await;
-                let fresh = Certificate::new(renewal)?;
+                let fresh = Certificate::new(&host, renewal)?;
                 acceptor.send_replace(fresh.acceptor);
                 endpoint.send_modify(|endpoint| endpoint.certificate = fresh.pem);
             }

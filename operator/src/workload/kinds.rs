@@ -71,7 +71,7 @@ pub fn coupling(kind: Kind, is_indexed: bool) -> Coupling {
     }
 }
 
-/// The kinds that can stand between a pod and its top-level workload. Their metadata is watched.
+/// The kinds that can stand between a pod and its top-level workload.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum OwnerKind {
     Job,
@@ -104,6 +104,11 @@ impl OwnerKind {
             Self::StatefulSet => owner == LEADER_WORKER_SET,
             Self::JobSet => owner == TRAIN_JOB,
         }
+    }
+
+    /// Whether its objects say how many pods work together.
+    pub fn has_size(self) -> bool {
+        matches!(self, Self::Job | Self::StatefulSet)
     }
 
     /// Whether a cluster may lack the kind.

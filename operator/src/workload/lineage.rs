@@ -49,6 +49,17 @@ impl Owner {
         (group, &self.kind)
     }
 
+    /// `find` looks an object up in its namespace.
+    pub fn size<'a>(&self, find: impl FnOnce(OwnerKind, &str) -> Option<&'a OwnerRecord>) -> Size {
+        let Some(kind) = OwnerKind::of(self.kind()).filter(|kind| kind.has_size()) else {
+            return Size::Undeclared;
+        };
+        let record = find(kind, &self.name).filter(|record| record.uid == self.uid);
+        record
+            .and_then(|record| record.size)
+            .map_or(Size::Unseen, Size::Pods)
+    }
+
     pub fn reference(&self) -> OwnerReference {
         let Self {
             api_version,
@@ -66,21 +77,35 @@ impl Owner {
     }
 }
 
-/// An object that is part of a larger workload.
+/// How many pods a controller says that it has.
+pub enum Size {
+    Pods(u32),
+    /// Its object has not been seen yet.
+    Unseen,
+    Undeclared,
+}
+
+/// An object that is part of a larger workload, or says how many pods it has.
 #[derive(Debug, PartialEq, Eq)]
 pub struct OwnerRecord {
     uid: String,
-    owner: Owner,
+    owner: Option<Box<Owner>>,
+    pub size: Option<u32>,
 }
 
 impl OwnerRecord {
-    /// None for one that is a workload itself.
-    pub fn new(kind: OwnerKind, metadata: &Metadata) -> Option<Self> {
-        let owner = Owner::controller_of(metadata).filter(|owner| kind.leads_to(owner.kind()))?;
-        Some(Self {
+    /// None for one that is neither.
+    pub fn new(kind: OwnerKind, metadata: &Metadata, size: Option<u32>) -> Option<Self> {
+        let owner = Owner::controller_of(metadata).filter(|owner| kind.leads_to(owner.kind()));
+        (owner.is_some() || size.is_some()).then(|| Self {
             uid: metadata.uid.clone(),
-            owner,
+            owner: owner.map(Box::new),
+            size,
         })
+    }
+
+    pub fn leads_where(&self, other: &Self) -> bool {
+        (&self.uid, &self.owner) == (&other.uid, &other.owner)
     }
 }
 
@@ -110,6 +135,19 @@ pub struct Membership {
     pub owner: Owner,
     pub coupling: Coupling,
     pub position: Position,
+}
+
+impl Membership {
+    /// Whether its job is the pods with one value of `topo.io/job`.
+    pub fn is_chosen(&self) -> bool {
+        (self.workload.group.as_str(), self.workload.kind.as_str()) == kinds::LABEL
+    }
+
+    /// Whether the pod's controller makes all of its job's pods.
+    pub fn is_whole_job(&self) -> bool {
+        let kind = (self.workload.group.as_str(), self.workload.kind.as_str());
+        [kinds::JOB, kinds::STATEFUL_SET].contains(&kind)
+    }
 }
 
 impl Lineage {
@@ -168,6 +206,14 @@ impl Lineage {
         }
     }
 
+    pub fn is_group_leader(&self) -> bool {
+        self.position.group.is_some() && self.position.index() == Some(0)
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.controller.as_ref()
+    }
+
     /// None for a pod that stands alone. `find` looks an object up in the pod's namespace.
     pub fn membership<'a>(
         &'a self,
@@ -215,15 +261,18 @@ impl Lineage {
         let mut top = self.controller.as_ref()?;
         // A worker's StatefulSet belongs to its leader pod. The leaders' has the set's own name.
         if let Some((kinds::LEADER_WORKER_SET, name)) = &self.framework
-            && let Some(leaders) = find(OwnerKind::StatefulSet, name)
+            && let Some(owner) = find(OwnerKind::StatefulSet, name).and_then(|it| it.owner.as_ref())
         {
-            return Some(&leaders.owner);
+            return Some(owner);
         }
         // Owners can be made to form a ring.
         for _ in OwnerKind::ALL {
             let record = OwnerKind::of(top.kind()).and_then(|kind| find(kind, &top.name));
-            match record.filter(|record| record.uid == top.uid) {
-                Some(record) => top = &record.owner,
+            match record
+                .filter(|record| record.uid == top.uid)
+                .and_then(|it| it.owner.as_ref())
+            {
+                Some(owner) => top = owner,
                 None => break,
             }
         }

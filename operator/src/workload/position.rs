@@ -115,6 +115,10 @@ impl Position {
         }
     }
 
+    pub fn index(&self) -> Option<u32> {
+        self.index
+    }
+
     pub fn is_indexed(&self) -> bool {
         self.index.is_some()
     }

@@ -44,6 +44,7 @@ fn cluster() -> Vec<Node> {
         let slots = Vec::from_iter((0..8).map(|rail| Slot {
             rail,
             numa_node: Some(rail / 4),
+            island: 0,
             is_free: is_idle || random.bool(),
             has_warning: random.u8(..100) == 0,
         }));

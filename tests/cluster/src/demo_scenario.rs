@@ -1,5 +1,5 @@
-//! What goes on in the demo, and in the tests of the page: a healthy job, a misaligned one with a
-//! rank that lags, a pod that does nothing, and a sick GPU.
+//! What goes on in the demo, and in the tests of the page: a job that is placed, the same job
+//! unplaced and with a rank that lags, a pod that does nothing, and a sick GPU.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use topo_rig::{Cluster, wait_for, workspace};
 use topo_sim::{Activity, Work};
 use topo_topology::Allocation;
 
-use crate::{Node, PATIENCE};
+use crate::{Node, PATIENCE, await_placement};
 
 /// Each node's name and machine.
 pub const NODES: [(&str, &str); 3] = [
@@ -46,17 +46,20 @@ pub fn tell(cluster: &Cluster, nodes: &[Node]) -> Result<()> {
             format!("{main}      securityContext: {{capabilities: {{add: [IPC_LOCK]}}}}\n");
         example(name).map(|pod| pod.replace(main, &may_lock))
     };
-    // The first job finds its nodes equal. The second finds a pair taken on one, and gets other rails there.
+    // One pair is taken on one node. The same job then runs twice, first with placement off.
+    let unplanned = job.replace("train", "tune").replace(
+        "  template:\n",
+        "  template:\n    metadata: {annotations: {topo.io/placement: \"off\"}}\n",
+    );
+    let on_first_node = pod("one-pair.yaml")?.replace(
+        &format!("{POOL_LABEL}: mi300x"),
+        "kubernetes.io/hostname: mi300x-1",
+    );
+    await_placement(cluster)?;
     let manifests = [
-        (job.clone(), 2),
-        (
-            pod("one-pair.yaml")?.replace(
-                &format!("{POOL_LABEL}: mi300x"),
-                "kubernetes.io/hostname: mi300x-1",
-            ),
-            3,
-        ),
-        (job.replace("train", "tune"), 5),
+        (on_first_node, 1),
+        (unplanned, 3),
+        (job, 5),
         (pod("four-pairs.yaml")?, 6),
     ];
     for (manifest, pods) in manifests {

@@ -161,3 +161,32 @@ pub fn await_rollout(cluster: &Cluster) -> Result<()> {
         Ok(())
     })
 }
+
+/// Waits until new pods get Topo's gate, and the scheduler knows the pairs of every node that offers them.
+pub fn await_placement(cluster: &Cluster) -> Result<()> {
+    const PAIR: &str = topo_formats::DEFAULT_RESOURCE;
+    let container =
+        serde_json::json!({"name": "main", "image": "none", "resources": {"limits": {PAIR: 1}}});
+    let overrides = format!(
+        "--overrides={}",
+        serde_json::json!({"spec": {"containers": [container]}})
+    );
+    wait_for("placement", PATIENCE, || {
+        let offered = cluster.field(
+            "nodetopologies",
+            ".items[?@.status.mode=='Allocating'].status.summary.pairs",
+        )?;
+        let known = cluster.field("nodes", &format!(".items[*].status.capacity['{PAIR}']"))?;
+        ensure!(known == offered, "the scheduler knows {known} of {offered}");
+        let pod = cluster.kubectl([
+            "run",
+            "trial",
+            "--image=none",
+            "--dry-run=server",
+            "-o=json",
+            &overrides,
+        ])?;
+        ensure!(pod.contains("topo.io/placement"), "a new pod gets no gate");
+        Ok(())
+    })
+}

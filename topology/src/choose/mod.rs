@@ -24,6 +24,7 @@ pub use explain::explain;
 
 use crate::{Pair, Topology};
 use problem::Problem;
+pub(crate) use problem::islands_of;
 
 /// A request that cannot be met.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -162,3 +162,8 @@ fn islands(links: &[Vec<u64>]) -> Vec<usize> {
     }
     islands
 }
+
+/// For each GPU, the position of the first that links join it with.
+pub fn islands_of(gpus: &[Gpu]) -> Vec<usize> {
+    islands(&link_strengths(&Vec::from_iter(gpus.iter().map(Some))))
+}

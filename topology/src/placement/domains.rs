@@ -3,10 +3,10 @@
 //! The domains form a tree, with the largest kind at the top. For each subtree, a table has the
 //! least cost of taking any number of its nodes, and a parent merges its children's tables.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Add;
 
-use super::Node;
+use super::node::{Domain, Node};
 
 /// Only this many kinds of domain count, those with the most values.
 const LEVELS: usize = 4;
@@ -21,10 +21,6 @@ impl Cost {
         cost.0[LEVELS..].copy_from_slice(&own.map(|part| part as u32));
         cost
     }
-
-    pub fn warnings(self) -> u32 {
-        self.0[LEVELS]
-    }
 }
 
 impl Add for Cost {
@@ -35,13 +31,17 @@ impl Add for Cost {
     }
 }
 
-/// A label's value. A node that lacks the label is a domain of its own, since it may be anywhere.
-type Domain<'a> = Result<&'a str, &'a str>;
+/// The kinds of domain that count, and the domains that a job is in already.
+#[derive(Clone)]
+pub struct Levels<'a> {
+    /// The labels' positions, the smallest kind of domain first.
+    labels: Vec<usize>,
+    entered: HashSet<(usize, Domain<'a>)>,
+}
 
 pub struct Domains<'a> {
+    levels: &'a Levels<'a>,
     nodes: &'a [&'a Node],
-    /// The positions of the labels that count, the smallest kind of domain first.
-    labels: Vec<usize>,
     /// The nodes' positions, in the tree's order.
     order: Vec<usize>,
 }
@@ -60,27 +60,56 @@ enum Parts {
     Children(Vec<(Table, Vec<u32>)>),
 }
 
-fn domain(node: &Node, label: usize) -> Domain<'_> {
-    let value = node.domains.get(label).and_then(Option::as_deref);
-    value.ok_or(&node.name)
+impl<'a> Levels<'a> {
+    pub fn new(nodes: &[&Node]) -> Self {
+        let values = |label| {
+            let mut values =
+                Vec::from_iter(nodes.iter().filter_map(|node| node.domain(label).ok()));
+            values.dedup();
+            HashSet::<_>::from_iter(values).len()
+        };
+        let count = nodes.iter().map(|node| node.domains.len()).max();
+        let mut labels =
+            Vec::from_iter((0..count.unwrap_or(0)).map(|label| (values(label), label)));
+        labels.retain(|&(values, _)| values > 0);
+        labels.sort_by_key(|&(values, _)| usize::MAX - values);
+        Self {
+            labels: labels
+                .iter()
+                .take(LEVELS)
+                .map(|&(_, label)| label)
+                .collect(),
+            entered: HashSet::new(),
+        }
+    }
+
+    pub fn labels(&self) -> &[usize] {
+        &self.labels
+    }
+
+    /// Makes the node's domains free of cost.
+    pub fn enter(&mut self, node: &'a Node) {
+        let domains = self.labels.iter().map(|&label| (label, node.domain(label)));
+        self.entered.extend(domains);
+    }
+
+    /// The node's domains from the largest down, by which neighbours sort next to each other.
+    pub fn path<'b>(&self, node: &'b Node) -> Vec<Domain<'b>> {
+        self.labels
+            .iter()
+            .rev()
+            .map(|&label| node.domain(label))
+            .collect()
+    }
 }
 
 impl<'a> Domains<'a> {
-    /// `nodes` are those of the `pool` that may be taken.
-    pub fn new(pool: &[&Node], nodes: &'a [&'a Node], labels: usize) -> Self {
-        let values = |label| {
-            BTreeSet::from_iter(pool.iter().filter_map(|node| domain(node, label).ok())).len()
-        };
-        let mut labels = Vec::from_iter((0..labels).filter(|&label| values(label) > 0));
-        labels.sort_by_cached_key(|&label| usize::MAX - values(label));
-        labels.truncate(LEVELS);
+    pub fn new(levels: &'a Levels, nodes: &'a [&'a Node]) -> Self {
         let mut order = Vec::from_iter(0..nodes.len());
-        order.sort_by_cached_key(|&at| {
-            Vec::from_iter(labels.iter().rev().map(|&label| domain(nodes[at], label)))
-        });
+        order.sort_by_cached_key(|&at| levels.path(nodes[at]));
         Self {
+            levels,
             nodes,
-            labels,
             order,
         }
     }
@@ -88,18 +117,10 @@ impl<'a> Domains<'a> {
     /// `costs` is by position, with None for a node that cannot be taken.
     pub fn cheapest(&self, costs: &[Option<Cost>], count: usize) -> Option<(Cost, Vec<usize>)> {
         let usable = self.order.iter().filter_map(|&at| Some((costs[at]?, at)));
-        let table = self.table(&Vec::from_iter(usable), self.labels.len(), count);
+        let table = self.table(&Vec::from_iter(usable), self.levels.labels.len(), count);
         let (cost, mut chosen) = (*table.costs.get(count)?, Vec::new());
         table.take(count, &mut chosen);
         Some((cost, chosen))
-    }
-
-    /// For each label that counts, how many domains these nodes are in.
-    pub fn counts(&self, chosen: &[usize]) -> impl Iterator<Item = (usize, u32)> {
-        self.labels.iter().map(move |&label| {
-            let domains = chosen.iter().map(|&at| domain(self.nodes[at], label));
-            (label, BTreeSet::from_iter(domains).len() as u32)
-        })
     }
 
     /// `depth` levels lie below the subtree that has these nodes.
@@ -107,13 +128,16 @@ impl<'a> Domains<'a> {
         let Some(level) = depth.checked_sub(1) else {
             return Table::of_nodes(nodes.to_vec(), most);
         };
-        let of = |&(_, at): &(Cost, usize)| domain(self.nodes[at], self.labels[level]);
+        let label = self.levels.labels[level];
+        let of = |&(_, at): &(Cost, usize)| self.nodes[at].domain(label);
         let (mut costs, mut children) = (vec![Cost::default()], Vec::new());
         for members in nodes.chunk_by(|a, b| of(a) == of(b)) {
             let mut child = self.table(members, level, most);
-            child.costs[1..]
-                .iter_mut()
-                .for_each(|cost| cost.0[level] += 1);
+            if !self.levels.entered.contains(&(label, of(&members[0]))) {
+                child.costs[1..]
+                    .iter_mut()
+                    .for_each(|cost| cost.0[level] += 1);
+            }
             let shares;
             (costs, shares) = merge(&costs, &child.costs, most);
             children.push((child, shares));

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Allocation, LinkLayer, Pair, Severity, Topology};
+use crate::alignment::CrossRail;
+use crate::{LinkLayer, Pair, Severity, Topology};
+
+/// A label's value. A node that lacks the label is a domain of its own, since it may be anywhere.
+pub(super) type Domain<'a> = Result<&'a str, &'a str>;
 
 /// A node that offers pairs.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,7 +28,7 @@ pub struct Node {
 
 /// Nodes of one kind can take each other's pods.
 #[derive(
-    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeKind {
@@ -39,16 +43,25 @@ pub struct NodeKind {
 }
 
 /// One pair.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Slot {
     /// Its rail.
     pub rail: u32,
     /// Its NUMA node.
     pub numa_node: Option<u32>,
-    /// It is healthy, and no pod holds it.
+    /// The group of GPUs that NVLink or xGMI joins it with.
+    pub island: u32,
+    /// It is healthy, and no pod holds it or has been promised it.
     pub is_free: bool,
     /// A finding is about its GPU, one of its NICs, or the node as a whole.
     pub has_warning: bool,
+}
+
+impl NodeKind {
+    /// Whether it matters which rails a job has on such nodes.
+    pub fn has_rails(&self, cross_rail: CrossRail) -> bool {
+        cross_rail != CrossRail::Flat && self.link_layer != Some(LinkLayer::Efa)
+    }
 }
 
 impl Node {
@@ -56,7 +69,7 @@ impl Node {
     pub fn new(
         name: &str,
         topology: &Topology,
-        allocations: &[Allocation],
+        is_taken: impl Fn(&Pair) -> bool,
         room: usize,
         domains: Vec<Option<String>>,
     ) -> Option<Self> {
@@ -68,20 +81,36 @@ impl Node {
             link_layer: nics.find_map(|nic| machine.nic(nic)?.link_layer),
             pairs_per_rail: rails.map(<[Pair]>::len).max()?,
         };
-        let free = topology.free_pairs(allocations);
-        let slot = |pair: &Pair| Slot {
+        let islands = crate::choose::islands_of(&machine.gpus);
+        let island = |pair: &Pair| machine.gpus.iter().position(|gpu| gpu.address == pair.gpu);
+        let slots = Vec::from_iter(pairs.iter().map(|pair| Slot {
             rail: pair.rail,
             numa_node: pair.numa_node,
-            is_free: free.iter().any(|other| other.id == pair.id),
+            island: island(pair).map_or(0, |gpu| islands[gpu] as u32),
+            is_free: pair.healthy && !is_taken(pair),
             has_warning: has_warning(topology, pair),
-        };
+        }));
         Some(Self {
             name: name.to_owned(),
             kind,
-            slots: pairs.iter().map(slot).collect(),
-            room: room.min(free.len()),
+            room: room.min(slots.iter().filter(|slot| slot.is_free).count()),
+            slots,
             domains,
         })
+    }
+
+    pub(super) fn domain(&self, label: usize) -> Domain<'_> {
+        let value = self.domains.get(label).and_then(Option::as_deref);
+        value.ok_or(&self.name)
+    }
+
+    /// Whether a free pair on these rails has one, or any if none are given.
+    pub(super) fn has_warning(&self, rails: &[u32]) -> bool {
+        let mut warned = self
+            .slots
+            .iter()
+            .filter(|slot| slot.has_warning && slot.is_free);
+        warned.any(|slot| rails.is_empty() || rails.contains(&slot.rail))
     }
 
     pub(super) fn is_wholly_free(&self) -> bool {

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{JobSize, Node};
+use super::{JobSize, Node, Slot};
 
 /// No search looks at more partial sets. Machines of up to 16 rails have fewer.
 const MAX_VISITS: usize = 1 << 17;
 
 pub struct Rails<'a> {
-    /// The number and the NUMA node of each rail that any of the nodes has. Elsewhere in this file,
-    /// a rail is its position here.
-    rails: Vec<(u32, Option<u32>)>,
+    /// A pair of each rail that any of the nodes has. Elsewhere in this file, a rail is its position here.
+    rails: Vec<Slot>,
+    /// The numbers of the only rails that may be used.
+    bound: Option<BTreeSet<u32>>,
     pairs_per_rail: usize,
     nodes: &'a [&'a Node],
     /// By node and rail, how many pairs are free.
@@ -20,16 +21,22 @@ pub struct Rails<'a> {
 #[derive(Clone, Default)]
 pub struct RailSet {
     rails: Vec<usize>,
-    pub numa_nodes: usize,
+    /// How many islands and NUMA nodes it is on.
+    pub spread: (usize, usize),
     /// The positions of the nodes that have it free.
     pub nodes: Vec<usize>,
 }
 
 impl<'a> Rails<'a> {
-    /// `nodes` are those of the `pool` that have room for the job.
-    pub fn new(pool: &[&Node], nodes: &'a [&'a Node]) -> Self {
-        let slots = pool.iter().rev().flat_map(|node| &node.slots);
-        let rails = BTreeMap::from_iter(slots.map(|slot| (slot.rail, slot.numa_node)));
+    pub fn new(
+        nodes: &'a [&'a Node],
+        pairs_per_rail: usize,
+        bound: Option<&BTreeSet<u32>>,
+    ) -> Self {
+        let mut rails = BTreeMap::new();
+        for slot in nodes.iter().flat_map(|node| &node.slots) {
+            rails.entry(slot.rail).or_insert(*slot);
+        }
         let free_on = |node: &&Node| {
             let free = node.slots.iter().filter(|slot| slot.is_free);
             Vec::from_iter(
@@ -40,10 +47,9 @@ impl<'a> Rails<'a> {
         };
         Self {
             free: nodes.iter().map(free_on).collect(),
-            rails: rails.into_iter().collect(),
-            pairs_per_rail: pool
-                .first()
-                .map_or(1, |node| node.kind.pairs_per_rail.max(1)),
+            rails: rails.into_values().collect(),
+            bound: bound.cloned(),
+            pairs_per_rail,
             nodes,
         }
     }
@@ -87,18 +93,26 @@ impl<'a> Rails<'a> {
                 continue;
             }
             if set.rails.len() == size {
-                set.numa_nodes =
-                    BTreeSet::from_iter(set.rails.iter().map(|&at| self.rails[at].1)).len();
+                let slots = set.rails.iter().map(|&at| self.rails[at]);
+                set.spread = (
+                    BTreeSet::from_iter(slots.clone().map(|slot| slot.island)).len(),
+                    BTreeSet::from_iter(slots.map(|slot| slot.numa_node)).len(),
+                );
                 needed = report(set);
                 continue;
             }
             let wanted = self.pairs_on(set.rails.len(), job.pairs);
             let first = set.rails.last().map_or(0, |last| last + 1);
             let end = (self.rails.len() + set.rails.len() + 1).saturating_sub(size);
-            open.extend((first..end).rev().map(|rail| {
+            let is_allowed = |&rail: &usize| {
+                self.bound
+                    .as_ref()
+                    .is_none_or(|bound| bound.contains(&self.rails[rail].rail))
+            };
+            open.extend((first..end).rev().filter(is_allowed).map(|rail| {
                 RailSet {
                     rails: [&set.rails[..], &[rail]].concat(),
-                    numa_nodes: 0,
+                    spread: (0, 0),
                     nodes: set
                         .nodes
                         .iter()
@@ -116,18 +130,12 @@ impl<'a> Rails<'a> {
     }
 
     pub fn numbers(&self, set: &RailSet) -> Vec<u32> {
-        set.rails.iter().map(|&at| self.rails[at].0).collect()
+        set.rails.iter().map(|&at| self.rails[at].rail).collect()
     }
 
     /// What speaks against using this set on the node at a position, the most important first.
     pub fn cost(&self, at: usize, set: &RailSet, pairs: usize) -> [usize; 4] {
         let (node, before) = (self.nodes[at], &self.free[at]);
-        let is_used =
-            |rail| set.rails.is_empty() || set.rails.iter().any(|&at| self.rails[at].0 == rail);
-        let has_warning = node
-            .slots
-            .iter()
-            .any(|slot| slot.has_warning && slot.is_free && is_used(slot.rail));
         let mut after = before.clone();
         for (nth, &rail) in set.rails.iter().enumerate() {
             after[rail] -= self.pairs_on(nth, pairs);
@@ -142,7 +150,7 @@ impl<'a> Rails<'a> {
         };
         let left = node.room - pairs;
         [
-            has_warning.into(),
+            node.has_warning(&self.numbers(set)).into(),
             (node.is_wholly_free() && left > 0).into(),
             blocks.filter(is_broken).count(),
             left,

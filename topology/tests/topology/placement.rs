@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use topo_topology::alignment::CrossRail;
-use topo_topology::placement::{self, JobPlan, JobSize, Node, NodeKind, Slot};
-use topo_topology::{Allocation, Code, Severity, join, ranges};
+use topo_topology::placement::{
+    self, Cluster, Job, JobPlan, JobSize, Member, Node, NodeKind, Placement, PodSet, Slot,
+};
+use topo_topology::{Code, Pair, Severity, join, ranges};
 
 use crate::machines::*;
 
@@ -16,6 +18,7 @@ fn node(number: usize, drawing: &str) -> Node {
     let slot = |(rail, mark)| Slot {
         rail: rail as u32,
         numa_node: Some((2 * rail / pairs.len()) as u32),
+        island: 0,
         is_free: mark != 'x',
         has_warning: mark == '!',
     };
@@ -98,13 +101,12 @@ fn what_is_in_the_way_is_named_unless_rails_do_not_matter() {
 #[test]
 fn a_real_machines_partitions_stay_together_and_its_warnings_count() {
     let mut partitioned = topology(&named("mi300x-cpx"));
-    let held = [Allocation {
-        pairs: vec![partitioned.pairs[0].id.clone()],
-        ..Allocation::default()
-    }];
+    let held = partitioned.pairs[0].id.clone();
     let nodes = |topology: &_| {
-        let new = |name, held| Node::new(name, topology, held, 64, Vec::new()).unwrap();
-        [new("a", &held[..]), new("b", &[])]
+        ["a", "b"].map(|name| {
+            let is_taken = |pair: &Pair| name == "a" && pair.id == held;
+            Node::new(name, topology, is_taken, 64, Vec::new()).unwrap()
+        })
     };
     let sound = nodes(&partitioned);
     assert_eq!(
@@ -114,6 +116,147 @@ fn a_real_machines_partitions_stay_together_and_its_warnings_count() {
     let finding = Severity::Warning.finding(Code::NicSlow, &partitioned.pairs[8].nics[0], "");
     partitioned.machine.findings.push(finding);
     assert_eq!(outcome(&nodes(&partitioned), 2, 8), "a b on 2");
+}
+
+/// Each set is a number of pods and their pairs, and each member a node and its rails.
+fn job(all: &[Node], sets: &[(usize, usize)], members: &[(usize, &[u32])]) -> Job {
+    let set = |&(pods, pairs)| PodSet {
+        pods,
+        pairs,
+        nodes: (0..all.len()).map(|at| (at, 100)).collect(),
+    };
+    let member = |&(node, rails): &(usize, &[u32])| Member {
+        node,
+        rails: rails.to_vec(),
+    };
+    Job {
+        sets: sets.iter().map(set).collect(),
+        members: members.iter().map(member).collect(),
+        may_share_nodes: true,
+    }
+}
+
+fn draw(placement: &Placement) -> String {
+    let pods = placement.iter().flatten();
+    join(
+        pods.map(|pod| format!("{}:{}", pod.node, ranges(pod.rails.iter().copied()))),
+        " ",
+    )
+}
+
+/// `NODE:RAILS` for each pod, or the obstacle.
+fn placed(all: &[Node], job: &Job) -> String {
+    let placement = Cluster::new(&Vec::from_iter(all), CrossRail::Routed).place(job);
+    placement.map_or_else(|obstacle| obstacle, |placement| draw(&placement))
+}
+
+#[test]
+fn pods_of_unequal_size_get_nested_rails_even_if_the_largest_must_give_way() {
+    let all = cluster(&["........", "xxxxxx..", "xxxxxxx."]);
+    assert_eq!(
+        placed(&all, &job(&all, &[(1, 1), (1, 4), (1, 2)], &[])),
+        "2:7 0:4-7 1:6-7"
+    );
+}
+
+#[test]
+fn a_replacement_gets_its_jobs_rails_in_its_jobs_rack() {
+    let all = cluster(&["..xx a", "x... b", ".... a", "..x. a"]);
+    let members: [(_, &[_]); 1] = [(0, &[2, 3])];
+    assert_eq!(placed(&all, &job(&all, &[(1, 2)], &members)), "2:2-3");
+    assert_eq!(placed(&all, &job(&all, &[(1, 3)], &members)), "2:0,2-3");
+    let mut three = job(&all, &[(3, 2)], &members);
+    three.may_share_nodes = false;
+    assert_eq!(
+        placed(&all, &three),
+        "3 nodes can take 2 pairs, but too few of them have the job's rails 2-3 free."
+    );
+}
+
+#[test]
+fn pods_share_nodes_only_when_they_must_and_a_replacement_fills_its_gap() {
+    let all = cluster(&["...x", "x..."]);
+    assert_eq!(placed(&all, &job(&all, &[(2, 1)], &[])), "0:1 1:1");
+    assert_eq!(placed(&all, &job(&all, &[(4, 1)], &[])), "0:1 0:2 0:0 1:1");
+    let mut few_cpus = job(&all, &[(4, 1)], &[]);
+    few_cpus.sets[0].nodes = vec![(0, 2), (1, 2)];
+    assert_eq!(placed(&all, &few_cpus), "0:1 0:2 1:1 1:2");
+    let nodes = Vec::from_iter(&all);
+    assert!(
+        Cluster::new(&nodes, CrossRail::Isolated)
+            .place(&few_cpus)
+            .is_err()
+    );
+
+    let all = cluster(&["xx..", ".x..", "...."]);
+    let members: [(_, &[_]); 3] = [(0, &[0]), (0, &[1]), (1, &[1])];
+    assert_eq!(placed(&all, &job(&all, &[(1, 1)], &members)), "1:0");
+}
+
+#[test]
+fn of_a_job_that_does_not_fit_as_many_pods_as_possible_get_common_rails() {
+    let all = cluster(&["..xx", "xx..", "xx.."]);
+    let (nodes, job) = (Vec::from_iter(&all), job(&all, &[(usize::MAX, 2)], &[]));
+    assert_eq!(
+        draw(&Cluster::new(&nodes, CrossRail::Routed).place_most(&job)),
+        "1:2-3 2:2-3"
+    );
+}
+
+#[test]
+fn linked_gpus_come_before_packing() {
+    let mut all = cluster(&["x......."]);
+    for slot in &mut all[0].slots {
+        slot.island = slot.rail.div_ceil(2);
+    }
+    assert_eq!(outcome(&all, 1, 2), "0 on 1-2");
+}
+
+#[test]
+fn any_placement_is_nested_and_within_what_is_free_and_allowed() {
+    let (mut random, mut shared) = (Rng::with_seed(2), 0);
+    for _ in 0..2000 {
+        let pairs = |random: &mut Rng| {
+            String::from_iter((0..6).map(|_| random.choice(['.', '.', '.', 'x']).unwrap()))
+        };
+        let drawings = Vec::from_iter((0..random.usize(1..7)).map(|_| pairs(&mut random)));
+        let all = cluster(&drawings);
+        let sets = Vec::from_iter(
+            (0..random.usize(1..4)).map(|_| (random.usize(1..4), random.usize(1..4))),
+        );
+        let mut job = job(&all, &sets, &[]);
+        for (_, fit) in job.sets.iter_mut().flat_map(|set| &mut set.nodes) {
+            *fit = random.choice([0, 2, 100, 100]).unwrap();
+        }
+        let Ok(placement) = Cluster::new(&Vec::from_iter(&all), CrossRail::Routed).place(&job)
+        else {
+            continue;
+        };
+        let case = format!("{job:?} on {drawings:?}: {}", draw(&placement));
+        let mut used = vec![BTreeSet::new(); all.len()];
+        for (set, pods) in job.sets.iter().zip(&placement) {
+            assert_eq!(pods.len(), set.pods, "{case}");
+            for pod in pods {
+                let neighbours = pods.iter().filter(|other| other.node == pod.node).count();
+                assert!(
+                    pod.rails.len() == set.pairs && neighbours <= set.nodes[pod.node].1,
+                    "{case}"
+                );
+                let mut take = |&rail: &u32| {
+                    all[pod.node].slots[rail as usize].is_free && used[pod.node].insert(rail)
+                };
+                assert!(pod.rails.iter().all(&mut take), "{case}");
+            }
+        }
+        used.sort_by_key(BTreeSet::len);
+        assert!(
+            used.windows(2).all(|two| two[0].is_subset(&two[1])),
+            "{case}"
+        );
+        shared +=
+            usize::from(used.iter().filter(|it| !it.is_empty()).count() < placement.concat().len());
+    }
+    assert!(shared > 100, "{shared}");
 }
 
 #[test]

@@ -3,8 +3,10 @@
 mod jobs;
 mod live;
 mod objects;
+mod placement;
 mod pods;
 mod random;
+mod scheduler;
 mod server;
 mod verdicts;
 mod workloads;

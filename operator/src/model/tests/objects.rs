@@ -154,7 +154,7 @@ impl Server {
         self.delete(Kind::PodView, name);
     }
 
-    fn report(&mut self, pod: &str, held: Option<Value>) {
+    pub fn report(&mut self, pod: &str, held: Option<Value>) {
         let node = text(&self.get(Kind::Pod, pod)["spec"]["nodeName"]);
         self.edit(Kind::NodeReport, &node, |report| {
             let all = &mut report["status"]["allocations"];

@@ -127,6 +127,6 @@ fn any_interleaving_ends_as_a_fresh_start_does_and_leaves_nothing_behind() {
             model.pod_views.keys().count() + model.job_views.keys().count(),
         ];
         assert_eq!(counts, [0; 4]);
-        assert!(model.nodes.is_empty() && model.domains.is_empty());
+        assert!(model.nodes.is_empty() && model.domains.is_empty() && model.placer.is_empty());
     }
 }

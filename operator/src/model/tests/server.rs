@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use topo_crds::{Announcement, Condition, STALE};
+use topo_crds::{Announcement, Condition, PLACEMENT, STALE};
+use topo_topology::placement::PodPlan;
 
 use crate::model::{Action, Model, Subject, Write};
 use crate::records::{
-    Change, Fields, Key, MetadataFields, NodeDomains, NodeReport, PodRecord, StoredJob, StoredPod,
-    Update, Version,
+    Change, ClaimTemplate, Fields, Key, NodeRecord, NodeReport, PodRecord, StoredJob, StoredPod,
+    Update, Version, WorkloadFields,
 };
-use crate::settings::Settings;
+use crate::settings::{PlacementMode, Settings};
 use crate::workload::{OwnerKind, OwnerRecord};
 
 pub const NAMESPACE: &str = "ml";
@@ -22,6 +23,7 @@ pub enum Kind {
     Pod,
     Node,
     NodeReport,
+    Template,
     OwnerRecord(OwnerKind),
     PodView,
     JobView,
@@ -31,7 +33,7 @@ impl Kind {
     pub fn all() -> Vec<Self> {
         let views = [Self::NodeReport, Self::PodView, Self::JobView];
         let links = OwnerKind::ALL.map(Self::OwnerRecord);
-        [&[Self::Pod, Self::Node][..], &views, &links].concat()
+        [&[Self::Pod, Self::Node, Self::Template][..], &views, &links].concat()
     }
 
     fn key(self, name: &str) -> Key {
@@ -56,12 +58,19 @@ pub struct Server {
 
 impl Server {
     pub fn new() -> Self {
+        Self::with_placement(PlacementMode::Off)
+    }
+
+    pub fn with_placement(placement: PlacementMode) -> Self {
         let settings = Settings {
             namespace: NAMESPACE.into(),
             agent_labels: vec![("app".into(), "topo".into())],
             domain_labels: vec!["rack".into()],
             sample_interval: Some(5),
             hang_after: topo_formats::Time(Duration::from_secs(300)),
+            resource_names: vec![topo_formats::DEFAULT_RESOURCE.into()],
+            placement,
+            placement_timeout: topo_formats::Time(Duration::from_secs(5)),
             ..Settings::default()
         };
         let start = Instant::now();
@@ -131,6 +140,7 @@ impl Server {
 
     pub fn restart(&mut self) {
         self.model = Model::new(self.model.settings.clone());
+        self.model.set_clock(self.start, 0);
         self.answers.clear();
         Kind::all().into_iter().for_each(|kind| self.relist(kind));
     }
@@ -139,20 +149,20 @@ impl Server {
     pub fn deliver(&mut self, kind: Kind) -> Option<()> {
         let change = self.backlog.get_mut(&kind)?.pop_front()?;
         let settings = &self.model.settings;
-        let place =
-            |node: MetadataFields| NodeDomains::new(&node.metadata, &settings.domain_labels);
         let update = match kind {
             Kind::Pod => Update::Pod(read(change, |pod| PodRecord::new(pod, settings))),
-            Kind::Node => Update::NodeDomains(read(change, place)),
+            Kind::Node => Update::Node(read(change, |node| Some(NodeRecord::new(&node)))),
+            Kind::Template => Update::ClaimTemplate(read(change, ClaimTemplate::new)),
             Kind::NodeReport => Update::NodeReport(read(change, NodeReport::new)),
             Kind::OwnerRecord(kind) => {
-                let link = |link: MetadataFields| OwnerRecord::new(kind, &link.metadata);
+                let link = |it: WorkloadFields| OwnerRecord::new(kind, &it.metadata, it.size());
                 Update::OwnerRecord(kind, read(change, link))
             }
             Kind::PodView => Update::PodView(read(change, |view| Some(StoredPod::read(&view)))),
             Kind::JobView => Update::JobView(read(change, |view| Some(StoredJob::read(&view)))),
         };
         self.model.update(update, self.now);
+        self.model.set_leads(self.model.is_synced(), self.now);
         Some(())
     }
 
@@ -164,7 +174,8 @@ impl Server {
         self.writes += 1;
         let name = &*write.subject.key().name;
         let kind = match write.subject {
-            Subject::Node(_) => Kind::NodeReport,
+            Subject::Node(_) | Subject::Reservations(_) => Kind::NodeReport,
+            Subject::Gate(_) | Subject::Plan(_) => Kind::Pod,
             Subject::Pod(_) => Kind::PodView,
             Subject::Job(_) => Kind::JobView,
         };
@@ -181,6 +192,20 @@ impl Server {
                 job["status"]["phase"] = json!("Finished");
             }),
             Action::Delete(_) => self.put(kind, name, Value::Null).and(None),
+            Action::Reserve(all) => self.edit(kind, name, |node| {
+                node["status"]["reservations"] = json!(all)
+            }),
+            Action::Release(release) => self.edit(kind, name, |pod| {
+                pod["spec"]["schedulingGates"]
+                    .as_array_mut()
+                    .unwrap()
+                    .retain(|gate| gate["name"] != PLACEMENT);
+                if let Some(plan) = &release.plan {
+                    pod["metadata"]["annotations"][PodPlan::ANNOTATION] =
+                        json!(plan).to_string().into();
+                }
+            }),
+            Action::Evict(_) => self.put(kind, name, Value::Null),
             Action::MarkStale(is_stale) => self.edit(kind, name, |node| {
                 let mark = is_stale.then(|| Condition::new(STALE, true, "", ""));
                 node["status"]["conditions"] = json!(Vec::from_iter(mark));

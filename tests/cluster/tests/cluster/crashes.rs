@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use topo_proto::pod_resources::ListPodResourcesRequest;
 use topo_proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
 use topo_rig::{Daemon, Host, Versions};
-use topo_testbed::Node;
+use topo_testbed::{Node, await_placement};
 
 use crate::allocation::check_grant;
 use crate::cluster::{AGENTS, PAIR, TestCluster, cpu_reason, eventually, offer_reason};
@@ -51,6 +51,7 @@ fn crashes_disturb_no_pod_and_double_book_no_pair() -> Result<()> {
         cluster.configure_kubelet(NODE, quick_restarts)?;
     }
     cluster.install(&[])?;
+    await_placement(cluster)?;
 
     let residents = residents(cluster)?;
     the_locks_tell_a_living_holder_from_a_dead_one(cluster, &residents[0])?;
@@ -194,6 +195,8 @@ fn churn(cluster: &TestCluster) -> Result<()> {
     let (ran, succeeded) = (BTreeSet::from_iter(ran.lines()).len(), phases("Succeeded")?);
     println!("{ran} of {CHURN} pods ran, and {succeeded} stand as Succeeded");
     ensure!(ran > CHURN / 2, "only {ran} pods ran");
+    let plans = cluster.field("pods?labelSelector=churn", "..annotations['topo.io/plan']")?;
+    ensure!(plans.contains(NODE), "no pod was placed");
     // An old kubelet that restarts admits finished pods again, and fails them.
     if Versions::chosen()?.kubernetes >= "1.32" {
         ensure!(succeeded > CHURN / 2, "only {succeeded} pods succeeded");

@@ -123,7 +123,9 @@ fn other_rails_are_a_fault_of_jobs_and_not_of_replicas(cluster: &TestCluster) ->
         "metadata": {"name": "train"},
         "spec": {"replicas": 3, "selector": {"matchLabels": {"app": "serve"}}, "template": template("serve", 1)},
     });
-    cluster.apply(&indexed_job("train", 2, 2).to_string())?;
+    let mut unplanned = indexed_job("train", 2, 2);
+    unplanned["spec"]["template"]["metadata"]["annotations"] = json!({"topo.io/placement": "off"});
+    cluster.apply(&unplanned.to_string())?;
     let train = cluster.expect_job("job-train", "Misaligned RailsDiffer")?;
     let (odd, finding) = (&train.members[1], &train.findings[0]);
     assert_eq!(
@@ -131,6 +133,11 @@ fn other_rails_are_a_fault_of_jobs_and_not_of_replicas(cluster: &TestCluster) ->
         (&odd.pod, Severity::Warning)
     );
     assert_eq!(odd.findings, ["RailsDiffer"]);
+    let fix = finding.fix.as_deref().unwrap_or_default();
+    assert!(
+        fix.starts_with("All its nodes could give it rails 4-5."),
+        "{fix}"
+    );
 
     cluster.apply(&deployment.to_string())?;
     let replicas = || {

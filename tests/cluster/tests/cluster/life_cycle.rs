@@ -7,6 +7,7 @@ use topo_testbed::{NAMESPACE, Node, PreviousRelease, await_rollout, helm, instal
 
 use crate::cluster::{AGENTS, PAIR, PROGRAMS, TestCluster, eventually, reason};
 use crate::network::{DUMP, add_interfaces, shell};
+use crate::placement::no_pod_stays_gated_after;
 use crate::pod::Pod;
 use crate::runtime::ctr;
 use crate::storage;
@@ -64,18 +65,18 @@ fn pods_outlive_an_upgrade_a_rollback_a_bad_disk_and_an_uninstall() -> Result<()
     assert_undisturbed()?;
     storage::check(cluster, PLAIN, holder)?;
 
-    cluster
-        .hub()
-        .command("helm")
-        .args(["rollback", "topo", "1", "-n", NAMESPACE])
-        .run()?;
-    await_rollout(cluster)?;
+    no_pod_stays_gated_after(cluster, || {
+        let mut helm = cluster.hub().command("helm");
+        helm.args(["rollback", "topo", "1", "-n", NAMESPACE])
+            .run()?;
+        await_rollout(cluster)
+    })?;
     assert_eq!(definition()?, "");
     a_new_pod_gets_its_view(cluster)?;
     assert_undisturbed()?;
 
     cluster.install(&[profiles, "--set=image.tag=next"])?;
-    uninstall(cluster)?;
+    no_pod_stays_gated_after(cluster, || uninstall(cluster))?;
     cluster.expect_allocatable(PLAIN, PAIR, 0)?;
     assert_eq!(shell(cluster.node(STRICT)?, DUMP)?, interface);
     assert_eq!(bystander.cpus()?, "0-1");

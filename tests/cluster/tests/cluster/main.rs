@@ -23,6 +23,7 @@ mod live;
 mod monitoring;
 mod network;
 mod operator;
+mod placement;
 mod plugin;
 mod pod;
 mod release;

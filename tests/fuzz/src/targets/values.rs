@@ -1,4 +1,4 @@
-//! CPU lists and masks, and PCI addresses and IDs. Each line is tried as all of them.
+//! CPU lists and masks, PCI addresses and IDs, and quantities. Each line is tried as all of them.
 
 use std::collections::BTreeSet;
 use std::fmt::{Debug, Display};
@@ -10,7 +10,8 @@ use topo_topology::{CpuSet, NicAddress, PciAddress, PciId};
 use super::nothing;
 use crate::Target;
 
-const SEED: &str = "0-3,8,10-11\n0x0000ff00,,00000c05\n0000:1b:00.0\n10de:2330\nvirtual/eth0";
+const SEED: &str =
+    "0-3,8,10-11\n0x0000ff00,,00000c05\n0000:1b:00.0\n10de:2330\nvirtual/eth0\n1500Mi";
 
 pub const TARGET: Target = Target {
     name: "values",
@@ -22,7 +23,8 @@ pub const TARGET: Target = Target {
 
 fn run(input: &[u8]) -> Option<()> {
     let mut sets = Vec::new();
-    for line in str::from_utf8(input).ok()?.lines().take(5) {
+    for line in str::from_utf8(input).ok()?.lines().take(6) {
+        assert!(topo_formats::thousandths(line).is_none_or(|amount| amount >= 0));
         round_trip::<PciAddress>(line);
         round_trip::<PciId>(line);
         round_trip::<NicAddress>(line);

@@ -90,7 +90,7 @@ fn topo_works_beside_the_vendors_dra_drivers() -> Result<()> {
     ]
 }
 
-fn has_dra() -> Result<bool> {
+pub fn has_dra() -> Result<bool> {
     let has_dra = Versions::chosen()?.kubernetes >= "1.34";
     if !has_dra {
         writeln!(stderr(), "SKIPPED: DRA needs Kubernetes 1.34")?;
