@@ -167,7 +167,7 @@ pub enum Code {
     NvidiaToolkitMissing,
     /// The kubelet does not say who holds the GPUs.
     PodResourcesUnavailable,
-    /// The kubelet does not show which pod it admits, so the node cannot follow plans.
+    /// A node cannot read the plans for its pods, or tell which pod the kubelet admits.
     PlansNotFollowed,
     /// A device file has no link in `/dev/char`.
     DevCharLinkMissing,

@@ -8,9 +8,10 @@ use topo_image::{Profile, TOPO_IMAGE, build_topo_image, cargo};
 
 use crate::run;
 
-const PARTS: [&str; 7] = [
+const PARTS: [&str; 8] = [
     "choosing",
     "planning",
+    "replay",
     "reading",
     "collectives",
     "node",

@@ -19,7 +19,7 @@ rules:
     verbs: [list, watch, patch]
   - apiGroups: [topo.io]
     resources: [nodetopologies]
-    verbs: [list, watch, create, patch]
+    verbs: [get, list, watch, create, patch]
   - apiGroups: [topo.io]
     resources: [nodetopologies/status]
     verbs: [patch]

@@ -42,6 +42,8 @@ pub struct Admissions {
     /// Those whose pods were not listed in the last call that recognised none.
     unlisted: Vec<Reservation>,
     failure: Option<(Instant, String)>,
+    /// The same for the last reading of the reservations.
+    unread: Option<(Instant, String)>,
 }
 
 impl Admissions {
@@ -120,8 +122,12 @@ impl Admissions {
         }
     }
 
+    pub fn note_reading(&mut self, trouble: Option<String>, now: Instant) {
+        self.unread = trouble.map(|cause| (now, cause));
+    }
+
     pub fn failure(&self, now: Instant) -> Option<String> {
-        let (time, cause) = self.failure.as_ref()?;
+        let (time, cause) = self.unread.as_ref().or(self.failure.as_ref())?;
         (now < *time + FAILURE_TIME).then(|| cause.clone())
     }
 }

@@ -37,10 +37,13 @@ impl PlanSources {
         inventory: &Inventory,
         request: &Request,
     ) -> Planned {
-        let reservations = self.reservations().await.unwrap_or_else(|error| {
+        let answer = self.reservations().await;
+        let trouble = answer.as_ref().err().map(|error| {
             warn!("choosing without the plans: {error:#}");
-            Vec::new()
+            "the plugin could not read them through the agent".to_owned()
         });
+        shared.admissions().note_reading(trouble, Instant::now());
+        let reservations = answer.unwrap_or_default();
         if reservations.is_empty() {
             return Planned::default();
         }

@@ -106,7 +106,7 @@ fn plans_not_followed(cause: &str) -> Finding {
         format!("Pods get their pairs without regard to their jobs' plans, because {cause}.");
     let finding = Severity::Warning.finding(Code::PlansNotFollowed, "node", message);
     finding.fix(
-        "If it lasts, check kubelet.podResourcesDir, or have the node offer its pairs through DRA.",
+        "If it recurs, read the device plugin's log. Through DRA, plans need nothing of the kubelet.",
     )
 }
 

@@ -7,6 +7,7 @@ mod operator;
 mod planning;
 mod process;
 mod reading;
+mod replay;
 mod soak;
 
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ struct Options {
 enum Part {
     Choosing,
     Planning,
+    Replay,
     Reading,
     Collectives,
     Node,
@@ -43,6 +45,7 @@ fn main() -> Result<()> {
         missed.extend(match part {
             Part::Choosing => choosing::measure()?,
             Part::Planning => planning::measure()?,
+            Part::Replay => replay::measure()?,
             Part::Reading => reading::measure(&options.captures)?,
             Part::Collectives => collectives::measure()?,
             Part::Node => node::measure()?,

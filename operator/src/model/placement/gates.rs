@@ -201,6 +201,7 @@ impl Model {
             other_sites: &BTreeMap::new(),
             refused: &refused,
             takes_part: false,
+            is_last_try: true,
         };
         self.attempt(attempt, now).is_ok()
     }

@@ -33,6 +33,8 @@ pub struct Attempt<'a> {
     pub refused: &'a [String],
     /// A plan for only the first pods will do.
     pub takes_part: bool,
+    /// There is no time to wait for nodes whose pairs are not known just now.
+    pub is_last_try: bool,
 }
 
 type Plan = Vec<(Arc<str>, Reservation)>;
@@ -145,6 +147,7 @@ impl Model {
             other_sites: &BTreeMap::new(),
             refused: &self.refused_nodes(gang, now),
             takes_part: false,
+            is_last_try,
         };
         let obstacle = match self.attempt(whole, now) {
             Ok(plan) => return (plan, None),
@@ -329,6 +332,15 @@ impl Model {
             job.sets[at].pods += 1;
             pods[at].push(applicant);
         }
+        let may_find_more_nodes = |set: &PodSet| {
+            let roomy = set
+                .nodes
+                .iter()
+                .map(|&(at, _)| sites[at])
+                .filter(|it| it.node.room >= set.pairs || it.is_unsettled);
+            roomy.clone().any(|site| site.is_unsettled) && roomy.count() >= set.pods
+        };
+        job.may_share_nodes &= attempt.is_last_try || !job.sets.iter().any(may_find_more_nodes);
         (job, pods)
     }
 

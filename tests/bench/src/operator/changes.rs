@@ -76,7 +76,7 @@ pub async fn make(api: &Api, fleet: &mut Fleet) -> Result<Vec<Delay>> {
 }
 
 /// The objects of a kind that are written from now on.
-async fn follow<K>(api: &Api) -> Result<impl Stream<Item = Result<K>>>
+pub async fn follow<K>(api: &Api) -> Result<impl Stream<Item = Result<K>>>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
 {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::changes::{Delay, Sort};
 use super::live::Live;
+use super::placing::Placing;
 use super::views::Largest;
 use crate::percentile;
 
@@ -33,6 +34,7 @@ pub struct Figures {
     pub delays: Vec<Delay>,
     pub largest: Largest,
     pub live: Live,
+    pub placing: Placing,
 }
 
 #[derive(Clone, Copy)]
@@ -59,7 +61,8 @@ impl Figures {
             let mut times = Vec::from_iter(delays.map(|delay| delay.time));
             percentile(&mut times, percent).as_secs_f64() * 1000.0
         };
-        let live = &self.live;
+        let (live, placing) = (&self.live, &self.placing);
+        let release = |percent| percentile(&mut placing.releases.clone(), percent).as_secs_f64() * 1000.0;
         let kib = |bytes| bytes as f64 / 1024.0;
         vec![
             row("nodes", self.nodes as f64, 0, Target::None),
@@ -93,6 +96,10 @@ impl Figures {
             row("panning close up, frames/s", live.page.near_frames_per_second, 0, FRAMES_PER_SECOND),
             row("failover, s until all stream", live.failover.as_secs_f64(), 1, Target::None),
             row("failover, most attempts in 1 s", live.most_attempts as f64, 0, ATTEMPTS_PER_SECOND),
+            row("a small job's release, p50 ms", release(50), 0, Target::None),
+            row("a small job's release, p99 ms", release(99), 0, DELAY_MILLISECONDS),
+            row("pods on their planned node, %", placing.percent_as_planned, 1, Target::Over(99.0)),
+            row("peak MiB, placing", placing.peak_mib, 1, MEMORY_MIB),
         ]
     }
 }

@@ -25,10 +25,30 @@ pub async fn load(
         .await?;
 
     progress.step("loading the nodes, with their pods and reports");
-    let (total, mut done) = (fleet.nodes.len(), 0_usize);
-    let nodes = fleet.nodes.iter_mut();
+    load_nodes(
+        api,
+        &mut fleet.nodes,
+        &fleet.workloads,
+        &fleet.hardware,
+        release,
+        progress,
+    )
+    .await
+}
+
+pub async fn load_nodes(
+    api: &Api,
+    nodes: &mut [Node],
+    workloads: &[Workload],
+    hardware: &Hardware,
+    release: &Release,
+    progress: &Progress,
+) -> Result<()> {
+    let (total, mut done) = (nodes.len(), 0_usize);
     let mut loads = concurrently(
-        nodes.map(|node| load_node(api, node, &fleet.workloads, &fleet.hardware, release)),
+        nodes
+            .iter_mut()
+            .map(|node| load_node(api, node, workloads, hardware, release)),
     );
     while loads.try_next().await?.is_some() {
         done += 1;

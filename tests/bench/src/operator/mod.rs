@@ -9,6 +9,7 @@ mod fleet;
 mod live;
 mod loading;
 mod objects;
+mod placing;
 mod release;
 mod replica;
 mod reports;
@@ -112,6 +113,7 @@ fn measure_at(cluster: &Cluster, nodes: usize) -> Result<Figures> {
     let largest = api::session(cluster, async |api| views::check(api, &fleet).await)?;
     let second_peak_mib = second.peak_mib()?;
     let live = live::measure(cluster, &release, &fleet, second, &progress)?;
+    let placing = placing::measure(cluster, &release, &fleet, &progress)?;
     progress.step("done");
 
     Ok(Figures {
@@ -129,6 +131,7 @@ fn measure_at(cluster: &Cluster, nodes: usize) -> Result<Figures> {
         idle_writes: idle_writes.total(),
         delays,
         live,
+        placing,
         largest: largest.max_each(largest_at_first),
     })
 }

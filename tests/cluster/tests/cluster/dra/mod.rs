@@ -207,6 +207,14 @@ fn the_examples_get_what_they_ask_for(cluster: &TestCluster) -> Result<()> {
         match name {
             // It needs other hardware, and runs in the test of the vendors' drivers.
             "compute-domain" => {}
+            "job" => {
+                on_rails(cluster, "blocker", A, &[0])?.running()?;
+                cluster.expect(A, |status| status.summary.free, 7)?;
+                apply()?;
+                let rails =
+                    || cluster.field("jobtopology/job-two-pairs", ".status.members[*].rails");
+                eventually(rails, "[2,3] [2,3]")?;
+            }
             "near-nic" => {
                 // The first pair that the scheduler finds is a far one.
                 cluster.kubectl(["cordon", B, NVIDIA])?;

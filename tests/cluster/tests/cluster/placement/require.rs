@@ -34,7 +34,7 @@ fn logging_job(name: &str, pods: usize, pairs: usize) -> Value {
     spec["volumes"] = json!([{"name": "log", "hostPath": {"path": "/var/lib/rails", "type": "DirectoryOrCreate"}}]);
     spec["containers"][0]["volumeMounts"] = json!([{"name": "log", "mountPath": "/log"}]);
     let log = format!(
-        r#"echo $(grep '"rail"' /opt/topo/allocation.json | tr -dc '0-9\n') >>/log/{name}"#
+        r#"echo $(grep '"rail"' /opt/topo/allocation.json | tr -dc '0-9\n' | sort) >>/log/{name}"#
     );
     spec["containers"][0]["command"][2] =
         format!("{log}; trap exit TERM; sleep 100000 & wait").into();

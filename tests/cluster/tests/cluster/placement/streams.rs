@@ -23,10 +23,10 @@ type Jobs = BTreeMap<String, Vec<(String, Vec<u32>)>>;
 
 pub fn check(cluster: &TestCluster, api: Api) -> Result<()> {
     cluster.clear()?;
-    expect_free(cluster, [8; 3])?;
     if api == Api::Dra {
         prepare_claims(cluster)?;
     }
+    expect_free(cluster, [8; 3])?;
     let (mut random, mut jobs, mut at_risk) = (Rng::with_seed(api as u64), Jobs::new(), 0);
     for number in 0..JOBS {
         let (pods, pairs) = SHAPES[random.usize(..SHAPES.len())];
@@ -102,6 +102,10 @@ fn prepare_claims(cluster: &TestCluster) -> Result<()> {
         cluster.apply(&template.to_string())?;
     }
     eventually(|| Ok(cluster.names("resourceslices")?.len()), NODES.len())?;
+    eventually(
+        || cluster.field("nodetopologies", "..allocationApi"),
+        "dra dra dra",
+    )?;
     let spec = manifest(Api::Dra, "trial", 1, 1)["spec"]["template"]["spec"].take();
     let overrides = format!("--overrides={}", json!({"spec": spec}));
     let trial = [
