@@ -42,6 +42,9 @@ pub struct NodeTopologyStatus {
     /// The Node is cordoned, so no pair is free.
     #[serde(default, skip_serializing_if = "topo_topology::is_false")]
     pub cordoned: bool,
+    /// The IDs of the pairs on which a deleted pod's container still runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leftover_pairs: Vec<String>,
     /// The hardware and its pairs.
     #[serde(flatten)]
     pub topology: Topology,

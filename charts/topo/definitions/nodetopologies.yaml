@@ -460,6 +460,11 @@ spec:
               instanceId:
                 description: The Node's provider ID, or without one its machine's UUID.
                 type: string
+              leftoverPairs:
+                description: The IDs of the pairs on which a deleted pod's container still runs.
+                items:
+                  type: string
+                type: array
               mode:
                 description: '`Allocating` if pods can ask this node for pairs, `Observing` if Topo only looks on. The condition `PairsOffered` says why.'
                 type: string

@@ -47,6 +47,7 @@ pub fn of(
         allocation_api: Some(inventory.api),
         instance_id: node.instance_id.clone(),
         cordoned: node.taints.contains(CORDON_TAINT),
+        leftover_pairs: table.leftovers.keys().cloned().collect(),
         conditions: vec![
             Condition::new("Ready", true, "Scanned", "The agent has read the machine."),
             pairs_offered(inventory, report, observe_reason),

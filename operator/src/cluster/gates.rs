@@ -59,8 +59,21 @@ pub async fn release(client: &Client, key: &Key, release: &Release) -> kube::Res
             api.patch_status(name, &params, &patch).await.map(drop),
         )?;
     }
-    let patch = Patch::Strategic(patch(&pod.data["spec"], release));
-    api.patch_metadata(name, &params, &patch).await.map(drop)
+    let send = async |release: &Release| {
+        let patch = Patch::Strategic(patch(&pod.data["spec"], release));
+        api.patch_metadata(name, &params, &patch).await.map(drop)
+    };
+    match (send(release).await, &release.plan) {
+        (Err(error), Some(plan)) if !plan.required => {
+            do_without(key, "add the plan", Err(error))?;
+            send(&Release {
+                uid: release.uid.clone(),
+                ..Release::default()
+            })
+            .await
+        }
+        (outcome, _) => outcome,
+    }
 }
 
 /// A quota or an admission policy may refuse a step, which must not keep the pod at the gate.
@@ -99,8 +112,13 @@ fn node_affinity(own: &Value, node: &str, pins: bool) -> Value {
     }
     // A node must match any one term, so each gets the requirement.
     let mut terms = list(&own[REQUIRED]["nodeSelectorTerms"]);
+    // An empty one matches no node, and must stay so.
+    let is_open = terms.is_empty();
     terms.resize(terms.len().max(1), json!({}));
-    for term in &mut terms {
+    for term in terms
+        .iter_mut()
+        .filter(|term| is_open || **term != json!({}))
+    {
         term["matchFields"] = [list(&term["matchFields"]), vec![by_name.clone()]]
             .concat()
             .into();

@@ -207,12 +207,15 @@ impl Model {
             self.retry_waiting_gangs(now);
         }
         self.release_orphans(now);
-        let subject = self.queue.take(now)?;
+        let (subject, due) = self.queue.take(now)?;
         let plan = match &subject {
             Subject::Node(key) => self.nodes.plan(key, now),
             Subject::Pod(key) => self.plan_pod(key, now),
             Subject::Reservations(key) => self.plan_reservations(key, now),
-            Subject::Gate(key) => self.plan_gate(key, now),
+            Subject::Gate(key) => {
+                self.note_delay(key, due, now);
+                self.plan_gate(key, now)
+            }
             Subject::Plan(gang) => self.plan_gang(gang, now),
             Subject::Job(key) => {
                 self.round.take_if(|(end, _)| *end <= now);
@@ -271,7 +274,7 @@ impl Model {
                 JOB_REST
             }
             (Subject::Reservations(key), Action::Reserve(written)) => {
-                self.reservations_written(key, written, now);
+                self.nodes.reserved(key, written);
                 Duration::ZERO
             }
             (subject, action) => {
@@ -284,6 +287,9 @@ impl Model {
 
     pub fn failed(&mut self, write: Write, now: Instant) {
         self.overtaken.remove(&write.subject);
+        if let Action::Release(_) = write.action {
+            self.release_failed(write.subject.key(), now);
+        }
         self.queue.retry(write.subject, now);
     }
 

@@ -63,8 +63,8 @@ impl Queue {
         self.ready_since.or(self.order.first().map(|(due, _)| *due))
     }
 
-    /// The caller must [`settle`](Self::settle), [`rest`](Self::rest) or [`retry`](Self::retry) it.
-    pub fn take(&mut self, now: Instant) -> Option<Subject> {
+    /// With when it fell due. The caller must [`settle`](Self::settle), [`rest`](Self::rest) or [`retry`](Self::retry) it.
+    pub fn take(&mut self, now: Instant) -> Option<(Subject, Instant)> {
         while self.order.first().is_some_and(|(due, _)| *due <= now) {
             let (due, subject) = self.order.pop_first()?;
             let party = self
@@ -77,8 +77,8 @@ impl Queue {
         }
         let subject = self.ready.pop()?;
         self.ready_since.take_if(|_| self.ready.is_empty());
-        self.entries.get_mut(&subject)?.due = None;
-        Some(subject)
+        let due = self.entries.get_mut(&subject)?.due.take()?;
+        Some((subject, due))
     }
 
     pub fn settle(&mut self, subject: &Subject) {
@@ -140,7 +140,7 @@ mod tests {
         queue.add(quiet.clone(), now);
         queue.take(now);
         queue.add(quiet.clone(), start);
-        assert_eq!(queue.take(now), Some(quiet));
+        assert_eq!(queue.take(now), Some((quiet, now)));
         assert_eq!(std::iter::from_fn(|| queue.take(now)).count(), 99);
         assert_eq!(queue.next_due(), None);
     }

@@ -49,6 +49,7 @@ struct NodeSelector {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 struct NodePreference {
+    weight: u32,
     preference: NodeTerm,
 }
 
@@ -110,7 +111,7 @@ pub enum Spread {
 /// Which of a node's traits count.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Match {
-    /// Also those that the pod only prefers.
+    /// Also what the pod prefers most.
     Preferred,
     Required,
     /// Not the taints of a node that is cordoned or unwell for a time.
@@ -119,11 +120,15 @@ pub enum Match {
 
 impl Constraints {
     pub fn is_too_large(&self) -> bool {
+        self.rules() > MAX_RULES
+    }
+
+    pub fn rules(&self) -> usize {
         let nodes = &self.affinity.nodes;
         let preferred = nodes.preferred.iter().map(|it| &it.preference);
         let terms = nodes.required.node_selector_terms.iter().chain(preferred);
         let rules = terms.map(|term| 1 + term.match_expressions.len() + term.match_fields.len());
-        rules.sum::<usize>() + self.node_selector.len() + self.tolerations.len() > MAX_RULES
+        rules.sum::<usize>() + self.node_selector.len() + self.tolerations.len()
     }
 
     pub fn allow(&self, name: &str, node: &NodeRecord, how: Match) -> bool {
@@ -134,12 +139,14 @@ impl Constraints {
                 || taint.key.starts_with("node.kubernetes.io/") && how == Match::Eventually
                 || self.tolerations.iter().any(|it| it.tolerates(taint))
         };
-        let mut preferences = nodes.preferred.iter().filter(|_| how == Match::Preferred);
+        let preferences = nodes.preferred.iter().filter(|_| how == Match::Preferred);
         self.node_selector
             .iter()
             .all(|(key, value)| node.label(key) == Some(value))
             && (terms.is_empty() || terms.iter().any(|term| term.matches(name, node)))
-            && preferences.all(|it| it.preference.matches(name, node))
+            && preferences
+                .max_by_key(|it| it.weight)
+                .is_none_or(|it| it.preference.matches(name, node))
             && node.taints.iter().all(is_harmless)
     }
 

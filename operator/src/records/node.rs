@@ -28,6 +28,7 @@ pub struct NodeReport {
     pub resource_name: Option<String>,
     /// The kubelet has the pairs, and the node is not cordoned.
     pub takes_pods: bool,
+    pub leftover_pairs: Vec<String>,
     pub reservations: Vec<Reservation>,
     /// As many free pairs' GPUs as new pods can get. None where another allocator decides that.
     pub offered_gpus: Option<Vec<PciAddress>>,
@@ -56,6 +57,7 @@ impl NodeReport {
         };
         Some(Box::new(Self {
             offered_gpus,
+            leftover_pairs: status.leftover_pairs.clone(),
             takes_pods: status.offers_pairs() && !status.cordoned,
             is_allocating: status.mode == Some(Mode::Allocating),
             is_current: !is_marked_stale && !has("Ready", ConditionStatus::False),

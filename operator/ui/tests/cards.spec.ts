@@ -31,9 +31,9 @@ test("each kind of line has its traffic", async ({ page }) => {
   await visit(page);
   await pointAtLine(drawn(page, "NVLink from GPU 0 to the switches of h100-1"));
   await expect(row(page, "All links of GPU 0")).toHaveText(TRAFFIC);
-  await pointAtLine(drawn(page, "xGMI from GPU 0 to GPU 1 of mi300x-1"));
+  await pointAtLine(drawn(page, "xGMI from GPU 0 to GPU 1 of mi300x-2"));
   await expect(row(page, "Traffic")).toHaveText(TRAFFIC);
-  await pointAtLine(drawn(page, "Rail 0 of job-train"));
+  await pointAtLine(drawn(page, "Rail 4 of job-train"));
   await expect(row(page, /^mi300x-\d ionic/)).toHaveText([TRAFFIC, TRAFFIC]);
 });
 

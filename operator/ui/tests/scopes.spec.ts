@@ -36,7 +36,7 @@ test("a job is a grid of ranks by rails, with its odd one marked", async ({ page
   await expect(lagging.locator(".use")).toHaveAttribute("d", /^M[^L]+(L[^L]+){2,}$/);
 
   await visit(page, "?namespace=default&job=job-train");
-  await expect(grid.getByRole("columnheader")).toHaveText(["Rank", "Rail 0", "Rail 1"]);
+  await expect(grid.getByRole("columnheader")).toHaveText(["Rank", "Rail 4", "Rail 5"]);
   await expect(grid.getByRole("group", { name: /High use$/ })).toHaveCount(4);
   await expect(problems(page)).toContainText("Nothing is known to be wrong here.");
 });

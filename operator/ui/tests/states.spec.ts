@@ -64,7 +64,7 @@ test("a node whose agent is gone turns stale", async ({ page }) => {
   await expect(drawn(page, "GPU 0 of mi300x-1: No data")).toBeVisible();
   await expect(problems(page)).toContainText("NodeStale");
   choose(null);
-  await expect(drawn(page, "GPU 0 of mi300x-1: High use")).toBeVisible();
+  await expect(drawn(page, "GPU 4 of mi300x-1: High use")).toBeVisible();
 });
 
 test("it says that telemetry is off @off", async ({ page }) => {

@@ -1,6 +1,6 @@
 //! Reservations for pods that their workloads have declared, and not yet created.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,6 +12,8 @@ use super::sites::Site;
 use super::{Gang, Model};
 use crate::records::Match;
 
+const MAX_MISSES: usize = 4;
+
 impl Model {
     /// Gives each new pod the one that was made for its rank, or else the first that suits it.
     pub(super) fn hand_out_advance_reservations(&mut self, gang: &Gang, now: Instant) {
@@ -22,11 +24,17 @@ impl Model {
         }
         open.sort_by_key(|(_, it)| it.position);
         let applicants = self.roster(gang, now).applicants;
+        let mut unsuited = HashSet::new();
         for applicant in applicants.iter().filter(|it| it.pod.is_some()) {
+            // Each miss looks at every reservation.
+            if unsuited.contains(&applicant.needs) || unsuited.len() >= MAX_MISSES {
+                continue;
+            }
             let own = open.partition_point(|(_, it)| it.position < applicant.position);
             let mut order = (own..open.len()).chain(0..own);
             let Some(at) = order.find(|&at| self.suits(applicant, &open[at].0, &open[at].1, now))
             else {
+                unsuited.insert(&applicant.needs);
                 continue;
             };
             let (node, Reservation { pairs, .. }) = open.remove(at);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use internment::ArcIntern;
+use topo_crds::MemberPhase;
 use topo_topology::placement::Reservation;
 
 use super::Model;
@@ -214,6 +215,21 @@ impl Model {
             .as_ref()
             .is_some_and(|it| it.is_whole_job());
         size
+    }
+
+    /// One that has left the gate, and may yet get any rails.
+    pub(super) fn undecided_member<'a>(&'a self, gang: &'a Gang) -> Option<&'a Key> {
+        let is_undecided = |&(key, Tracked { pod, progress, .. }): &Member| {
+            let is_bound_to_plan = pod
+                .scheduling
+                .plan
+                .as_ref()
+                .is_some_and(|plan| plan.required);
+            (pod.scheduling.gate == Gate::None && !is_bound_to_plan || progress.is_given_up)
+                && pod.phase == MemberPhase::Pending
+                && self.held_rails(key, pod).is_none()
+        };
+        self.members(gang).find(is_undecided).map(|(key, _)| key)
     }
 
     /// The node and the rails that a pod has, or else has been promised.

@@ -1,28 +1,19 @@
-//! Releases pods, and evicts one that requires its rails and cannot have them.
+//! Says when a pod leaves the gate, and with what.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use topo_crds::MemberPhase;
 use topo_topology::placement::PodPlan;
 
-use super::gang::Applicant;
-use super::planning::Attempt;
+use super::Model;
 use super::request::{Request, Source};
-use super::{Gang, Model};
 use crate::model::pods::Tracked;
 use crate::model::write::NextStep;
 use crate::model::{Action, Subject};
-use crate::records::{Gate, Key, Needs, OpenRequest, Spread};
+use crate::records::{Gate, Key, Match, OpenRequest, Spread};
 use crate::settings::PlacementMode;
 
-/// How long the scheduler may refuse a pod the one node that it is allowed.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// In seconds. A pod that has run for longer is left alone, since rails may be numbered anew under it.
-const YOUTH: i64 = 60;
-/// Within that time, a gang loses no more pods than this. Its trouble is then one that a new plan does not mend.
-const MAX_EVICTIONS: usize = 3;
-const EVICTION_MEMORY: Duration = Duration::from_secs(600);
+/// For the reservation of a plan that is made at the last moment.
+const STORING_TIME: Duration = Duration::from_secs(1);
 
 /// How a pod leaves the gate.
 #[derive(Debug, Default)]
@@ -67,13 +58,7 @@ impl Model {
             })))
         };
         match pod.scheduling.gate {
-            Gate::None => {
-                let step = self.plan_eviction(key, tracked, now);
-                if matches!(step, NextStep::Do(_)) {
-                    self.note_eviction(key, now);
-                }
-                step
-            }
+            Gate::None => self.plan_eviction(key, now),
             _ if progress.is_released => NextStep::Nothing,
             _ if mode == PlacementMode::Off => release(None),
             Gate::WithOthers => NextStep::Nothing,
@@ -119,7 +104,7 @@ impl Model {
             .nodes
             .report(node)
             .is_some_and(|it| it.reservations.contains(reservation));
-        let deadline = progress.since + self.settings.placement_timeout.0;
+        let deadline = progress.since + self.settings.placement_timeout.0 + STORING_TIME;
         if !is_stored || claim.is_some() && !pod.scheduling.has_claims {
             if required {
                 return NextStep::Nothing;
@@ -139,85 +124,14 @@ impl Model {
             // A nominated node is taken without scoring, which would overrule what the pod prefers.
             nominates: request.needs.has_default_scheduler
                 && !constraints.has_pod_affinity()
-                && constraints.spread() < Spread::Wider,
+                && constraints.spread() < Spread::Wider
+                && self
+                    .placer
+                    .sites
+                    .get(node)
+                    .is_some_and(|site| request.may_use(site, Match::Preferred)),
             claim: claim.filter(|_| pod.scheduling.has_claims),
         })))
-    }
-
-    /// A released pod's node cannot be changed, so only a replacement can get a new plan.
-    fn plan_eviction(&self, key: &Key, tracked: &Tracked, now: Instant) -> NextStep {
-        let Tracked { pod, progress, .. } = tracked;
-        let plan = pod.scheduling.plan.as_ref().filter(|plan| plan.required);
-        let Some(plan) =
-            plan.filter(|_| pod.lineage.controller().is_some() && !progress.is_evicted)
-        else {
-            return NextStep::Nothing;
-        };
-        let is_young = pod.phase == MemberPhase::Pending
-            || pod
-                .started
-                .is_some_and(|start| self.placer.seconds(now) < start + YOUTH);
-        let is_misplaced = is_young
-            && self
-                .held_rails(key, pod)
-                .is_some_and(|rails| !plan.allows(rails));
-        let is_stuck = pod.node.is_none() && pod.scheduling.is_unschedulable;
-        if !is_misplaced && !is_stuck {
-            return NextStep::Nothing;
-        }
-        let gang = tracked.gang(key);
-        let is_due = is_misplaced
-            || now >= progress.since + PATIENCE && self.fits_elsewhere(key, tracked, plan, now);
-        match is_due && self.recent_evictions(&gang, now).count() < MAX_EVICTIONS {
-            true => NextStep::Do(Action::Evict(pod.uid.clone())),
-            false => NextStep::LookAgain(now + PATIENCE),
-        }
-    }
-
-    fn fits_elsewhere(&self, key: &Key, tracked: &Tracked, plan: &PodPlan, now: Instant) -> bool {
-        let (gang, pod) = (tracked.gang(key), &tracked.pod);
-        let is_pinned = |needs: &Needs| {
-            self.request_of(&key.namespace, needs)
-                .is_ok_and(|it| it.resource().is_some())
-        };
-        let Some(needs) = pod
-            .scheduling
-            .needs
-            .clone()
-            .filter(|needs| is_pinned(needs))
-        else {
-            return false;
-        };
-        let mut refused = self.refused_nodes(&gang, now);
-        refused.extend(plan.node.clone());
-        let attempt = Attempt {
-            gang: &gang,
-            applicants: &[Applicant {
-                pod: Some((key.clone(), pod.uid.clone())),
-                needs,
-                position: 0,
-            }],
-            has_peers: true,
-            other_sites: &BTreeMap::new(),
-            refused: &refused,
-            takes_part: false,
-            is_last_try: true,
-        };
-        self.attempt(attempt, now).is_ok()
-    }
-
-    fn recent_evictions(&self, gang: &Gang, now: Instant) -> impl Iterator<Item = &Option<String>> {
-        let all = self.placer.evictions.get(gang).into_iter().flatten();
-        all.filter(move |(time, _)| now < *time + EVICTION_MEMORY)
-            .map(|(_, node)| node)
-    }
-
-    /// Those on which the scheduler has lately not let the gang's pods go.
-    pub(super) fn refused_nodes(&self, gang: &Gang, now: Instant) -> Vec<String> {
-        self.recent_evictions(gang, now)
-            .flatten()
-            .cloned()
-            .collect()
     }
 
     pub(in crate::model) fn gate_written(&mut self, key: &Key, action: &Action) {
@@ -233,25 +147,11 @@ impl Model {
         }
     }
 
-    /// It is noted before the write, after which the pod may be gone.
-    fn note_eviction(&mut self, key: &Key, now: Instant) {
-        let evictions = &mut self.placer.evictions;
-        evictions.retain(|_, all| {
-            all.retain(|(time, _)| now < *time + EVICTION_MEMORY);
-            !all.is_empty()
-        });
-        if let Some(tracked) = self.pods.get(key) {
-            let plan = tracked
-                .pod
-                .scheduling
-                .plan
-                .as_ref()
-                .filter(|_| tracked.pod.node.is_none());
-            let refused = plan.and_then(|plan| plan.node.clone());
-            evictions
-                .entry(tracked.gang(key))
-                .or_default()
-                .push((now, refused));
+    pub(in crate::model) fn release_failed(&mut self, key: &Key, now: Instant) {
+        if let Some(tracked) = self.pods.get_mut(key).filter(|it| !it.progress.is_given_up) {
+            let obstacle = "The API server has not taken Topo's change to a pod or its claim. The operator's log has the cause.";
+            tracked.progress.obstacle = Some(obstacle.into());
+            self.queue_job_of(key, now);
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod admission;
 mod advance;
+mod evictions;
 mod gang;
 mod gates;
 mod loads;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::admission::Admission;
+use self::evictions::Eviction;
 pub use self::gang::Gang;
 pub use self::gates::Release;
 use self::loads::Loads;
@@ -52,8 +54,9 @@ pub struct Placer {
     /// The gangs that have found no room, each with its priority and since when it waits.
     waiting: HashMap<Gang, (Reverse<i32>, Instant)>,
     pub(super) next_round: Option<Instant>,
-    /// The recent ones, each with the node that the scheduler has refused, if that was the cause.
-    evictions: HashMap<Gang, Vec<(Instant, Option<String>)>>,
+    /// Until when a namespace's new pods get no gate, since its last ones have waited too long.
+    behind: HashMap<Arc<str>, Instant>,
+    evictions: HashMap<Gang, Vec<Eviction>>,
 }
 
 /// How far one pod has come.

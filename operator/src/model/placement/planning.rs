@@ -21,6 +21,10 @@ use crate::settings::PlacementMode;
 /// How often a gang that is still forming is looked at.
 const POLL: Duration = Duration::from_millis(50);
 
+/// Each kind of pod in a gang is tried on every node. It counts as its selectors and tolerations, and as this many more.
+const RULES_PER_KIND: usize = 16;
+const MAX_RULES: usize = 4096;
+
 /// One try at a plan.
 #[derive(Clone, Copy)]
 pub struct Attempt<'a> {
@@ -89,7 +93,21 @@ impl Model {
 
         // A single pod has nothing to gain by waiting.
         let is_last_try = now >= deadline || !roster.has_peers;
-        let (plan, obstacle) = self.best_plan(gang, &roster, is_strict, is_last_try, now);
+        let searched = needs.iter().filter(|it| !it.constraints.name_a_node());
+        let rules: usize = searched
+            .map(|it| RULES_PER_KIND + it.constraints.rules())
+            .sum();
+        let (plan, obstacle) = match is_strict.then(|| self.undecided_member(gang)).flatten() {
+            Some(pod) => (
+                Plan::new(),
+                Some(format!("The rails of {} are not known yet.", pod.name)),
+            ),
+            None if rules > MAX_RULES => (
+                Plan::new(),
+                Some("Its pods differ in too many ways.".to_owned()),
+            ),
+            None => self.best_plan(gang, &roster, is_strict, is_last_try, now),
+        };
         for (node, reservation) in plan {
             self.reserve(&node, reservation, now);
         }

@@ -121,13 +121,15 @@ impl Model {
         if !self.placer.leads() {
             return NextStep::Nothing;
         }
-        let all = self.placer.reservations.on(name).iter().cloned();
-        let (kept, dropped): (Vec<_>, Vec<_>) = all.partition(|it| self.is_needed(name, it, now));
-        for reservation in &dropped {
-            if let Some(key) = self.reserving_pod(reservation).map(|(key, _)| key.clone()) {
-                self.reconsider_gate(&key, now);
-            }
+        let mut kept = self.placer.reservations.on(name).to_vec();
+        // A pod may be waiting for its reservation to be stored, or be about to lose it.
+        let pods = kept
+            .iter()
+            .filter_map(|it| Some(self.reserving_pod(it)?.0.clone()));
+        for pod in Vec::from_iter(pods) {
+            self.reconsider_gate(&pod, now);
         }
+        kept.retain(|it| self.is_needed(name, it, now));
         self.placer.reservations.set(name, kept.clone());
         // Time alone changes a node's room.
         self.placer.touch(name, now);
@@ -176,25 +178,14 @@ impl Model {
             })
     }
 
-    pub(in crate::model) fn reservations_written(
-        &mut self,
-        node: &Key,
-        written: Vec<Reservation>,
-        now: Instant,
-    ) {
-        for reservation in &written {
-            if let Some(key) = self.reserving_pod(reservation).map(|(key, _)| key.clone()) {
-                self.reconsider_gate(&key, now);
-            }
-        }
-        self.nodes.reserved(node, written);
-    }
-
     /// Namespaces take turns with these writes, so that a large job holds up no small one.
     pub(super) fn reserve(&mut self, node: &Arc<str>, reservation: Reservation, now: Instant) {
         let subject = Subject::Reservations(Key::new("", node));
         self.queue
             .add_for(format!("/{}", reservation.namespace).into(), subject, now);
+        if let Some(pod) = &reservation.pod {
+            self.reconsider_gate(&Key::new(&reservation.namespace, pod), now);
+        }
         self.placer.reservations.add(node, reservation);
         self.placer.changed.insert(node.clone());
     }

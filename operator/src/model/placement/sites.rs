@@ -126,6 +126,7 @@ impl Model {
             .iter()
             .filter(is_held)
             .flat_map(|held| &held.pairs)
+            .chain(&report.leftover_pairs)
             .collect()
     }
 

@@ -285,6 +285,64 @@ fn a_pod_that_is_not_scheduled_keeps_nobody_off_for_long_and_an_annotation_takes
 }
 
 #[test]
+fn a_pod_goes_even_if_its_reservation_cannot_be_stored() {
+    let mut server = Server::with_pairs(Prefer, &[FREE]);
+    server.refuses_reservations = true;
+    server.submit("a", "", "", 1, Value::Null);
+    server.wait(6);
+    assert_eq!(server.plans("a"), "n0:0");
+}
+
+#[test]
+fn a_pod_that_requires_its_jobs_rails_waits_until_they_are_known() {
+    let mut server = Server::with_pairs(Require, &["xxxxxxxx", "xxxxxxxx"]);
+    for name in ["prefill", "decode"] {
+        server.submit(name, "", "topo.io/job=llm", 1, Value::Null);
+        server.wait(60);
+    }
+    ["x-0-6", "x-1-0", "x-1-6"]
+        .into_iter()
+        .for_each(|pod| server.remove(pod));
+    server.wait(60);
+    assert_eq!(
+        server.placement("label-llm"),
+        "Waiting The rails of prefill are not known yet."
+    );
+    server.bind("prefill", "n0", &[6]);
+    server.wait(1);
+    assert_eq!(server.plans("decode"), "n1:6!");
+}
+
+#[test]
+fn what_a_pod_prefers_most_comes_before_packing() {
+    let mut server = Server::with_pairs(Prefer, &["x.......", FREE, FREE]);
+    let term = |weight, node| json!({"weight": weight, "preference": {"matchFields": [{"operator": "In", "values": [node]}]}});
+    let terms = json!({"preferredDuringSchedulingIgnoredDuringExecution": [term(50, "n1"), term(100, "n2")]});
+    server.submit("a", "", "", 1, json!({"affinity": {"nodeAffinity": terms}}));
+    server.wait(0);
+    assert_eq!(server.plans("a"), "n2:0");
+}
+
+#[test]
+fn a_job_whose_pods_all_differ_is_refused_a_plan() {
+    let mut server = Server::with_pairs(Require, &[FREE; 2]);
+    for pod in 0..300 {
+        server.submit(
+            &format!("p{pod}"),
+            "",
+            "topo.io/job=odd",
+            1,
+            json!({"tolerations": [{"key": pod.to_string()}]}),
+        );
+    }
+    server.wait(2);
+    assert_eq!(
+        server.placement("label-odd"),
+        "Waiting Its pods differ in too many ways."
+    );
+}
+
+#[test]
 fn with_placement_off_every_gate_is_lifted() {
     let mut server = Server::with_pairs(Off, &[FREE]);
     server.submit("a", "", "@topo.io/placement=require", 1, Value::Null);
@@ -398,4 +456,16 @@ fn in_any_interleaving_no_pair_is_promised_twice_and_no_job_gets_differing_rails
             );
         }
     }
+}
+
+#[test]
+fn no_plan_has_a_pair_on_which_a_deleted_pod_still_runs() {
+    let mut server = Server::with_pairs(Prefer, &[FREE]);
+    let pair = server.get(Kind::NodeReport, "n0")["status"]["pairs"][0]["id"].clone();
+    server.edit(Kind::NodeReport, "n0", |node| {
+        node["status"]["leftoverPairs"] = json!([pair])
+    });
+    server.submit("a", "", "", 1, Value::Null);
+    server.wait(0);
+    assert_eq!(server.plans("a"), "n0:1");
 }

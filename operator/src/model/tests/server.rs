@@ -47,6 +47,8 @@ pub struct Server {
     pub objects: BTreeMap<(Kind, String), Value>,
     pub events: Vec<Announcement>,
     pub writes: usize,
+    /// As a policy might.
+    pub refuses_reservations: bool,
     pub now: Instant,
     pub start: Instant,
     pub version: u64,
@@ -79,6 +81,7 @@ impl Server {
             objects: BTreeMap::new(),
             events: Vec::new(),
             writes: 0,
+            refuses_reservations: false,
             now: start,
             start,
             version: 0,
@@ -171,6 +174,9 @@ impl Server {
         let Some(write) = self.model.next_write(self.now) else {
             return;
         };
+        if self.refuses_reservations && matches!(write.action, Action::Reserve(_)) {
+            return self.model.failed(write, self.now);
+        }
         self.writes += 1;
         let name = &*write.subject.key().name;
         let kind = match write.subject {

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use topo_crds::NodeTopologyStatus;
+use topo_crds::{Mode, NodeTopologyStatus};
 use topo_rig::{BUSYBOX_IMAGE, Run};
 use topo_testbed::Node;
 use topo_topology::{GrantedPair, join};
@@ -91,6 +91,8 @@ fn an_init_containers_pairs_count_as_held(cluster: &TestCluster) -> Result<()> {
 }
 
 fn kubectl_lists_and_explains_the_nodes(cluster: &TestCluster) -> Result<()> {
+    // No pod has waited for this node, which needs the operator's word.
+    cluster.expect("plain", |status| status.mode, Some(Mode::Allocating))?;
     let table = cluster.kubectl(["get", "nodetopologies"])?;
     let age = table.find("AGE").unwrap();
     let without_age = |line: &str| join(line[..age].split_whitespace(), " ");

@@ -22,7 +22,7 @@ pub fn check(cluster: &TestCluster) -> Result<()> {
     expect("sum(up)", "5")?;
     expect("sum(topo_operator_streams)", "3")?;
     expect(
-        r#"count(topo_gpu_utilization_ratio{namespace="default", pod=~"train.*", rail=~"0|1", pair!=""} > 0.9)"#,
+        r#"count(topo_gpu_utilization_ratio{namespace="default", pod=~"train.*", rail=~"4|5", pair!=""} > 0.9)"#,
         "4",
     )?;
     expect(
