@@ -97,7 +97,7 @@ fn measure_at(cluster: &Cluster, nodes: usize) -> Result<Figures> {
 
     progress.step(format!("idling for {IDLE:?}"));
     sleep(IDLE);
-    let restart_writes = after_restart.since(&writes);
+    let restart_writes = after_restart.since(&writes).without_new_certificate();
     let idle_writes = Writes::so_far(cluster)?.since(&after_restart);
     for (when, writes) in [("at the restart", &restart_writes), ("idle", &idle_writes)] {
         if writes.total() > 0.0 {

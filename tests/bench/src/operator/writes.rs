@@ -23,6 +23,15 @@ impl Writes {
         Ok(Self(counts))
     }
 
+    /// A replica that has just started publishes its certificate, once.
+    pub fn without_new_certificate(mut self) -> Self {
+        self.0
+            .entry("mutatingwebhookconfigurations".into())
+            .and_modify(|count| *count -= 1.0);
+        self.0.retain(|_, count| *count > 0.0);
+        self
+    }
+
     pub fn since(&self, earlier: &Self) -> Self {
         let mut counts = self.0.clone();
         counts.retain(|resource, count| {

@@ -21,6 +21,8 @@ pub enum Policy {
     /// The same, but the fullest node wins.
     MostAllocated,
     Topo,
+    /// The same where no label names the racks.
+    TopoNoRacks,
 }
 
 /// By node, the rails that one job has there.
@@ -37,7 +39,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(nodes: usize) -> Result<Self> {
+    pub fn new(nodes: usize, policy: Policy) -> Result<Self> {
         let root = tempfile::tempdir()?;
         Description::named("mi300x")?.render(root.path(), &Options::default())?;
         let topology = Topology::of(
@@ -45,7 +47,8 @@ impl Cluster {
             &Default::default(),
         );
         let node = |number: usize| {
-            let rack = vec![Some(format!("{:03}", number / NODES_PER_RACK))];
+            let rack = Some(format!("{:03}", number / NODES_PER_RACK));
+            let rack = Vec::from_iter((policy != Policy::TopoNoRacks).then_some(rack));
             Node::new(
                 &format!("{number:04}"),
                 &topology,
@@ -70,7 +73,7 @@ impl Cluster {
         let fitting = self.nodes.iter().map(|node| node.room / job.pairs);
         (fitting.sum::<usize>() >= job.pods).then_some(())?;
         let mut pods = Pods::default();
-        if policy == Policy::Topo {
+        if let Policy::Topo | Policy::TopoNoRacks = policy {
             for pod in self.plan(job)? {
                 let rails = if job.pods > 1 {
                     pod.rails

@@ -39,7 +39,12 @@ pub fn measure() -> Result<Vec<String>> {
     let mut missed = Vec::new();
     for load in LOADS {
         let mut outcomes = Vec::new();
-        for policy in [Policy::LeastAllocated, Policy::MostAllocated, Policy::Topo] {
+        for policy in [
+            Policy::LeastAllocated,
+            Policy::MostAllocated,
+            Policy::Topo,
+            Policy::TopoNoRacks,
+        ] {
             let mut outcome = Outcome::default();
             for seed in SEEDS {
                 replay(&stream::generate(seed, NODES, load), policy, &mut outcome)?;
@@ -53,7 +58,7 @@ pub fn measure() -> Result<Vec<String>> {
             );
             outcomes.push(outcome);
         }
-        if let [_, packed, own] = &mut outcomes[..]
+        if let [_, packed, own, _] = &mut outcomes[..]
             && load == JUDGED_LOAD
         {
             missed.extend((own.percent() < TARGET_PERCENT).then(|| "common rails".to_owned()));
@@ -67,7 +72,7 @@ pub fn measure() -> Result<Vec<String>> {
 
 /// A job starts once all its pods fit, and a later one may pass it, as the scheduler allows.
 fn replay(arrivals: &[Arrival], policy: Policy, outcome: &mut Outcome) -> Result<()> {
-    let mut cluster = Cluster::new(NODES)?;
+    let mut cluster = Cluster::new(NODES, policy)?;
     let (mut next, mut waiting) = (arrivals.iter().peekable(), Vec::<&Arrival>::new());
     let mut running = BTreeMap::<u64, Vec<Pods>>::new();
     let mut now = 0;
@@ -99,7 +104,9 @@ fn replay(arrivals: &[Arrival], policy: Policy, outcome: &mut Outcome) -> Result
         waiting.retain(|job| {
             // A pod that has left Topo's gate without a plan is spread as any other.
             let policy = match policy {
-                Policy::Topo if now >= job.time + TIMEOUT => Policy::LeastAllocated,
+                Policy::Topo | Policy::TopoNoRacks if now >= job.time + TIMEOUT => {
+                    Policy::LeastAllocated
+                }
                 policy => policy,
             };
             let attempt = (job.pods, job.pairs, policy);
