@@ -134,6 +134,10 @@ collectives:
   namespaces: []
   # How long ranks wait before their job counts as hung. Keep it above the time for a checkpoint.
   hangAfter: 5m
+  # How long the JobTopology of a job that has hung or failed outlasts the job. 0s keeps none.
+  keepFor: 24h
+  # Whether the agents ask NCCL's RAS inside GPU pods, which names a hung rank with no setup.
+  ras: true
   # A folder on the node for the profiler's counters. It should be in memory, and not in /dev/shm,
   # which pods with hostIPC share.
   countersDir: /run/topo/counters

@@ -128,15 +128,22 @@ pub fn verdicts(verdicts: &[Verdict]) -> String {
             ..
         } = verdict;
         let doubt = if verdict.suspected { ", suspected" } else { "" };
-        let time = until.as_ref().map_or(format!("since {since}"), |until| {
-            format!("from {since} to {until}")
-        });
+        let time = match until {
+            _ if since.is_empty() => String::new(),
+            Some(until) if verdict.ended => {
+                format!(" from {since} until its pods ended at {until}")
+            }
+            Some(until) => format!(" from {since} to {until}"),
+            None => format!(" since {since}"),
+        };
+        let quotes = String::from_iter(verdict.quotes.iter().map(|line| paragraph("    > ", line)));
         let fix = fix
             .as_ref()
-            .filter(|_| verdict.is_open())
+            .filter(|_| verdict.is_open() || verdict.ended)
             .map(|fix| paragraph("    Fix: ", fix));
-        paragraph("", &format!("{kind} ({cause}{doubt}) {time}"))
+        paragraph("", &format!("{kind} ({cause}{doubt}){time}"))
             + &paragraph("    ", message)
+            + &quotes
             + &fix.unwrap_or_default()
     };
     titled("Verdicts:", verdicts.iter().map(one).collect())

@@ -109,11 +109,16 @@ impl Options {
         )
         .await;
         let pods = keep(&mut missing, "podTopologies", pods).unwrap_or_default();
-        let owners = job
-            .owner_references()
+        let of_pods = pods
             .iter()
-            .chain(pods.iter().flat_map(|pod| pod.owner_references()));
-        let uids = HashSet::<_>::from_iter(owners.map(|owner| &owner.uid));
+            .flat_map(|pod| pod.owner_references())
+            .map(|owner| owner.uid.clone());
+        let uids = HashSet::<_>::from_iter(
+            job.owners()
+                .into_iter()
+                .map(|owner| owner.uid)
+                .chain(of_pods),
+        );
         let events = list(
             Api::<Event>::namespaced(client.clone(), &namespace),
             &ListParams::default(),

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::grouping::{RankRecord, groups};
 use crate::worker::{Owner, Worker};
-use crate::{Communicator, End, Link, Member, wrong_path};
+use crate::{Communicator, End, Link, Member, ring, wrong_path};
 
 /// Up to 2.22, NCCL prints this many ranks of a ring, and no sign that there are more.
 const PRINTED_RANKS: usize = 20;
@@ -28,6 +28,7 @@ pub fn assemble(workers: &[Worker]) -> Vec<Communicator> {
         .flat_map(|(number, group)| group.iter().map(move |record| (record.place, number)));
     add_links(&mut communicators, workers, &places.collect());
     for communicator in &mut communicators {
+        ring::complete(communicator);
         communicator.findings = wrong_path::findings(communicator);
     }
     communicators

@@ -71,7 +71,7 @@ pub enum Phase {
     Ready,
     /// It has left in order.
     Destroyed,
-    /// It has given up.
+    /// It has aborted. That follows an error, but some frameworks also end that way.
     Aborted,
 }
 

@@ -2,16 +2,19 @@
 //!
 //! On a node, a [`log::Reader`] gathers what each [`Worker`] has said of itself, and a
 //! [`counters::Meter`] what the profiler has counted. Both go into a container's [`Report`]. A job's
-//! reports make its [`picture`], and are what a [`verdict::VerdictTracker`] evaluates.
+//! reports make its [`picture`], and are what a [`verdict::VerdictTracker`] evaluates. Log lines on
+//! failures, NCCL's RAS and PyTorch's dumps all become [`evidence`], live or from saved files.
 
 mod assembly;
 mod communicator;
 pub mod counters;
+pub mod evidence;
 mod grouping;
 mod journal;
 pub mod log;
 mod picture;
 mod report;
+mod ring;
 pub mod verdict;
 mod worker;
 mod wrong_path;

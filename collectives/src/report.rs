@@ -1,10 +1,12 @@
 //! What a node says of one container.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use topo_topology::{PciAddress, Topology};
 
 use crate::counters::Progress;
+use crate::evidence::Notes;
 use crate::worker::{Connection, Owner};
 use crate::{Detour, Journal, Transport, Worker, wrong_path};
 
@@ -17,7 +19,7 @@ pub struct Report {
     pub pod: String,
     /// Its pod's UID.
     pub pod_uid: String,
-    /// Its name.
+    /// Its name, or nothing for a run that has ended, of which only the notes are left.
     pub container: String,
     /// Its node has only just begun to look, so that what is absent here proves nothing.
     pub is_new: bool,
@@ -29,6 +31,8 @@ pub struct Report {
     pub detours: Vec<Detour>,
     /// All that the log has told.
     pub journal: Option<Journal>,
+    /// What the log says of failures, timeouts and the network.
+    pub notes: Option<Arc<Notes>>,
 }
 
 /// One rank of a communicator that spans nodes.

@@ -39,7 +39,16 @@ impl Worker {
         live.filter_map(|(position, membership)| Some((position, membership, membership.identity?)))
     }
 
-    /// Its badge in the first of the largest of those, which has the rank that its job knows it by.
+    /// Like [`main_identity`](Self::main_identity), but also of communicators that have ended.
+    pub(crate) fn first_identity(&self) -> Option<RankIdentity> {
+        let identities = self
+            .memberships
+            .iter()
+            .filter_map(|membership| membership.identity);
+        identities.min_by_key(|identity| Reverse(identity.ranks))
+    }
+
+    /// Its identity in the first of the largest of those, which has the rank that its job knows it by.
     pub(crate) fn main_identity(&self) -> Option<RankIdentity> {
         self.live_memberships()
             .map(|(.., identity)| identity)

@@ -6,7 +6,8 @@ use topo_topology::{Code, Finding, PciAddress, Severity, Topology, counted, rang
 
 use crate::{Communicator, End, Link, Worker};
 
-const SOCKETS: &str = "Socket";
+/// It follows the name of a network that has fallen back to TCP.
+pub const OVER_TCP: &str = " (tcp)";
 const NAMED_RANKS: usize = 32;
 
 /// What is wrong with a way.
@@ -36,6 +37,10 @@ pub struct Detour {
 impl WrongWay {
     pub(crate) const ALL: [Self; 3] = [Self::Sockets, Self::NoGpuDirect, Self::OtherNic];
 
+    pub(crate) fn of(code: Code) -> Option<Self> {
+        Self::ALL.into_iter().find(|way| way.code() == code)
+    }
+
     pub(crate) fn code(self) -> Code {
         match self {
             Self::Sockets => Code::SocketFallback,
@@ -55,7 +60,7 @@ impl WrongWay {
     pub(crate) fn fix(self) -> &'static str {
         match self {
             Self::Sockets => {
-                "Give the pods their RDMA devices and the verbs libraries, and check NCCL_IB_HCA and NCCL_IB_DISABLE."
+                "Give the pods their RDMA or EFA devices and the verbs libraries, and check NCCL_IB_HCA and NCCL_IB_DISABLE."
             }
             Self::NoGpuDirect => {
                 "Check that the NIC is next to the GPU, that the kernel has DMA-BUF or a peer memory module, and NCCL_NET_GDR_LEVEL."
@@ -67,6 +72,10 @@ impl WrongWay {
     }
 }
 
+fn is_tcp(end: &End) -> bool {
+    &*end.network == "Socket" || end.network.ends_with(OVER_TCP)
+}
+
 /// The ends of a link that the log alone shows to be wrong, each with its rank. On many sound
 /// machines the library uses GPUDirect only to receive.
 fn wrong_ends(link: &Link) -> impl Iterator<Item = (WrongWay, u32, &End)> {
@@ -76,7 +85,7 @@ fn wrong_ends(link: &Link) -> impl Iterator<Item = (WrongWay, u32, &End)> {
     ];
     ends.into_iter().filter_map(|(rank, end, receives)| {
         let end = end.as_deref()?;
-        match *end.network == *SOCKETS {
+        match is_tcp(end) {
             true => Some((WrongWay::Sockets, rank, end)),
             false => (receives && end.gpu_direct == Some(false)).then_some((
                 WrongWay::NoGpuDirect,
@@ -122,7 +131,7 @@ pub fn detours(worker: &Worker, topology: &Topology) -> Vec<Detour> {
     // One that relays through another rank uses that one's NIC from that one's GPU.
     let direct = links()
         .flat_map(|link| link.sender.iter().chain(&link.receiver))
-        .filter(|end| end.relay.is_none() && *end.network != *SOCKETS);
+        .filter(|end| end.relay.is_none() && !is_tcp(end));
     let used = BTreeMap::from_iter(direct.filter_map(|end| Some((end.nic.as_deref()?, end))));
     // NICs that are used as one are as near as the nearest of them.
     let is_far = |end: &End| {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topo_collectives::verdict::Verdict;
@@ -14,7 +15,7 @@ use crate::pod_topology::reason;
 
 object! {
     /// The GPU pods of one workload, and whether they fit each other. It is named after the
-    /// workload's kind and name and owned by it, and only the operator writes it.
+    /// workload's kind and name, and only the operator writes it. The workload owns it, unless it is retained.
     JobTopology("jobtopologies", NamespaceResourceScope) {
         /// The job's members and the verdict on them. An unknown value is absent.
         status: JobTopologyStatus
@@ -27,8 +28,8 @@ object! {
 pub struct JobTopologyStatus {
     /// What the pods belong to.
     pub workload: Workload,
-    /// `Pending` until a member runs, `Running`, or `Finished` once all have ended or are being
-    /// deleted. A finished job keeps its last view.
+    /// `Pending` until a member runs and while a Job waits to try again, `Running`, or `Finished` once all
+    /// have ended or are being deleted. A finished job keeps its last view.
     pub phase: JobPhase,
     /// `Aligned`; `Misaligned` if devices or members do not belong together; `Degraded` if one is
     /// sick or slow, or cannot be used in full; or `Unknown`.
@@ -48,8 +49,84 @@ pub struct JobTopologyStatus {
     /// The last five verdicts on its collectives, the latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub verdicts: Vec<Verdict>,
+    /// Present while this object is to outlast its workload, because the job has hung or failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
     /// The figures that `kubectl get` shows. They count all, also what is cut from the lists.
     pub summary: JobSummary,
+}
+
+/// How long a JobTopology is kept whatever becomes of its workload.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Retention {
+    /// In the form of RFC 3339. Absent until the job has finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+    /// They own the object again after that.
+    pub owners: Vec<Owner>,
+}
+
+/// A workload's top-level object, or a pod that has none.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Owner {
+    /// Its API group and version.
+    pub api_version: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+}
+
+impl From<&OwnerReference> for Owner {
+    fn from(reference: &OwnerReference) -> Self {
+        let OwnerReference {
+            api_version,
+            kind,
+            name,
+            uid,
+            ..
+        } = reference.clone();
+        Self {
+            api_version,
+            kind,
+            name,
+            uid,
+        }
+    }
+}
+
+impl Owner {
+    /// As an object's metadata has it.
+    pub fn reference(&self) -> OwnerReference {
+        let Self {
+            api_version,
+            kind,
+            name,
+            uid,
+        } = self.clone();
+        OwnerReference {
+            api_version,
+            kind,
+            name,
+            uid,
+            ..OwnerReference::default()
+        }
+    }
+}
+
+impl JobTopology {
+    /// Its owners, also while it is retained.
+    pub fn owners(&self) -> Vec<Owner> {
+        let retention = self.status.iter().flat_map(|status| &status.retention);
+        let references = self.metadata.owner_references.iter().flatten();
+        references
+            .map(Owner::from)
+            .chain(retention.flat_map(|it| it.owners.clone()))
+            .collect()
+    }
 }
 
 impl JobTopologyStatus {
@@ -87,13 +164,17 @@ impl JobTopologyStatus {
             placement: None,
             findings,
             verdicts: Vec::new(),
+            retention: None,
             summary,
         }
     }
 
     /// Sets the verdicts, and their column.
     pub fn set_verdicts(&mut self, verdicts: Vec<Verdict>) {
-        let open = verdicts.iter().filter(|verdict| verdict.is_open());
+        let is_last_word = |verdict: &Verdict| verdict.ended && self.phase != JobPhase::Running;
+        let open = verdicts
+            .iter()
+            .filter(|verdict| verdict.is_open() || is_last_word(verdict));
         self.summary.verdict = open
             .map(|verdict| verdict.kind)
             .min()
@@ -134,7 +215,7 @@ pub enum PlacementState {
 }
 
 /// What a job's pods belong to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Workload {
     /// Its API group, such as `batch`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -149,7 +230,7 @@ pub struct Workload {
 /// How far a job has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum JobPhase {
-    /// No member runs yet.
+    /// No member runs yet, or a Job waits to try again.
     Pending,
     /// Some member runs.
     Running,
@@ -259,7 +340,7 @@ pub struct JobSummary {
     /// The code of the finding that keeps it from being aligned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The kind of the worst verdict that holds.
+    /// The kind of the worst verdict that holds. While no pod runs, also of those that held until their pods ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<String>,
 }

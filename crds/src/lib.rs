@@ -15,8 +15,8 @@ pub use bounded::Bounded;
 pub use condition::{Condition, ConditionStatus};
 pub use event::Announcement;
 pub use job_topology::{
-    JobPhase, JobPlacement, JobSummary, JobTopology, JobTopologyStatus, Member, MemberPhase,
-    PlacementState, Workload,
+    JobPhase, JobPlacement, JobSummary, JobTopology, JobTopologyStatus, Member, MemberPhase, Owner,
+    PlacementState, Retention, Workload,
 };
 pub use labels::{
     ALLOCATE_LABEL, INDEPENDENT_ANNOTATION, JOB_LABEL, JOB_TOPOLOGY_LABEL, MODEL_LABEL, PLACEMENT,

@@ -6,6 +6,7 @@ mod http;
 mod network;
 mod plugin_report;
 mod plugin_socket;
+mod ras;
 mod reconcile;
 mod removal;
 mod status;
@@ -100,6 +101,7 @@ pub async fn run(options: Options) -> Result<()> {
 
     let store = Store::open(&options.state_dir)?;
     let readings = LatestReadings::new(options.sample_interval.map(Duration::from_secs));
+    let host_proc = options.network.host_proc.clone();
     let (plugin, mover) = (
         PluginReport::new(store.clone()),
         Arc::new(NicMover::new(options.network, store.clone())),
@@ -114,6 +116,7 @@ pub async fn run(options: Options) -> Result<()> {
     )?;
     let collectives =
         telemetry::CollectivesReader::new(options.folders, store.clone(), plugin.clone());
+    let questioner = ras::Questioner::new(host_proc, plugin.clone());
     let measurements = telemetry::start(&host, scans.clone(), readings, collectives)?;
     let (name, destination) = (&options.node_name, &options.destination);
     let (connection, is_connected) = watch::channel(false);
@@ -149,7 +152,7 @@ pub async fn run(options: Options) -> Result<()> {
         stopped = api_server::remove_startup_taint(api(), name, nodes, reports.clone(), has_slice) => stopped,
         never = api_server::send_events(api(), events) => match never {},
         never = destination.fetch_survey(api(), survey_sender) => match never {},
-        never = destination.send_samples(api(), measurements.clone(), connection), if options.sample_interval.is_some() => match never {},
+        never = destination.send_samples(api(), measurements.clone(), questioner, connection), if options.sample_interval.is_some() => match never {},
         stopped = http::serve(scans, reports, measurements.clone(), is_connected, token, options.port) => stopped,
     }?;
     if let Some(daemon_set) = &options.daemon_set

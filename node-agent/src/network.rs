@@ -20,9 +20,9 @@ const RETURN_TIME: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 #[group(id = "network")]
 pub struct Options {
-    /// Where the host's /proc is mounted, for moving NICs.
+    /// Where the host's /proc is mounted, for entering network namespaces.
     #[arg(long, default_value = "/host/proc")]
-    host_proc: PathBuf,
+    pub host_proc: PathBuf,
     /// The node's addresses in the cluster. An interface that has one is never moved.
     #[arg(long, env = "NODE_ADDRESSES", value_delimiter = ',')]
     node_addresses: Vec<String>,

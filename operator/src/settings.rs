@@ -28,6 +28,12 @@ pub struct Settings {
     /// How long ranks wait before their job counts as hung.
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = |text: &str| Time::try_from(text.to_owned()))]
     pub hang_after: Time,
+    /// How long the JobTopology of a job that has hung or failed outlasts the job.
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = |text: &str| Time::try_from(text.to_owned()))]
+    pub keep_for: Time,
+    /// Never ask NCCL's RAS in a pod.
+    #[arg(long)]
+    pub no_ras: bool,
     /// What pods get that do not say otherwise. With `off`, none waits at the gate, whatever it says.
     #[arg(long, value_enum, default_value_t)]
     pub placement: PlacementMode,

@@ -335,6 +335,34 @@ pub enum Code {
     RankLate,
     /// A link is far slower than its peers.
     LinkSlow,
+    /// A rank has called another operation than its peers, or with another size.
+    OperationsDiffer,
+    /// Ranks have timed out, and nothing shows what they waited for.
+    TimedOut,
+    /// A rank or its pod has run out of memory.
+    OutOfMemory,
+    /// A rank has met a CUDA or HIP error.
+    GpuError,
+    /// A rank's process was killed, or has crashed.
+    RankKilled,
+    /// A rank or its pod was the first to end with an error.
+    RankFailed,
+    /// A member of a job was evicted or preempted.
+    PodEvicted,
+    /// Others wait for ranks on a node that no longer reports.
+    NodeSilent,
+    /// A job stands still or has failed, and one of its GPUs or NICs has a fault.
+    PairFaulty,
+    /// A NIC has given up on a transfer, or could not connect.
+    PeerUnreachable,
+    /// A NIC could not reach the memory of a transfer.
+    DmaFailed,
+    /// A rank could not register memory with its NIC.
+    MemoryNotRegistered,
+    /// A job's hosts use different networks, or different numbers of NICs.
+    NetworksDiffer,
+    /// Ray has folded lines of a log that differ only in their numbers.
+    LogFolded,
 }
 
 impl Code {

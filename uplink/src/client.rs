@@ -26,7 +26,7 @@ use topo_proto::telemetry::{self, Welcome};
 use topo_topology::samples::Sample;
 use tracing::{info, warn};
 
-use crate::{LeaderEndpoint, RENEW, SERVER_NAME, cryptography, reports, wire};
+use crate::{LeaderEndpoint, Question, RENEW, Reply, SERVER_NAME, cryptography, reports, wire};
 
 const CONNECTING: Duration = Duration::from_secs(20);
 /// A leader whose node is lost closes no connection, and is found out by pings.
@@ -36,27 +36,31 @@ const SHORTEST_SPREAD: Duration = Duration::from_secs(2);
 const LONGEST_SPREAD: Duration = Duration::from_secs(30);
 
 /// One message of a stream.
-pub struct Delivery {
-    /// The node's devices.
-    pub sample: Sample,
-    /// Its containers' collectives.
-    pub reports: Vec<Report>,
+pub enum Delivery {
+    /// The node's devices, and its containers' collectives.
+    Sample(Sample, Vec<Report>),
+    /// At most [`Reply::AT_ONCE`].
+    Replies(Vec<Reply>),
 }
 
 impl From<Sample> for Delivery {
     fn from(sample: Sample) -> Self {
-        Self {
-            sample,
-            reports: Vec::new(),
-        }
+        Self::Sample(sample, Vec::new())
     }
 }
 
 impl Delivery {
-    fn encode(&self) -> telemetry::Sample {
-        telemetry::Sample {
-            containers: reports::encode(&self.reports),
-            ..wire::encode(&self.sample)
+    fn encode(&self, takes_questions: bool) -> telemetry::Sample {
+        match self {
+            Self::Sample(sample, reports) => telemetry::Sample {
+                containers: reports::encode(reports),
+                takes_questions,
+                ..wire::encode(sample)
+            },
+            Self::Replies(replies) => telemetry::Sample {
+                replies: replies.iter().map(Reply::encode).collect(),
+                ..telemetry::Sample::default()
+            },
         }
     }
 }
@@ -73,6 +77,8 @@ pub struct Uplink<T, S> {
     pub samples: S,
     /// Whether a leader takes them.
     pub is_connected: watch::Sender<bool>,
+    /// Takes the leader's questions. Without it, the leader asks none.
+    pub ask: Option<Box<dyn Fn(Question) + Send + Sync>>,
 }
 
 impl<T, S, Samples> Uplink<T, S>
@@ -96,8 +102,8 @@ where
                 Ok((welcome, mut answers)) => {
                     info!("the operator takes the samples");
                     self.is_connected.send_replace(true);
-                    if answers
-                        .message()
+                    if self
+                        .pass_questions(&mut answers)
                         .await
                         .is_err_and(|end| end.code() == RENEW)
                     {
@@ -124,6 +130,16 @@ where
         }
     }
 
+    async fn pass_questions(&self, answers: &mut Streaming<Welcome>) -> Result<(), tonic::Status> {
+        while let Some(message) = answers.message().await? {
+            let questions = message.questions.into_iter().filter_map(Question::decode);
+            self.ask
+                .iter()
+                .for_each(|ask| questions.clone().for_each(ask));
+        }
+        Ok(())
+    }
+
     /// Opens one stream, and returns the first answer with the rest.
     pub async fn open(
         &self,
@@ -139,7 +155,9 @@ where
             channel.map_err(|error| anyhow!("cannot reach {address}: {}", error.root_cause()))?;
 
         let token = (self.token)().context("cannot read the token")?;
-        let mut request = Request::new(samples.map(|delivery| delivery.into().encode()));
+        let takes_questions = self.ask.is_some();
+        let mut request =
+            Request::new(samples.map(move |delivery| delivery.into().encode(takes_questions)));
         request
             .metadata_mut()
             .insert("authorization", format!("Bearer {}", token.trim()).parse()?);

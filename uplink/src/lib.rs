@@ -6,6 +6,7 @@
 
 mod client;
 mod endpoint;
+mod questions;
 pub mod reports;
 mod vendors;
 pub mod wire;
@@ -16,6 +17,7 @@ use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 
 pub use client::{Delivery, Uplink};
 pub use endpoint::LeaderEndpoint;
+pub use questions::{Question, Reply};
 pub use vendors::VendorSurvey;
 
 /// The audience of the agents' tokens, which the API server itself does not accept.

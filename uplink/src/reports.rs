@@ -1,8 +1,10 @@
 //! Containers' reports as messages, and back. What is in them began in tenants' files.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use topo_collectives::counters::{Flow, Operation, Progress};
+use topo_collectives::evidence::Notes;
 use topo_collectives::{Contact, Detour, Journal, MAX_CHANNELS, MAX_RANKS, Report, WrongWay};
 use topo_common::fair;
 use topo_proto::telemetry as message;
@@ -13,6 +15,8 @@ pub const MAX_CONTAINERS: usize = 64;
 const MAX_MEMBERSHIPS: usize = 1024;
 const MAX_FLOWS: usize = 4096;
 const MAX_NOTES: usize = 512;
+/// In bytes.
+const MAX_LOG_NOTES: usize = 128 << 10;
 const WAYS: [(WrongWay, message::Way); 3] = [
     (WrongWay::Sockets, message::Way::Sockets),
     (WrongWay::NoGpuDirect, message::Way::NoGpuDirect),
@@ -88,6 +92,7 @@ fn encode_report(report: &Report, divisor: usize) -> message::Container {
         is_running: membership.is_running,
         still_seconds: membership.still_seconds,
         lateness_microseconds: membership.lateness_microseconds,
+        is_late_again: membership.is_late_again,
         flows: membership
             .flows
             .iter()
@@ -130,6 +135,21 @@ fn encode_report(report: &Report, divisor: usize) -> message::Container {
             .map(detour)
             .collect(),
         journal: report.journal.as_ref().map(|journal| journal.0.to_vec()),
+        notes: report
+            .notes
+            .as_deref()
+            .and_then(|notes| encode_notes(notes, share(MAX_LOG_NOTES, divisor))),
+    }
+}
+
+fn encode_notes(notes: &Notes, room: usize) -> Option<Vec<u8>> {
+    let mut notes = Cow::Borrowed(notes);
+    loop {
+        let json = serde_json::to_vec(&notes).ok()?;
+        if json.len() <= room {
+            return Some(json);
+        }
+        notes.to_mut().halve().then_some(())?;
     }
 }
 
@@ -235,6 +255,7 @@ fn decode_report(container: message::Container, divisor: usize) -> Report {
             is_running: membership.is_running,
             still_seconds: membership.still_seconds,
             lateness_microseconds: membership.lateness_microseconds,
+            is_late_again: membership.is_late_again,
             flows,
         })
     };
@@ -282,6 +303,11 @@ fn decode_report(container: message::Container, divisor: usize) -> Report {
             .journal
             .filter(|bytes| bytes.len() <= Journal::MAX_BYTES)
             .map(|bytes| Journal(bytes.into())),
+        notes: container
+            .notes
+            .filter(|json| json.len() <= share(MAX_LOG_NOTES, divisor))
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .map(Arc::new),
         namespace: container.namespace,
         pod: container.pod,
         pod_uid: container.pod_uid,

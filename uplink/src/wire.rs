@@ -60,7 +60,7 @@ pub fn encode(sample: &Sample) -> message::Sample {
     message::Sample {
         gpus: sample.gpus.iter().map(gpu).collect(),
         ports: sample.ports.iter().map(port).collect(),
-        containers: Vec::new(),
+        ..message::Sample::default()
     }
 }
 

@@ -84,6 +84,7 @@ fn leases(endpoint: &LeaderEndpoint) -> kube::Api<Lease> {
 async fn an_attempt_that_is_given_up_sends_no_more() {
     let (sender, mut streams) = mpsc::unbounded_channel();
     let uplink = Uplink {
+        ask: None,
         leases: leases(&serve(SlowLeader(sender)).await),
         lease: "topo-operator".into(),
         token: || Ok("token".into()),

@@ -58,7 +58,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: The GPU pods of one workload, and whether they fit each other. It is named after the workload's kind and name and owned by it, and only the operator writes it.
+        description: The GPU pods of one workload, and whether they fit each other. It is named after the workload's kind and name, and only the operator writes it. The workload owns it, unless it is retained.
         properties:
           status:
             description: The job's members and the verdict on them. An unknown value is absent.
@@ -165,7 +165,7 @@ spec:
                   type: object
                 type: array
               phase:
-                description: '`Pending` until a member runs, `Running`, or `Finished` once all have ended or are being deleted. A finished job keeps its last view.'
+                description: '`Pending` until a member runs and while a Job waits to try again, `Running`, or `Finished` once all have ended or are being deleted. A finished job keeps its last view.'
                 type: string
               placement:
                 description: What became of Topo's plan for its pods. Absent if Topo has had no part in placing them.
@@ -185,6 +185,39 @@ spec:
                     type: string
                 required:
                 - state
+                type: object
+              retention:
+                description: Present while this object is to outlast its workload, because the job has hung or failed.
+                properties:
+                  owners:
+                    description: They own the object again after that.
+                    items:
+                      description: A workload's top-level object, or a pod that has none.
+                      properties:
+                        apiVersion:
+                          description: Its API group and version.
+                          type: string
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        uid:
+                          description: Its UID.
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      - uid
+                      type: object
+                    type: array
+                  until:
+                    description: In the form of RFC 3339. Absent until the job has finished.
+                    type: string
+                required:
+                - owners
                 type: object
               summary:
                 description: The figures that `kubectl get` shows. They count all, also what is cut from the lists.
@@ -216,7 +249,7 @@ spec:
                     description: The code of the finding that keeps it from being aligned.
                     type: string
                   verdict:
-                    description: The kind of the worst verdict that holds.
+                    description: The kind of the worst verdict that holds. While no pod runs, also of those that held until their pods ended.
                     type: string
                   worstPath:
                     description: The worst known path from a GPU to its NIC.
@@ -278,23 +311,31 @@ spec:
                             type: integer
                         type: object
                       type: array
+                    ended:
+                      description: It held until its pods ended.
+                      type: boolean
                     fix:
                       description: What to do about it.
                       type: string
                     kind:
-                      description: '`Waiting`, which is no alarm and becomes `Hung` if it lasts; `Straggler`; or `WrongPath`.'
+                      description: '`Waiting`, which is no alarm and becomes `Hung` if it lasts; `Failed`; `Straggler`; or `WrongPath`.'
                       type: string
                     message:
                       description: The evidence.
                       type: string
+                    quotes:
+                      description: The lines that show it.
+                      items:
+                        type: string
+                      type: array
                     since:
-                      description: When it began, in the form of RFC 3339.
+                      description: When it began, in the form of RFC 3339. Empty if saved evidence does not say.
                       type: string
                     suspected:
                       description: The evidence fits other causes too, or several culprits.
                       type: boolean
                     until:
-                      description: When the job got over it. Absent while it holds, and if the job ended first.
+                      description: When the job got over it, or its pods ended. Absent while it holds.
                       type: string
                   required:
                   - kind

@@ -142,7 +142,7 @@ spec:
           hostPath: {path: {{ print (trimSuffix "/" .Values.hostRoot) "/var/run/cdi" | quote }}, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}
-        # For the lines that NCCL and RCCL print. Nothing else of a log is kept.
+        # For the lines that NCCL and RCCL print, and those that tell of a timeout or a failure. Nothing else of a log is kept.
         - name: pod-logs
           hostPath: {path: {{ .Values.kubelet.podLogsDir | default "/var/log/pods" | quote }}, type: DirectoryOrCreate}
         - name: counters
@@ -160,8 +160,7 @@ spec:
         # A runtime without NRI has no such folder.
         - name: nri
           hostPath: {path: {{ .Values.nri.socketDir | quote }}, type: DirectoryOrCreate}
-        # The way to the host's network namespace and the pods'. Also where no profile moves NICs,
-        # since a NIC that was moved earlier must still get its addresses back.
+        # The way to the host's network namespace and the pods', for NCCL's RAS and for moving NICs.
         - name: proc
           hostPath: {path: /proc, type: Directory}
         {{- include "topo.metricsTokenVolume" . | nindent 8 }}

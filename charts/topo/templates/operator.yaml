@@ -72,6 +72,12 @@ spec:
             {{- with (.Values.collectives | default dict).hangAfter }}
             - --hang-after={{ . }}
             {{- end }}
+            {{- with (.Values.collectives | default dict).keepFor }}
+            - --keep-for={{ . }}
+            {{- end }}
+            {{- if not (dig "ras" true (.Values.collectives | default dict)) }}
+            - --no-ras
+            {{- end }}
             - --placement={{ include "topo.placementMode" . }}
             {{- with (.Values.placement | default dict).timeout }}
             - --placement-timeout={{ . }}

@@ -3,15 +3,15 @@
 use anyhow::Result;
 use topo_api::Collectives;
 use topo_collectives::log::SUBSYSTEMS;
-use topo_collectives::{Communicator, End, Link, Phase, Shape, Tally};
-use topo_topology::{join, ranges};
+use topo_collectives::{Communicator, End, Link, Member, Phase, Shape, Tally};
+use topo_topology::{Code, join, ranges};
 
 use crate::output::{Row, finding, optional, paragraph, sections, table, titled, verdicts};
 
 const MAX_COMMUNICATORS: usize = 32;
 /// With more arrows, only those between hosts are listed, and only this many.
 const MAX_ARROWS: usize = 64;
-const NOTHING: &str = "No communicator is known. The job's pods need NCCL_DEBUG=INFO, or the annotation topo.io/collectives: \"true\", and must be running.";
+const NOTHING: &str = "Nothing shows a hang or a failure, and no communicator is known. To draw those, the job's pods need NCCL_DEBUG=INFO, or the annotation topo.io/collectives: \"true\".";
 
 pub fn all(
     found: &Collectives,
@@ -20,10 +20,10 @@ pub fn all(
     shape: Option<Shape>,
 ) -> Result<String> {
     let Some(communicator) = found.communicators.get(chosen) else {
-        return Ok(sections([
-            verdicts(&found.verdicts),
-            paragraph("", NOTHING),
-        ]));
+        return Ok(match found.verdicts[..] {
+            [] => paragraph("", NOTHING),
+            _ => verdicts(&found.verdicts),
+        });
     };
     let listed = found
         .communicators
@@ -41,7 +41,7 @@ pub fn all(
     Ok(sections([
         verdicts(&found.verdicts),
         table(&rows)? + &more,
-        absences(communicator),
+        absences(communicator, !found.verdicts.is_empty()),
         drawing(
             communicator,
             chosen,
@@ -76,7 +76,14 @@ fn outline((number, communicator): (usize, &Communicator)) -> Row {
     ]
 }
 
-fn absences(communicator: &Communicator) -> String {
+fn absences(communicator: &Communicator, has_verdict: bool) -> String {
+    let is_folded = communicator
+        .findings
+        .iter()
+        .any(|it| Code::LogFolded.matches(it));
+    let has_left = |member: &Member| matches!(member.phase, Phase::Aborted | Phase::Destroyed);
+    // Some frameworks end a job that went well by aborting its communicators.
+    let has_ended = !has_verdict && communicator.members.iter().all(has_left);
     let note = |what: &str, phase: Option<Phase>| {
         let ranks = ranges(
             (0..communicator.ranks)
@@ -85,9 +92,16 @@ fn absences(communicator: &Communicator) -> String {
         (!ranks.is_empty()).then(|| paragraph(&format!("Ranks that {what}: "), &ranks))
     };
     let notes = [
-        note("have not reported", None),
-        note("are not seen to finish joining", Some(Phase::Starting)),
-        note("have given up", Some(Phase::Aborted)),
+        note("have not reported", None).filter(|_| !is_folded),
+        note("are not seen to finish joining", Some(Phase::Starting)).filter(|_| !is_folded),
+        note(
+            if has_ended {
+                "have ended"
+            } else {
+                "have given up"
+            },
+            Some(Phase::Aborted),
+        ),
     ];
     notes.into_iter().flatten().collect()
 }

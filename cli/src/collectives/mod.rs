@@ -1,13 +1,13 @@
 //! `kubectl topo collectives`.
 
 mod draw;
-mod logs;
+mod saved;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
-use topo_api::{Collectives, Selection};
+use topo_api::Selection;
 use topo_collectives::{Communicator, Shape};
 use topo_crds::JobTopology;
 use topo_topology::counted;
@@ -22,8 +22,8 @@ use crate::output::Format;
 pub struct Options {
     /// The workload, as `kubectl topo job` takes it.
     job: Option<String>,
-    /// Saved output of one job that ran with NCCL_DEBUG=INFO. A file may be .gz, and - is standard input.
-    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["service"])]
+    /// Files or folders with one job's logs, answers of NCCL's RAS, or Flight Recorder dumps. A file may be .gz, and - is standard input.
+    #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with_all = ["service"])]
     logs: Vec<PathBuf>,
     /// The communicator to draw, by its number in the list or its ID. By default the first.
     #[arg(long, value_name = "NUMBER|ID")]
@@ -50,10 +50,7 @@ impl Options {
     pub fn run(self, namespace: &Namespace, format: Option<Format>) -> Result<String> {
         let wanted = self.channel.or(format.is_none().then_some(0));
         let mut found = match &self.job {
-            None => Collectives {
-                communicators: logs::read(&self.logs, wanted)?,
-                verdicts: Vec::new(),
-            },
+            None => saved::read(&self.logs, wanted)?,
             Some(name) => {
                 let path = path(&find::job(namespace, name)?, wanted)?;
                 let ask = async |config| {

@@ -1,5 +1,7 @@
 //! A workload's JobTopology.
 
+use std::cmp::Reverse;
+
 use anyhow::{Context, Result, bail};
 use kube::core::ObjectMeta;
 use kube::{Api, Client, Resource};
@@ -74,8 +76,11 @@ fn home(jobs: &[Job], given: &str) -> Result<String> {
 }
 
 fn choose<'a>(jobs: &'a [Job], given: &str, namespace: &str) -> Result<&'a Job> {
-    let fitting = |given: &str| Vec::from_iter(jobs.iter().filter(|job| job.fits(given)));
-    match &fitting(given)[..] {
+    // The views of earlier workloads of one name have a time behind the name of the current one's.
+    let mut fitting = Vec::from_iter(jobs.iter().filter(|job| job.fits(given)));
+    fitting.sort_by_key(|job| (&job.workload, job.name.len(), Reverse(&job.name)));
+    fitting.dedup_by_key(|job| &job.workload);
+    match &fitting[..] {
         [only] => Ok(only),
         [] => {
             // The name may be right and the kind wrong.

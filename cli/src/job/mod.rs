@@ -83,8 +83,16 @@ fn headline(status: &JobTopologyStatus) -> String {
         (_, false) => "; the members work in step",
     };
     let name = reference(&status.workload);
+    let until = status.retention.as_ref().and_then(|it| it.until.as_ref());
+    let kept = until.map(|until| {
+        paragraph(
+            "",
+            &format!("It has ended. Topo keeps this view until {until}."),
+        )
+    });
     paragraph("", &format!("{name}: {}, {verdict}", status.phase))
         + &paragraph("", &(facts.join(", ") + coupling))
+        + &kept.unwrap_or_default()
 }
 
 fn placement(placement: &JobPlacement) -> String {

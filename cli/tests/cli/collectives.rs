@@ -11,6 +11,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use topo_sim::NcclLog;
+use topo_sim::failure_log::{out_of_memory, timeouts};
 
 use crate::{printed, refused};
 
@@ -123,4 +124,138 @@ fn what_cannot_be_used_is_named() {
             "{arguments}"
         );
     }
+}
+
+fn of_text(text: impl AsRef<[u8]>, options: &str) -> Output {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("saved"), text).unwrap();
+    run(folder.path(), &format!("--logs .{options}"))
+}
+
+#[test]
+fn exports_give_the_result_of_the_plain_log_or_name_their_form() {
+    let log = saved().1.lines.concat().join("\n") + "\n" + &out_of_memory(7) + &timeouts(0..7);
+    let result = |text: String| {
+        let mut found: Value = serde_json::from_str(&printed(of_text(text, " -o json"))).unwrap();
+        found["verdicts"][0]["since"].take();
+        found
+    };
+    let plain = result(log.clone());
+    assert_eq!(plain["verdicts"][0]["culprits"][0]["rank"], 7);
+    let each = |record: &dyn Fn(&str, i64) -> Value| {
+        Vec::from_iter(
+            log.lines()
+                .zip(1_790_000_000..)
+                .map(|(line, time)| record(line, time)),
+        )
+    };
+    let time = |seconds| {
+        k8s_openapi::jiff::Timestamp::from_second(seconds)
+            .unwrap()
+            .to_string()
+    };
+    let lines = |records: Vec<Value>, prefix: &str| {
+        String::from_iter(
+            records
+                .iter()
+                .map(|it| format!("{prefix}{it}\n").replace('>', "\\u003e")),
+        )
+    };
+    let newest_first = |records: Vec<Value>| Vec::from_iter(records.into_iter().rev());
+    let loki = newest_first(each(&|line, at| json!([format!("{at}000000000"), line])));
+    let exports = [
+        (
+            "Docker",
+            lines(
+                each(
+                    &|line, at| json!({"log": format!("{line}\n"), "stream": "stdout", "time": time(at)}),
+                ),
+                "",
+            ),
+        ),
+        (
+            "Fluent Bit",
+            lines(
+                each(&|line, at| json!({"date": at, "log": line})),
+                "kube.train: ",
+            ),
+        ),
+        (
+            "Loki",
+            json!({"data": {"result": [{"stream": {"pod": "train-0"}, "values": loki}]}})
+                .to_string(),
+        ),
+        (
+            "Google",
+            format!(
+                "{:#}",
+                json!(newest_first(each(
+                    &|line, at| json!({"textPayload": line, "timestamp": time(at)})
+                )))
+            ),
+        ),
+        (
+            "CloudWatch",
+            format!(
+                "{:#}",
+                json!({"events": each(&|line, at| json!({"timestamp": at * 1000, "message": line}))})
+            ),
+        ),
+        (
+            "newest first",
+            String::from_iter(log.lines().rev().map(|line| format!("{line}\n"))),
+        ),
+    ];
+    for (name, text) in exports {
+        assert!(result(text) == plain, "{name}");
+    }
+    let csv = String::from_iter(
+        log.lines()
+            .map(|line| format!("2026-12-31 03:07,\"{line}\"\n")),
+    );
+    assert!(refused(of_text(format!("Timestamp,Message\n{csv}"), "")).contains("inside CSV"));
+}
+
+#[test]
+fn a_log_that_ray_has_folded_says_so_and_lacks_no_rank() {
+    let lines = &saved().1.lines;
+    let last = lines[15]
+        .iter()
+        .map(|line| format!("{line}\x1b[32m [repeated 15x across cluster]\x1b[0m"));
+    let text = printed(of_text(
+        Vec::from_iter(lines[0].iter().cloned().chain(last)).join("\n"),
+        "",
+    ));
+    assert!(
+        text.contains("RAY_DEDUP_LOGS=0") && !text.contains("have not reported"),
+        "{text}"
+    );
+}
+
+#[test]
+fn ranks_have_given_up_only_if_others_go_on_or_something_has_failed() {
+    let abort = |rank: u32| {
+        let (host, device) = (rank / 8, rank % 8);
+        format!(
+            "host-{host}:10{device}:10{device} [{device}] NCCL INFO comm 0xa0 rank {rank} nranks 16 cudaDev {device} busId {}8000 - Abort COMPLETE\n",
+            device + 1
+        )
+    };
+    let text = |before: &str, ranks| {
+        printed(of_text(
+            saved().1.lines.concat().join("\n")
+                + "\n"
+                + before
+                + &String::from_iter((0..ranks).map(abort)),
+            "",
+        ))
+    };
+    assert!(text("", 16).contains("Ranks that have ended: 0-15"));
+    assert!(text("", 3).contains("Ranks that have given up: 0-2"));
+    assert!(text(&timeouts(0..15), 16).contains("Ranks that have given up: 0-15"));
+}
+
+#[test]
+fn a_pickle_that_holds_more_than_data_is_refused() {
+    assert!(refused(of_text(b"\x80\x02cdatetime\ndate\n.", "")).contains("more than data"));
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::{Flow, Operation, Progress, Snapshot};
+use super::{Flow, Operation, Progress, Snapshot, arrivals};
 use crate::MAX_RANKS;
 use crate::layout::{Key, flow, membership};
 
@@ -133,6 +133,19 @@ impl Meter {
             let reached = counts().min().unwrap_or(0);
             if counts().any(|count| count - reached >= membership::LAST_ARRIVALS as u64 - 1) {
                 continue;
+            }
+            let ranks = Vec::from_iter(
+                positions
+                    .iter()
+                    .map(|&position| &snapshot.memberships[position]),
+            );
+            for (&position, is_late_again) in positions
+                .iter()
+                .zip(arrivals::are_late_again(&ranks, reached))
+            {
+                memberships[position]
+                    .iter_mut()
+                    .for_each(|it| it.is_late_again = is_late_again);
             }
             let mut advance = |position: usize| {
                 let sum = snapshot.memberships[position]

@@ -1,5 +1,6 @@
 //! What the profiler has counted in one container.
 
+mod arrivals;
 mod meter;
 mod snapshot;
 
@@ -34,6 +35,8 @@ pub struct Progress {
     pub still_seconds: u32,
     /// How long after its container's first rank it has queued its latest operations, in all.
     pub lateness_microseconds: u32,
+    /// It has been that late twice in a row, and not only once.
+    pub is_late_again: bool,
     /// Its ends of connections over the network, by channel and peer, receivers first.
     pub flows: Vec<Flow>,
 }

@@ -24,16 +24,16 @@ impl ContainerLog {
 
     /// Reads on. `bytes` may end anywhere.
     pub fn feed(&mut self, bytes: &[u8]) -> Result<(), TooMuch> {
-        let mut start = 0;
+        let (mut start, mut outcome) = (0, Ok(()));
         for end in memchr::memchr_iter(b'\n', bytes) {
             let mut record = std::mem::take(&mut self.record);
             record.extend_from_slice(&bytes[start..end]);
-            self.read(&record)?;
+            outcome = outcome.and(self.read(&record));
             record.clear();
             (self.record, start) = (record, end + 1);
         }
         keep(&mut self.record, &bytes[start..]);
-        Ok(())
+        outcome
     }
 
     fn read(&mut self, record: &[u8]) -> Result<(), TooMuch> {
@@ -43,12 +43,15 @@ impl ContainerLog {
         };
         let line = &mut self.lines[usize::from(stream == b"stderr")];
         keep(line, text.unwrap_or_default());
-        if !tags.starts_with(b"P") {
-            line.push(b'\n');
-            self.reader.feed(line)?;
-            line.clear();
+        if tags.starts_with(b"P") {
+            return Ok(());
         }
-        Ok(())
+        line.push(b'\n');
+        let outcome = self.reader.feed(line);
+        self.reader
+            .date(|| seconds(record.split(|&byte| byte == b' ').next()?));
+        line.clear();
+        outcome
     }
 }
 
@@ -58,4 +61,15 @@ pub(super) fn keep(line: &mut Vec<u8>, more: &[u8]) {
     if line.len() > 2 * LONGEST_LINE {
         line.drain(..line.len() - LONGEST_LINE);
     }
+}
+
+/// From the form of RFC 3339 to seconds since 1970.
+fn seconds(time: &[u8]) -> Option<i64> {
+    Some(
+        str::from_utf8(time)
+            .ok()?
+            .parse::<jiff::Timestamp>()
+            .ok()?
+            .as_second(),
+    )
 }

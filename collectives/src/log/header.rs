@@ -27,7 +27,19 @@ pub struct Header<'a> {
 /// The line's last message. Any before it are torn.
 pub fn split(line: &[u8]) -> Option<(Header<'_>, &[u8])> {
     let mark = MARKS.find_iter(line).last()?;
-    let (mut before, text) = (&line[..mark], &line[mark + MARK.len()..]);
+    let text = &line[mark + MARK.len()..];
+    let colourless = memchr::memchr(ESCAPE, text).map_or(text, |end| &text[..end]);
+    Some((header(&line[..mark])?, colourless.trim_ascii_end()))
+}
+
+/// A warning has its source file between the header and `NCCL WARN`.
+pub fn of_warning(line: &[u8]) -> Option<Header<'_>> {
+    let before = &line[..memchr::memmem::find(line, b" NCCL WARN ")?];
+    header(&before[..memchr::memmem::rfind(before, b"]")?])
+}
+
+/// `before` ends with the device's number.
+fn header(mut before: &[u8]) -> Option<Header<'_>> {
     let mut number_after = |separator: &str| {
         let digits = take_last(&mut before, |byte| byte.is_ascii_digit());
         before = before.strip_suffix(separator.as_bytes())?;
@@ -47,10 +59,7 @@ pub fn split(line: &[u8]) -> Option<(Header<'_>, &[u8])> {
         thread,
         device,
     };
-    let colourless = memchr::memchr(ESCAPE, text).map_or(text, |end| &text[..end]);
-    (1..=LONGEST_HOST)
-        .contains(&host.len())
-        .then_some((header, colourless.trim_ascii_end()))
+    (1..=LONGEST_HOST).contains(&host.len()).then_some(header)
 }
 
 fn take_last<'a>(bytes: &mut &'a [u8], belongs: impl Fn(u8) -> bool) -> &'a [u8] {

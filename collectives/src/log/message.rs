@@ -27,6 +27,12 @@ pub enum Message<'a> {
     VirtualNic(u32),
     /// A device's name, without its number.
     NicName(String),
+    /// The network that a process has chosen.
+    Network(&'a [u8]),
+    /// The address by which it meets the others.
+    Address(&'a [u8]),
+    /// Libfabric has found no RDMA device, and falls back to TCP.
+    TcpProvider,
 }
 
 pub struct Connection<'a> {
@@ -54,6 +60,25 @@ pub fn parse(text: &[u8]) -> Option<Message<'_>> {
         b"Channel" | b"Ring" => channel(rest),
         b"Trees" => trees(rest),
         b"comm" => life(rest),
+        b"Using" => rest
+            .eat(" network ")
+            .filter(|()| rest.0.len() <= 64)
+            .map(|()| Message::Network(rest.0)),
+        b"Bootstrap" | b"Bootstrap:" => {
+            rest.skip_past("Using ")?;
+            rest.skip_past(":")?;
+            let address = rest.take_while(|byte| byte.is_ascii_hexdigit() || b".:".contains(&byte));
+            rest.eat("<")
+                .filter(|()| address.len() <= 64)
+                .map(|()| Message::Address(address))
+        }
+        b"NET/OFI" => {
+            rest.eat(" Selected ")?;
+            rest.skip_past("rovider is ")?;
+            rest.eat("tcp")
+                .or_else(|| rest.eat("sockets"))
+                .map(|()| Message::TcpProvider)
+        }
         [b'N', b'E', b'T', b'/', list @ ..] => nics(list, rest),
         b"TOPO/NET" => {
             rest.eat(" : Made vNic ")?;

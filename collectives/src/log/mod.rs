@@ -1,12 +1,14 @@
-//! Reads what the libraries print under `NCCL_DEBUG=INFO`.
+//! Reads what the libraries print under `NCCL_DEBUG=INFO`, and what any job prints when it fails.
 
 mod container;
-mod cursor;
+pub(crate) mod cursor;
+pub mod export;
 mod header;
 mod message;
 mod parser;
+mod trouble;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -16,8 +18,12 @@ pub use self::container::ContainerLog;
 use self::header::Header;
 use self::message::Message;
 use self::parser::LogParser;
+use self::trouble::Troubles;
 use crate::Phase;
+use crate::evidence::Notes;
+use crate::verdict::Culprit;
 use crate::worker::Worker;
+use crate::wrong_path::OVER_TCP;
 
 /// The setting with which the library prints every ring in full, and the end of each communicator.
 /// A release ignores the words that it does not know.
@@ -28,6 +34,8 @@ const LONGEST_LINE: usize = 64 << 10;
 /// A worker counts as this many facts, and one of its communicators as this many.
 const WORKER_FACTS: usize = 16;
 const MEMBERSHIP_FACTS: usize = 4;
+/// A reader keeps one failure or timeout for this many facts, and passes over further ones.
+const FACTS_PER_TROUBLE: usize = 64;
 
 /// A log has more in it than its reader may keep.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,6 +58,19 @@ pub struct Reader {
     unnamed: HashMap<(Digest, u32), VecDeque<u32>>,
     /// That of the last connection, and its list of devices.
     network: (Arc<str>, Digest),
+    /// The hosts and processes whose Libfabric uses TCP.
+    over_tcp: HashSet<(Digest, u32)>,
+    troubles: Troubles,
+    most_troubles: usize,
+    /// It reads on only for failures and timeouts.
+    is_full: bool,
+}
+
+/// Whether a reader may keep anything of this line.
+fn is_relevant(line: &[u8]) -> bool {
+    header::split(line).is_some_and(|(_, text)| message::parse(text).is_some())
+        || message::library(line).is_some()
+        || trouble::has_mark(line)
 }
 
 /// By host, process, list and number. One of a process's threads lists them for all.
@@ -72,10 +93,14 @@ impl Reader {
             nics: Nics::default(),
             unnamed: HashMap::default(),
             network: Default::default(),
+            over_tcp: HashSet::new(),
+            troubles: Troubles::default(),
+            most_troubles: room / FACTS_PER_TROUBLE,
+            is_full: false,
         }
     }
 
-    /// Reads on. `bytes` may end anywhere.
+    /// Reads on. `bytes` may end anywhere. Once it has had too much, it looks only for failures and timeouts.
     pub fn feed(&mut self, bytes: &[u8]) -> Result<(), TooMuch> {
         let mut start = 0;
         // A progress bar ends its lines with a carriage return.
@@ -93,11 +118,83 @@ impl Reader {
         Ok(())
     }
 
-    /// The workers, and the room that is left. A last line with no end is taken as torn.
-    pub fn finish(mut self) -> Result<(Vec<Worker>, usize), TooMuch> {
+    /// Gives the failures and timeouts that were read since the last call a time, in seconds since 1970.
+    pub fn date(&mut self, time: impl FnOnce() -> Option<i64>) {
+        self.troubles.date(time);
+    }
+
+    /// Forgets its failures and timeouts if all are older than this, so that later ones count as the first.
+    pub fn forget_before(&mut self, time: i64) {
+        if self
+            .troubles
+            .notes
+            .latest_trouble()
+            .is_some_and(|latest| latest < time)
+        {
+            self.troubles.clear();
+        }
+    }
+
+    /// It grows whenever a failure or a timeout is noted or forgotten.
+    pub fn trouble_changes(&self) -> u64 {
+        self.troubles.changes
+    }
+
+    /// What it has read so far of failures, timeouts and the network.
+    pub fn notes(&self) -> Notes {
+        let mut notes = self.troubles.notes.clone();
+        let mut by_rank = BTreeMap::new();
+        for worker in self.parsers.iter().map(|parser| &parser.worker) {
+            if let Some(identity) = worker.first_identity() {
+                let (rank, node) = (Some(identity.rank), Some(worker.host.to_string()));
+                by_rank.insert(
+                    identity.rank,
+                    Culprit {
+                        rank,
+                        node,
+                        pid: Some(worker.pid),
+                        gpu: identity.gpu,
+                        ..Culprit::default()
+                    },
+                );
+                notes.size = notes.size.max(identity.ranks);
+            }
+        }
+        notes.ranks = by_rank.into_values().collect();
+        for who in &notes.ranks {
+            if let Some(setup) = who
+                .node
+                .as_ref()
+                .and_then(|host| notes.setups.get_mut(host))
+            {
+                setup.ranks += 1;
+            }
+        }
+        for (&at, (host, pid, device)) in &self.troubles.speakers {
+            let name = (
+                self.by_name.hasher().hash_one(host.as_bytes()),
+                *pid,
+                *device,
+            );
+            let identity = self
+                .by_name
+                .get(&name)
+                .and_then(|&at| self.parsers[at].worker.first_identity());
+            notes.failures[at].who.rank = identity.map(|identity| identity.rank);
+        }
+        notes
+    }
+
+    /// Reads a last line that has no end, which is taken as torn.
+    pub fn flush(&mut self) -> Result<(), TooMuch> {
         let line = [&std::mem::take(&mut self.carry), &b"~"[..]].concat();
         let is_last_word = line.ends_with(b" COMPLETE~");
-        self.read(&line[..line.len() - usize::from(is_last_word)])?;
+        self.read(&line[..line.len() - usize::from(is_last_word)])
+    }
+
+    /// The workers, and the room that is left.
+    pub fn finish(mut self) -> Result<(Vec<Worker>, usize), TooMuch> {
+        self.flush()?;
         let workers = self.parsers.into_iter().map(|parser| Worker {
             library: self.library.clone(),
             ..parser.worker
@@ -169,12 +266,17 @@ impl Reader {
             self.library = message::library(line).map(Arc::from);
         }
         let line = &line[line.len().saturating_sub(LONGEST_LINE)..];
-        let Some((mut header, message)) =
-            header::split(line).and_then(|(header, text)| Some((header, message::parse(text)?)))
-        else {
+        let Some((mut header, text)) = header::split(line) else {
+            if self.troubles.count() < self.most_troubles {
+                self.troubles.read(line);
+            }
+            return Ok(());
+        };
+        let Some(message) = message::parse(text).filter(|_| !self.is_full) else {
             return Ok(());
         };
         if let Message::Life(_, device, _) = message {
+            self.troubles.notes.is_folded |= trouble::is_folded(line);
             header.device = device;
         }
         let (host, pid) = (self.by_name.hasher().hash_one(header.host), header.pid);
@@ -182,7 +284,28 @@ impl Reader {
         let parser = &mut self.parsers[position];
         let memberships = parser.worker.memberships.len();
         let facts = match message {
+            Message::Network(name) => {
+                let setup = self.troubles.setup(&parser.worker.host);
+                setup
+                    .network
+                    .replace(String::from_utf8_lossy(name).into_owned())
+                    .is_none()
+                    .into()
+            }
+            Message::Address(address) => {
+                let setup = self.troubles.setup(&parser.worker.host);
+                setup
+                    .address
+                    .replace(String::from_utf8_lossy(address).into_owned())
+                    .is_none()
+                    .into()
+            }
+            Message::TcpProvider => self.over_tcp.insert((host, pid)).into(),
             Message::Nics(list, names) => {
+                if list == b"IB" && names.first().is_some_and(|(number, _)| *number == 0) {
+                    let devices = &mut self.troubles.setup(&parser.worker.host).devices;
+                    *devices = Some(names.len() as u32).max(*devices);
+                }
                 let (before, list) = (self.nics.len(), self.by_name.hasher().hash_one(list));
                 // A plugin's list comes first. NCCL may then list the devices again, for GIN.
                 for (number, name) in names {
@@ -216,7 +339,10 @@ impl Reader {
                         let list = message::list_of(&name).as_bytes();
                         self.network = (name.as_ref().into(), self.by_name.hasher().hash_one(list));
                     }
-                    let (network, list) = self.network.clone();
+                    let (mut network, list) = self.network.clone();
+                    if !self.over_tcp.is_empty() && self.over_tcp.contains(&(host, pid)) {
+                        network = format!("{network}{OVER_TCP}").into();
+                    }
                     let name_in = |list| self.nics.get(&(host, pid, list, end.device));
                     crate::End {
                         network,
@@ -276,6 +402,7 @@ impl Reader {
     }
 
     fn spend(&mut self, facts: usize) -> Result<(), TooMuch> {
+        self.is_full = facts > self.room;
         self.room = self.room.checked_sub(facts).ok_or(TooMuch)?;
         Ok(())
     }

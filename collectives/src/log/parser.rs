@@ -62,7 +62,10 @@ impl LogParser {
             Message::Connection(_)
             | Message::Nics(..)
             | Message::VirtualNic(_)
-            | Message::NicName(_) => {}
+            | Message::NicName(_)
+            | Message::Network(_)
+            | Message::Address(_)
+            | Message::TcpProvider => {}
         }
         0
     }

@@ -4,14 +4,16 @@ use topo_topology::{Code, PciAddress};
 
 use super::Culprit;
 use super::symptom::Symptom;
+use crate::evidence::ras::Activity;
 
 const SPINNING_PERCENT: u8 = 95;
 const IDLE_PERCENT: u8 = 5;
-/// In bytes a second, as the next is.
+/// In bytes a second.
 const SILENT: u64 = 100_000;
-const TALKING: u64 = 10_000_000;
+/// The bytes a second from which a link or a NIC carries a job's traffic.
+pub const TALKING: u64 = 10_000_000;
 
-/// One GPU of ranks that work in step on several nodes.
+/// One GPU of ranks that work together.
 #[derive(Debug, Clone)]
 pub struct GpuUse<'a> {
     /// Its pod.
@@ -26,6 +28,35 @@ pub struct GpuUse<'a> {
     pub links: Option<u64>,
 }
 
+/// `gpus` are those of pods that work together, each pod's in a row.
+pub fn activity(gpus: &[GpuUse]) -> Activity {
+    let mut pods = gpus.chunk_by(|a, b| a.pod == b.pod);
+    if gpus.is_empty() {
+        Activity::Unclear
+    } else if pods.all(|own| {
+        own.iter()
+            .any(|gpu| gpu.network.max(gpu.links) >= Some(TALKING))
+    }) {
+        Activity::Working
+    } else if gpus.iter().all(GpuUse::is_idle) {
+        Activity::Idle
+    } else {
+        Activity::Unclear
+    }
+}
+
+impl GpuUse<'_> {
+    /// Whether it is known to do nothing.
+    pub fn is_idle(&self) -> bool {
+        self.percent.is_some_and(|percent| percent <= IDLE_PERCENT)
+    }
+
+    /// Whether it is fully busy, as it also is while it waits in an operation.
+    pub fn spins(&self) -> bool {
+        self.percent >= Some(SPINNING_PERCENT)
+    }
+}
+
 pub fn is_talking(gpus: &[GpuUse]) -> bool {
     gpus.iter().any(|gpu| gpu.network >= Some(TALKING))
 }
@@ -35,14 +66,8 @@ pub fn is_talking(gpus: &[GpuUse]) -> bool {
 pub fn find(gpus: &[GpuUse], serves: bool) -> Option<Symptom> {
     let is_silent =
         |gpu: &GpuUse| gpu.network.is_some_and(|bytes| bytes < SILENT) && gpu.links < Some(TALKING);
-    let spinning = gpus
-        .iter()
-        .filter(|gpu| gpu.percent >= Some(SPINNING_PERCENT))
-        .count();
-    let idle = Vec::from_iter(
-        gpus.iter()
-            .filter(|gpu| gpu.percent.is_some_and(|percent| percent <= IDLE_PERCENT)),
-    );
+    let spinning = gpus.iter().filter(|gpu| gpu.spins()).count();
+    let idle = Vec::from_iter(gpus.iter().filter(|gpu| gpu.is_idle()));
     let is_stuck = spinning + idle.len() == gpus.len()
         && spinning >= idle.len().max(1)
         && (idle.is_empty() || !serves);

@@ -121,7 +121,11 @@ fn late_rank(index: &RankIndex) -> Option<Symptom> {
             .map(|culprit| ((culprit.rank, culprit.pod.clone()), culprit)),
     );
     let Late {
-        hash, own, usual, ..
+        hash,
+        own,
+        usual,
+        membership,
+        ..
     } = late.first()?;
     let evidence = format!(
         "keeps arriving late: its peers spend {:.0} ms inside each operation of communicator {hash:#x}, and it spends {:.0} ms",
@@ -130,6 +134,12 @@ fn late_rank(index: &RankIndex) -> Option<Symptom> {
     );
     Some(Symptom {
         communicator: Some(*hash),
+        is_repeated: culprits.len() == 1
+            && index
+                .process(*membership)
+                .memberships
+                .iter()
+                .any(|(_, it)| it.is_late_again),
         ..Symptom::new(Code::RankLate, culprits.into_values(), evidence)
     })
 }

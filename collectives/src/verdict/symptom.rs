@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use topo_topology::{Code, counted, join, ranges};
+use jiff::Timestamp;
+use topo_topology::{Code, counted, join, ranges, some_of};
 
 use super::index::RankIndex;
-use super::{ContainerEvidence, Culprit, slowness, stall};
+use super::{ContainerEvidence, Culprit, Verdict, VerdictKind, advice, ranking, slowness, stall};
 use crate::WrongWay;
+use crate::evidence::Evidence;
 
 const MAX_CULPRITS: usize = 8;
 
@@ -18,6 +20,10 @@ pub struct Symptoms {
     pub(super) wrong_paths: Vec<Symptom>,
     /// The log that has shown a wrong path is no longer known, so nothing shows that it is over.
     pub lacks_log: bool,
+    /// A node has not told all that it knows, so what is absent here proves nothing.
+    pub is_partial: bool,
+    /// Ranks may wait, and the next looks will tell.
+    pub is_undecided: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -32,6 +38,18 @@ pub struct Symptom {
     pub is_guess: bool,
     /// How long it is known to have lasted.
     pub seconds: u32,
+    /// When it began, in seconds since 1970, if its source says.
+    pub since: Option<i64>,
+    pub are_all_at_fault: bool,
+    /// Its source shows every wait of every rank.
+    pub is_complete: bool,
+    /// A rank has failed, and none has timed out.
+    pub is_failure: bool,
+    /// A rank has failed or timed out, so the job will not get over it by waiting.
+    pub is_final: bool,
+    /// Its culprit has been late more than once.
+    pub is_repeated: bool,
+    pub quotes: Vec<String>,
 }
 
 impl Symptoms {
@@ -41,12 +59,41 @@ impl Symptoms {
         Self {
             stall: stall::find(&index, serves),
             slowness: slowness::find(&index),
-            lacks_log: false,
             wrong_paths: WrongWay::ALL
                 .into_iter()
                 .filter_map(|way| wrong_path(containers, way))
                 .collect(),
+            ..Self::default()
         }
+    }
+
+    /// Whether a rank stands still or is slow.
+    pub fn has_delay(&self) -> bool {
+        self.stall.is_some() || self.slowness.is_some()
+    }
+
+    /// Adds what the other sources show of one set of pods that work together.
+    pub fn weigh(&mut self, evidence: &Evidence, has_pod: impl Fn(&str) -> bool, serves: bool) {
+        let is_own = |symptom: &mut Symptom| {
+            symptom
+                .culprits
+                .first()
+                .and_then(|it| it.pod.as_deref())
+                .is_none_or(&has_pod)
+        };
+        let counted = self.stall.take_if(is_own);
+        let stalls = self
+            .stall
+            .take()
+            .into_iter()
+            .chain(ranking::explain(evidence, counted, serves));
+        self.stall = stalls.min_by_key(|it| (!it.is_final, it.is_guess, it.since));
+        self.slowness = self
+            .slowness
+            .take()
+            .map(|it| ranking::blame_hardware(it, evidence));
+        self.wrong_paths
+            .extend(ranking::disagreement(&evidence.setups));
     }
 }
 
@@ -92,21 +139,51 @@ impl Symptom {
             channel: None,
             is_guess: false,
             seconds: 0,
+            since: None,
+            are_all_at_fault: false,
+            is_complete: false,
+            is_failure: false,
+            is_final: false,
+            is_repeated: false,
+            quotes: Vec::new(),
         }
     }
 
-    fn way(&self) -> Option<WrongWay> {
-        WrongWay::ALL
-            .into_iter()
-            .find(|way| way.code() == self.cause)
+    /// The kind of verdict, if the job will not get over it.
+    pub fn outcome(&self) -> VerdictKind {
+        if self.is_failure {
+            VerdictKind::Failed
+        } else {
+            VerdictKind::Hung
+        }
+    }
+
+    pub fn verdict(&self, kind: VerdictKind, since: Option<i64>) -> Verdict {
+        Verdict {
+            kind,
+            cause: self.cause.name(),
+            suspected: self.is_guess || self.is_ambiguous(),
+            since: since.map(time).unwrap_or_default(),
+            until: None,
+            ended: false,
+            message: self.message(),
+            quotes: self.quotes.clone(),
+            fix: Some(advice::fix(self.cause).to_owned()),
+            communicator: self.communicator.map(|hash| format!("{hash:#x}")),
+            channel: self.channel,
+            culprits: self.culprits.clone(),
+        }
     }
 
     /// Whether only one of its culprits need be guilty.
     pub fn is_ambiguous(&self) -> bool {
-        self.culprits.len() > 1 && self.channel.is_none() && self.way().is_none()
+        self.culprits.len() > 1
+            && self.channel.is_none()
+            && WrongWay::of(self.cause).is_none()
+            && !self.are_all_at_fault
     }
 
-    pub fn message(&self) -> String {
+    fn message(&self) -> String {
         let subject = match &self.culprits[..] {
             [] => "The job".to_owned(),
             [from, to] if self.channel.is_some() => {
@@ -129,10 +206,13 @@ impl Symptom {
                     false => format!("One of {}{place}", counted(all.len(), "GPU")),
                 }
             }
-            [first, ..] => {
+            [first, others @ ..] => {
                 let mut text = describe(first);
                 text[..1].make_ascii_uppercase();
-                text
+                match self.are_all_at_fault && !others.is_empty() {
+                    true => format!("{text}, like {},", some_of(others.iter().map(name))),
+                    false => text,
+                }
             }
         };
         let sick = self
@@ -152,49 +232,57 @@ impl Symptom {
             hardware.unwrap_or_default()
         )
     }
+}
 
-    pub fn fix(&self) -> &'static str {
-        match self.cause {
-            Code::RankAbsent => {
-                "See what that process does, with py-spy or gdb. It may wait for storage, or have taken another branch."
-            }
-            Code::RankStopped => "Read the end of its pod's log, and look at the process's state.",
-            Code::RankMissing => {
-                "Look for a pod that has ended, or that does not have the profiler."
-            }
-            Code::GpuStalled => {
-                "Look at that GPU's errors, and check that all ranks queue the same operations in the same order."
-            }
-            Code::LinkBlocked | Code::LinkSlow => {
-                "Check both NICs, their cables and the switch ports between them."
-            }
-            Code::RankLate => "Look at that rank's data loader, its CPUs, and its GPU's clocks.",
-            _ => self.way().map_or(
-                "The annotation topo.io/collectives: \"true\" lets Topo name the rank.",
-                WrongWay::fix,
-            ),
-        }
-    }
+pub fn time(seconds: i64) -> String {
+    Timestamp::from_second(seconds)
+        .unwrap_or_default()
+        .to_string()
 }
 
 fn name(culprit: &Culprit) -> String {
-    culprit
-        .rank
-        .map_or("a GPU".to_owned(), |rank| format!("rank {rank}"))
+    match culprit {
+        Culprit {
+            rank: Some(rank), ..
+        } => format!("rank {rank}"),
+        Culprit { pid: Some(pid), .. } => format!("process {pid}"),
+        Culprit { gpu: Some(_), .. } => "a GPU".to_owned(),
+        Culprit { pod: Some(pod), .. } => format!("pod {pod}"),
+        Culprit {
+            node: Some(host), ..
+        } => format!("host {host}"),
+        _ => "a rank".to_owned(),
+    }
 }
 
 fn describe(culprit: &Culprit) -> String {
-    name(culprit) + &place(culprit)
+    match culprit {
+        Culprit {
+            rank: None,
+            pid: None,
+            gpu: None,
+            pod: Some(_),
+            node: Some(node),
+            ..
+        } => format!("{} on {node}", name(culprit)),
+        Culprit {
+            rank: None,
+            pid: None,
+            gpu: None,
+            ..
+        } => name(culprit),
+        _ => name(culprit) + &place(culprit),
+    }
 }
 
 fn place(culprit: &Culprit) -> String {
-    let node = culprit
-        .node
-        .as_ref()
-        .map(|node| format!(" on {node}"))
-        .unwrap_or_default();
+    let pod = culprit.pod.iter().map(|pod| format!("pod {pod}"));
+    let host = join(
+        pod.chain(culprit.node.iter().map(|node| format!("on {node}"))),
+        " ",
+    );
     let parts = [
-        culprit.pod.as_ref().map(|pod| format!("pod {pod}{node}")),
+        Some(host).filter(|host| !host.is_empty()),
         culprit.gpu.map(|gpu| format!("GPU {gpu}")),
         (!culprit.nics.is_empty()).then(|| format!("NIC {}", join(&culprit.nics, "+"))),
     ];

@@ -4,11 +4,10 @@
 
 use std::collections::VecDeque;
 
-use jiff::Timestamp;
 use topo_topology::Code;
 
 use super::stall::STILL_SECONDS;
-use super::symptom::Symptom;
+use super::symptom::{Symptom, time};
 use super::{Culprit, GpuUse, Symptoms, Verdict, VerdictKind, silence};
 use crate::WrongWay;
 
@@ -34,6 +33,8 @@ pub struct Thresholds {
 pub struct VerdictTracker {
     looks: u32,
     stalled_since: Option<i64>,
+    /// When a failure or a timeout first showed.
+    failing_since: Option<i64>,
     ended_waits: VecDeque<i64>,
     /// The pod that seems slow, and its score: two for each look that shows that, less one for each other.
     slow: Option<(Option<String>, u32)>,
@@ -65,7 +66,11 @@ impl VerdictTracker {
         now: i64,
         locate: impl Fn(&mut Culprit),
     ) {
-        self.looks = self.looks.saturating_add(1);
+        self.looks = if symptoms.is_partial {
+            0
+        } else {
+            self.looks.saturating_add(1)
+        };
         let mut book = Book {
             verdicts,
             now,
@@ -74,15 +79,27 @@ impl VerdictTracker {
         self.has_talked |= book
             .open(|verdict| verdict.cause == Code::LinksSilent.name())
             .is_some();
-        self.follow_stall(symptoms.stall, &mut book, thresholds);
+        match symptoms.stall {
+            Some(stall) if stall.is_final => self.follow_failure(stall, &mut book, thresholds),
+            Some(stall) => self.follow_stall(stall, &mut book, thresholds),
+            None if symptoms.is_undecided => self.failing_since = None,
+            None => self.end_stall(&mut book, thresholds),
+        }
+        if symptoms.is_partial {
+            return;
+        }
         self.follow_slowness(symptoms.slowness, &mut book, thresholds);
-        for way in WrongWay::ALL {
-            let open = book.open(|verdict| verdict.cause == way.code().name());
+        for code in WrongWay::ALL
+            .map(WrongWay::code)
+            .into_iter()
+            .chain([Code::NetworksDiffer])
+        {
+            let open = book.open(|verdict| verdict.cause == code.name());
             match (
                 symptoms
                     .wrong_paths
                     .iter()
-                    .find(|symptom| symptom.cause == way.code()),
+                    .find(|symptom| symptom.cause == code),
                 open,
             ) {
                 (Some(symptom), None) => book.add(VerdictKind::WrongPath, symptom.clone(), now),
@@ -92,29 +109,59 @@ impl VerdictTracker {
         }
     }
 
-    fn follow_stall(&mut self, symptom: Option<Symptom>, book: &mut Book, thresholds: Thresholds) {
-        let now = book.now;
-        self.ended_waits.retain(|end| now - end < WAITS_REMEMBERED);
-        let open =
-            book.open(|verdict| matches!(verdict.kind, VerdictKind::Waiting | VerdictKind::Hung));
-        let Some(symptom) = symptom else {
-            self.stalled_since = None;
-            // A node that has just begun to look cannot yet say that a rank stands still.
-            if let Some(open) = open.filter(|_| self.looks > STILL_SECONDS + thresholds.interval) {
-                self.ended_waits.push_back(now);
-                book.close(open);
-            }
+    /// Whether it has seen something that the next looks may make a verdict of.
+    pub fn is_following(&self) -> bool {
+        self.stalled_since.or(self.failing_since).is_some()
+    }
+
+    fn end_stall(&mut self, book: &mut Book, thresholds: Thresholds) {
+        (self.stalled_since, self.failing_since) = (None, None);
+        // A node that has just begun to look cannot yet say that a rank stands still.
+        if let Some(open) = book
+            .open_stall()
+            .filter(|_| self.looks > STILL_SECONDS + thresholds.interval)
+        {
+            self.ended_waits.push_back(book.now);
+            book.close(open);
+        }
+    }
+
+    /// The first sign is rarely the cause, so every node gets the time to report its logs.
+    fn follow_failure(&mut self, symptom: Symptom, book: &mut Book, thresholds: Thresholds) {
+        let open = book.open_stall();
+        let is_told = open.is_some_and(|open| book.verdicts[open].is_alarm());
+        if is_told
+            || book.now - *self.failing_since.get_or_insert(book.now)
+                <= i64::from(thresholds.interval) + 1
+        {
             return;
-        };
-        let recorded = open
-            .and_then(|open| book.verdicts[open].since.parse().ok())
-            .map(Timestamp::as_second);
-        let since = recorded
+        }
+        let waited_since = open.and_then(|open| book.verdicts.remove(open).start());
+        let since = symptom.since.or(waited_since).unwrap_or(book.now);
+        self.failing_since = None;
+        book.add(symptom.outcome(), symptom, since);
+    }
+
+    fn follow_stall(&mut self, symptom: Symptom, book: &mut Book, thresholds: Thresholds) {
+        let (now, open) = (book.now, book.open_stall());
+        self.ended_waits.retain(|end| now - end < WAITS_REMEMBERED);
+        let since = open
+            .and_then(|open| book.verdicts[open].start())
             .or(self.stalled_since)
-            .unwrap_or(now - i64::from(symptom.seconds.min(1 << 24)));
-        self.stalled_since = Some(since);
+            .or(symptom.since);
+        let since = since.unwrap_or(now - i64::from(symptom.seconds.min(1 << 24)));
+        let last_end = book
+            .verdicts
+            .iter()
+            .filter(|it| it.ended && open.is_none())
+            .filter_map(Verdict::stop)
+            .max();
+        let since = since.max(last_end.unwrap_or(since));
+        (self.stalled_since, self.failing_since) = (Some(since), None);
         let least = match symptom.cause {
-            Code::LinksSilent => SILENCE_SECONDS,
+            Code::LinksSilent | Code::PairFaulty => SILENCE_SECONDS,
+            // Two sources agree.
+            Code::NodeSilent if !symptom.is_guess => 0,
             // A node that has yet to report may know better.
             _ if symptom.is_guess => (STILL_SECONDS + thresholds.interval + 1).into(),
             _ => STILL_SECONDS.into(),
@@ -130,7 +177,7 @@ impl VerdictTracker {
         };
         match open.map(|open| (open, &book.verdicts[open])) {
             // What follows a hang, such as ranks that give up, must not replace its cause.
-            Some((_, verdict)) if verdict.kind == VerdictKind::Hung => return,
+            Some((_, verdict)) if verdict.is_alarm() => return,
             Some((_, verdict)) if verdict.kind == kind && is_same(verdict, &symptom) => return,
             Some((open, _)) => drop(book.verdicts.remove(open)),
             None => {}
@@ -150,6 +197,7 @@ impl VerdictTracker {
             |culprits: &[Culprit]| culprits.first().and_then(|culprit| culprit.pod.clone());
         let recorded = open.map(|open| (pod_of(&book.verdicts[open].culprits), LINGERING));
         let shown = symptom.as_ref().map(|symptom| pod_of(&symptom.culprits));
+        let shown_pod = shown.clone().flatten();
         let enough = 2 * (thresholds.interval + 2);
         self.slow = match self.slow.take().or(recorded) {
             Some((pod, score)) if shown.as_ref() == Some(&pod) => {
@@ -163,20 +211,16 @@ impl VerdictTracker {
                 shown.map(|pod| (pod, 2))
             }
         };
-        if let (Some(symptom), Some((_, score)), None) = (symptom, &self.slow, open)
-            && *score >= enough
+        if let (Some(symptom), Some((pod, score)), None) = (symptom, &self.slow, open)
+            && (*score >= enough || symptom.is_repeated && shown_pod == *pod)
         {
+            self.slow = Some((shown_pod, enough.max(*score)));
             book.add(
                 VerdictKind::Straggler,
                 symptom,
                 book.now - i64::from(enough / 2),
             );
         }
-    }
-
-    /// For a look at which a node is silent or new. What is recorded stays as it is.
-    pub fn skip(&mut self) {
-        (self.looks, self.stalled_since) = (0, None);
     }
 }
 
@@ -205,6 +249,10 @@ impl Book<'_> {
             .position(|verdict| verdict.is_open() && is_it(verdict))
     }
 
+    fn open_stall(&self) -> Option<usize> {
+        self.open(|verdict| verdict.is_fatal() || verdict.kind == VerdictKind::Waiting)
+    }
+
     fn close(&mut self, position: usize) {
         self.verdicts[position].until = Some(time(self.now));
     }
@@ -216,24 +264,13 @@ impl Book<'_> {
                 .culprits
                 .sort_by_key(|culprit| culprit.findings.is_empty());
         }
-        let verdict = Verdict {
-            kind,
-            cause: symptom.cause.name(),
-            suspected: symptom.is_guess || symptom.is_ambiguous(),
-            since: time(since),
-            until: None,
-            message: symptom.message(),
-            fix: Some(symptom.fix().to_owned()),
-            communicator: symptom.communicator.map(|hash| format!("{hash:#x}")),
-            channel: symptom.channel,
-            culprits: symptom.culprits,
-        };
-        self.verdicts.insert(0, verdict);
+        self.verdicts.insert(0, symptom.verdict(kind, Some(since)));
         // A night of checkpoints must not push out the evening's hang.
         while self.verdicts.len() > Verdict::KEPT {
             let worth = |&position: &usize| {
                 (
                     self.verdicts[position].is_open(),
+                    self.verdicts[position].is_fatal(),
                     self.verdicts[position].is_alarm(),
                 )
             };
@@ -241,10 +278,4 @@ impl Book<'_> {
             self.verdicts.remove(least.unwrap_or(0));
         }
     }
-}
-
-fn time(seconds: i64) -> String {
-    Timestamp::from_second(seconds)
-        .unwrap_or_default()
-        .to_string()
 }

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
+use topo_collectives::evidence::Evidence;
+use topo_collectives::evidence::flight_recorder::{self, Dump};
 use topo_collectives::{Communicator, Transport, assemble};
 use topo_topology::join;
 
-use crate::workers;
+use crate::{evidence, outline, workers};
 
 /// Each row of the index, with its log's communicators.
 fn logs() -> Vec<(BTreeMap<String, String>, Vec<Communicator>)> {
@@ -101,6 +103,46 @@ fn only_links_between_hosts_are_on_the_network_and_wrong_ways_are_found() {
             join(found, " "),
             join(expected.map(|(_, code)| code), " "),
             "{file}"
+        );
+    }
+}
+
+#[test]
+fn no_log_of_a_healthy_job_raises_an_alarm_and_every_whole_one_has_whole_rings() {
+    for (row, communicators) in logs() {
+        let (first, file) = (&communicators[0], &row["file"]);
+        let log = fs::read(topo_sim::corpus("../nccl-logs").unwrap().join(file)).unwrap();
+        assert_eq!(outline(&evidence(&log)), "", "{file}");
+        if first.ranks > 20 && first.members.len() == first.ranks as usize {
+            assert!(
+                first
+                    .rings
+                    .iter()
+                    .all(|ring| ring.len() == first.members.len()),
+                "{file}"
+            );
+        }
+    }
+}
+
+#[test]
+fn published_dumps_name_the_ranks_whose_faults_were_injected() {
+    let Some(folder) = topo_sim::corpus("../flight-recorder") else {
+        return;
+    };
+    for (set, culprits) in [("gpu_error_1st", "12,14"), ("lock_gil_1st", "9,14")] {
+        let dump = |rank| {
+            Dump::from_pickle(&fs::read(folder.join(format!("{set}/_dump_{rank}"))).unwrap())
+                .unwrap()
+        };
+        let waits = flight_recorder::waits(&(0..16).map(|rank| (rank, dump(rank))).collect());
+        let found = outline(&Evidence {
+            waits,
+            ..Evidence::default()
+        });
+        assert!(
+            found.starts_with("Hung ") && found.ends_with(&format!(" {culprits}")),
+            "{set}: {found}"
         );
     }
 }

@@ -6,7 +6,7 @@ use topo_collectives::counters::{Flow, Operation, Progress};
 use topo_collectives::verdict::{
     ContainerEvidence, GpuUse, Symptoms, Thresholds, Verdict, VerdictKind, VerdictTracker,
 };
-use topo_sim::training::{Fault, Job};
+use topo_sim::training::{Fault, Job, Source};
 use topo_topology::join;
 
 const PATIENCE: Thresholds = Thresholds {
@@ -33,7 +33,8 @@ fn each_fault_of_a_simulated_job_names_its_rank() {
                 (job.tensor, job.stages) = (1, 1);
             }
             job.fault = Some((15.0, rank, fault));
-            let (_, verdict) = job.run(60, |_| true).unwrap_or_else(|| panic!("{job:?}"));
+            let [found] = job.run(60, [Source::Both], |_| true);
+            let (_, verdict) = found.unwrap_or_else(|| panic!("{job:?}"));
             assert!(
                 causes.contains(&verdict.cause) && verdict.culprits[0].rank == Some(rank),
                 "{job:?} {verdict:?}"
@@ -47,7 +48,11 @@ fn pauses_raise_no_alarm() {
     for seed in 0..8 {
         let mut rng = Rng::with_seed(seed);
         let job = Job::random(&mut rng, 16).with_pauses(&mut rng, 200.0);
-        assert_eq!(job.run(200, Verdict::is_alarm), None, "{job:?}");
+        assert_eq!(
+            job.run(200, [Source::Ras, Source::Both], Verdict::is_alarm),
+            [None, None],
+            "{job:?}"
+        );
     }
 }
 

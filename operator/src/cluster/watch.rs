@@ -60,14 +60,7 @@ pub async fn watch_all(
         let watch = watch(kind.resource(), kind.is_optional());
         let send = async |change| send(Update::OwnerRecord(kind, change)).await;
         match kind.has_size() {
-            true => {
-                watch
-                    .run(
-                        |it: WorkloadFields| OwnerRecord::new(kind, &it.metadata, it.size()),
-                        send,
-                    )
-                    .await
-            }
+            true => watch.run(|it: WorkloadFields| it.record(kind), send).await,
             false => {
                 watch
                     .run(

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Event;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
@@ -12,7 +11,9 @@ use kube::core::Status;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
-use topo_crds::{Announcement, Condition, JobPhase, JobTopology, NodeTopology, PodTopology, STALE};
+use topo_crds::{
+    Announcement, Condition, JobPhase, JobTopology, NodeTopology, Owner, PodTopology, STALE,
+};
 use tracing::warn;
 
 use super::gates;
@@ -88,33 +89,26 @@ impl Writer {
                     .await
             }
             Action::PutJob(view, news) => {
-                let owner = view.owner_references().first();
+                let owners = view.owners();
                 let put = patch(&api, name, &apply, Patch::Apply(view));
-                self.with_events(news.iter().map(|news| event(news, owner)).collect(), put)
-                    .await
-            }
-            Action::Finish => {
-                patch(
-                    &api,
-                    name,
-                    &merge,
-                    Patch::Merge(json!({"status": {"phase": JobPhase::Finished}})),
+                self.with_events(
+                    news.iter()
+                        .map(|news| event(news, owners.first()))
+                        .collect(),
+                    put,
                 )
                 .await
             }
-            Action::Delete(version) => {
-                let unchanged = Preconditions {
-                    resource_version: version.map(|version| version.to_string()),
-                    uid: None,
-                };
-                match api
-                    .delete(name, &DeleteParams::default().preconditions(unchanged))
-                    .await
-                {
-                    Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-                    answer => Ok(answer.map(|_| None)?),
-                }
+            Action::Finish(verdicts) => {
+                let verdicts = Some(verdicts).filter(|all| !all.is_empty());
+                let status = json!({"status": {"phase": JobPhase::Finished, "verdicts": verdicts}});
+                patch(&api, name, &merge, Patch::Merge(status)).await
             }
+            Action::Archive(copy, version) => {
+                patch(&api, &copy.name_any(), &apply, Patch::Apply(copy)).await?;
+                delete(&api, name, *version).await
+            }
+            Action::Delete(version) => delete(&api, name, *version).await,
             Action::MarkStale(is_stale) => {
                 // Applying no condition takes this writer's away, and leaves the agent's.
                 let mut object = json!(NodeTopology::new(name, None));
@@ -198,7 +192,7 @@ impl Writer {
     }
 }
 
-fn event(news: &Announcement, owner: Option<&OwnerReference>) -> Event {
+fn event(news: &Announcement, owner: Option<&Owner>) -> Event {
     let mut event = news.clone().event(MANAGER, None, Timestamp::now());
     if let Some(owner) = owner {
         event.involved_object.api_version = Some(owner.api_version.clone());
@@ -217,6 +211,24 @@ async fn patch(
         .patch_metadata(name, params, &patch)
         .await?
         .resource_version())
+}
+
+async fn delete(
+    api: &Api<DynamicObject>,
+    name: &str,
+    version: Option<u64>,
+) -> Result<Option<String>, Failure> {
+    let unchanged = Preconditions {
+        resource_version: version.map(|version| version.to_string()),
+        uid: None,
+    };
+    match api
+        .delete(name, &DeleteParams::default().preconditions(unchanged))
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        answer => Ok(answer.map(|_| None)?),
+    }
 }
 
 fn stale_condition() -> Condition {

@@ -79,8 +79,10 @@ impl QueryContext<'_> {
         let key = self
             .key(&scope, &Some(name))?
             .ok_or(Refusal::Invalid("A job needs a name."))?;
-        let view = self.model.whole_job_view(&key).and_then(|view| view.status);
-        let status = view.ok_or_else(|| missing("pods of a job", &key))?;
+        let status = self
+            .model
+            .whole_job_status(&key)
+            .ok_or_else(|| missing("pods of a job", &key))?;
         let mut live_jobs = self.model.live_jobs();
         let usual = live_jobs
             .find(|(own, _)| **own == key)
@@ -137,9 +139,9 @@ impl QueryContext<'_> {
         make: impl Fn(&Node, &Gpu, &Holder) -> T,
     ) -> Vec<T> {
         let of_node = |node: Node| {
-            let holder = node
-                .holders()
-                .find(|holder| *holder.namespace == *job.namespace && holder.name == member.pod)?;
+            let holder = node.holders().find(|holder| {
+                holder.job.is_some_and(|(own, _)| own == job) && holder.name == member.pod
+            })?;
             Some(
                 node.gpus_of(holder)
                     .map(|gpu| make(&node, gpu, holder))

@@ -21,7 +21,7 @@ use topo_api::Scope;
 use topo_topology::samples::Pace;
 
 pub use self::collectives::{Members, members};
-use self::node::Node;
+pub use self::node::Node;
 pub use self::samples::Samples;
 use crate::model::{Holder, Model, Team};
 use crate::records::Key;

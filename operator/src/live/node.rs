@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use topo_api::{PodName, Scope};
-use topo_collectives::verdict::{Verdict, VerdictKind};
+use topo_collectives::verdict::Verdict;
 use topo_topology::samples::{GpuSample, GpuState, Pace, Traffic, throttled};
 use topo_topology::{Code, Finding, Gpu, NicAddress, Pair, PathClass, PciAddress, Severity};
 
@@ -15,7 +15,6 @@ use crate::records::NodeReport;
 
 /// After this many intervals without one, a node's last sample no longer counts.
 const MISSED_SAMPLES: i64 = 3;
-const SLOWEST_SECONDS: i64 = 16;
 
 pub struct Node<'s, 'a> {
     pub context: &'s QueryContext<'a>,
@@ -41,13 +40,9 @@ impl<'s, 'a> Node<'s, 'a> {
         let holders = context.model.holders(name, report).into_iter();
         let (visible, hidden) =
             holders.partition(|holder| context.allowed.includes(holder.namespace));
-        let interval = i64::from(context.model.settings().sample_interval.unwrap_or(0));
+        let interval = context.model.settings().sample_interval.unwrap_or(0);
         let is_fresh = |samples: &&NodeSamples| {
-            // An agent that an upgrade has not reached may still sample more slowly.
-            let own = Some(samples.gap)
-                .filter(|gap| *gap <= SLOWEST_SECONDS)
-                .unwrap_or(0);
-            context.now - samples.received <= interval.max(own) * MISSED_SAMPLES + 1
+            context.now - samples.received <= samples.interval(interval) * MISSED_SAMPLES + 1
         };
         let samples = context.samples.get(name).filter(is_fresh);
         Some(Self {
@@ -151,9 +146,7 @@ impl<'s, 'a> Node<'s, 'a> {
     }
 
     pub fn state(&self, gpu: &Gpu) -> GpuState {
-        let is_hung = self
-            .blames(gpu)
-            .any(|verdict| verdict.kind == VerdictKind::Hung);
+        let is_hung = self.blames(gpu).any(Verdict::is_fatal);
         let has_fault = is_hung || self.report.topology.fault_of(gpu.address).is_some();
         let utilization = self
             .sample(gpu)

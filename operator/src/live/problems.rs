@@ -98,7 +98,9 @@ impl<'a> QueryContext<'a> {
                 .trouble
                 .verdicts
                 .iter()
-                .filter(|verdict| verdict.is_open())
+                .filter(|verdict| {
+                    verdict.is_open() || job.is_finished() && (verdict.ended || verdict.is_fatal())
+                })
                 .map(Verdict::finding);
             verdicts
                 .chain(job.trouble.findings.iter().cloned())

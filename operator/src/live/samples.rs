@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use topo_collectives::Report;
+use topo_collectives::verdict::TALKING;
 use topo_topology::samples::Sample;
 use topo_topology::{NicAddress, PciAddress};
 
@@ -12,9 +13,14 @@ const HISTORY_SECONDS: i64 = 300;
 /// Samples that come faster are not all kept.
 const CLOSEST_SECONDS: i64 = 4;
 const MOMENTS: usize = 60;
+const SLOWEST_SECONDS: i64 = 16;
 
 #[derive(Default)]
-pub struct Samples(HashMap<Arc<str>, NodeSamples>);
+pub struct Samples {
+    nodes: HashMap<Arc<str>, NodeSamples>,
+    /// The nodes on which traffic has ceased since these were last taken.
+    pub gone_quiet: Vec<Arc<str>>,
+}
 
 #[derive(Default)]
 pub struct NodeSamples {
@@ -22,7 +28,7 @@ pub struct NodeSamples {
     pub reports: Vec<Arc<Report>>,
     pub received: i64,
     /// The time between its last two.
-    pub gap: i64,
+    gap: i64,
     times: VecDeque<i64>,
     /// For each time, every GPU's utilisation and then what every port sent. NaN is unknown.
     values: VecDeque<f32>,
@@ -30,12 +36,15 @@ pub struct NodeSamples {
 
 impl Samples {
     pub fn put(&mut self, node: &Arc<str>, sample: Sample, now: i64) {
-        self.0.entry(node.clone()).or_default().put(sample, now);
+        let known = self.nodes.entry(node.clone()).or_default();
+        self.gone_quiet
+            .extend((talkers(&sample) < talkers(&known.latest)).then(|| node.clone()));
+        known.put(sample, now);
     }
 
     /// An agent sends a journal only when it has changed.
     pub fn put_reports(&mut self, node: &Arc<str>, reports: Vec<Report>) {
-        let known = &mut self.0.entry(node.clone()).or_default().reports;
+        let known = &mut self.nodes.entry(node.clone()).or_default().reports;
         let complete = |mut report: Report| {
             if report.journal.is_none() && !report.is_new {
                 let last = known.iter().find(|last| {
@@ -49,18 +58,18 @@ impl Samples {
     }
 
     pub fn reports(&self) -> impl Iterator<Item = &Report> {
-        self.0
+        self.nodes
             .values()
             .flat_map(|node| &node.reports)
             .map(Arc::as_ref)
     }
 
     pub fn get(&self, node: &str) -> Option<&NodeSamples> {
-        self.0.get(node)
+        self.nodes.get(node)
     }
 
     pub fn forget_old(&mut self, now: i64) {
-        self.0
+        self.nodes
             .retain(|_, node| now - node.received < HISTORY_SECONDS);
     }
 }
@@ -95,6 +104,12 @@ impl NodeSamples {
         }
         self.gap = now - self.received;
         (self.latest, self.received) = (sample, now);
+    }
+
+    /// In seconds. An agent that an upgrade has not reached may still sample more slowly than is set.
+    pub fn interval(&self, set: u32) -> i64 {
+        let own = Some(self.gap).filter(|gap| *gap <= SLOWEST_SECONDS);
+        own.unwrap_or(0).max(set.into())
     }
 
     /// The moments from `since` on, the latest first.
@@ -154,4 +169,17 @@ fn have_same_devices(a: &Sample, b: &Sample) -> bool {
             .iter()
             .map(|port| (&port.nic, port.port))
             .eq(b.ports.iter().map(|port| (&port.nic, port.port)))
+}
+
+/// How many GPUs and ports carry a job's traffic.
+fn talkers(sample: &Sample) -> usize {
+    let traffic = sample
+        .gpus
+        .iter()
+        .map(|gpu| gpu.links)
+        .chain(sample.ports.iter().map(|port| port.traffic));
+    traffic
+        .flatten()
+        .filter(|it| it.tx.saturating_add(it.rx) >= TALKING)
+        .count()
 }

@@ -48,7 +48,7 @@ impl QueryContext<'_> {
             .into_iter()
             .filter(|name| Node::new(self, name).is_some_and(|node| node.is_visible()));
         Ok(Matches {
-            jobs: first(&mut self.model.live_jobs().map(|(key, _)| key)),
+            jobs: first(&mut self.model.shown_jobs()),
             nodes: visible.take(MAX_MATCHES).map(str::to_owned).collect(),
             pods: first(&mut self.model.live_pods()),
         })

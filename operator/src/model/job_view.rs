@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use topo_crds::{JobPhase, JobTopology, JobTopologyStatus, Member, MemberPhase};
+use topo_crds::{JobPhase, JobTopologyStatus, Member, MemberPhase, Owner};
 use topo_topology::Finding;
 use topo_topology::alignment::{self, Blame, Peer, Share};
 
 use super::domains::Domains;
 use super::placement;
-use crate::records::{Key, Pod};
+use crate::records::Pod;
 use crate::settings::Settings;
-use crate::workload::{Coupling, Membership, Owner, ranks};
+use crate::workload::{Coupling, Membership, ranks};
 
 /// A job of bare pods has as many owners as pods, and its view stays while any of these does.
 const MAX_OWNERS: usize = 16;
@@ -32,13 +32,12 @@ impl Candidate<'_> {
     }
 }
 
-/// It has every member, and may be too large to store.
+/// With its owners. It has every member, and may be too large to store.
 pub fn of(
-    key: &Key,
     candidates: Vec<Candidate>,
     domains: &Domains,
     settings: &Settings,
-) -> Option<JobTopology> {
+) -> Option<(JobTopologyStatus, Vec<Owner>)> {
     let pods = current_attempt(candidates);
     let workload = pods.first()?.membership.workload.clone();
     let ranks = ranks(&Vec::from_iter(
@@ -81,11 +80,7 @@ pub fn of(
         placement: placement::view::of(&pods),
         ..JobTopologyStatus::new(workload, phase(&pods), is_independent, members, findings)
     };
-
-    let mut object = JobTopology::new(&key.name, Some(status));
-    object.metadata.namespace = Some(key.namespace.to_string());
-    object.metadata.owner_references = Some(owners(&pods).map(Owner::reference).collect());
-    Some(object)
+    Some((status, owners(&pods).cloned().collect()))
 }
 
 /// In the order of their ranks, and without the pods that later ones have taken over from: those

@@ -7,6 +7,7 @@
 
 mod cache;
 mod domains;
+mod failures;
 mod index;
 mod job_view;
 mod jobs;
@@ -16,6 +17,7 @@ mod placement;
 mod pods;
 mod queue;
 mod reading;
+mod retention;
 #[cfg(test)]
 mod tests;
 mod verdicts;
@@ -33,6 +35,8 @@ use topo_topology::alignment::Alignment;
 
 use self::cache::ObjectCache;
 use self::domains::Domains;
+use self::failures::PodFailure;
+pub use self::failures::{JobPod, TeamKey};
 use self::index::Index;
 use self::jobs::Departures;
 use self::nodes::Nodes;
@@ -41,6 +45,7 @@ pub use self::placement::{Admission, Release};
 use self::pods::Tracked;
 use self::queue::Queue;
 pub use self::reading::{Holder, Team};
+use self::retention::Retained;
 use self::write::NextStep;
 pub use self::write::{Action, Subject, Write};
 use crate::records::{Change, Key, NodeDomains, StoredJob, StoredPod, Update};
@@ -74,6 +79,9 @@ pub struct Model {
     job_views: ObjectCache<StoredJob>,
     /// Those that the stored views do not have yet.
     verdicts: HashMap<Key, Vec<Verdict>>,
+    /// By job. They outlast their pods.
+    failures: HashMap<Key, Vec<PodFailure>>,
+    retained: Retained,
     placer: Placer,
     queue: Queue,
     /// The writes under way when a list ended. It may be newer than their answers.
@@ -99,6 +107,8 @@ impl Model {
             pod_views: ObjectCache::default(),
             job_views: ObjectCache::default(),
             verdicts: HashMap::new(),
+            failures: HashMap::new(),
+            retained: Retained::default(),
             placer: Placer::default(),
             queue: Queue::default(),
             overtaken: HashSet::new(),
@@ -192,6 +202,7 @@ impl Model {
             .into_iter()
             .chain(self.domains.next_round)
             .chain(self.placer.next_round)
+            .chain(self.retained.next_expiry)
             .chain(self.lost_owners.front().map(|(end, _)| *end));
         times.min().filter(|_| self.is_synced())
     }
@@ -207,6 +218,7 @@ impl Model {
             self.retry_waiting_gangs(now);
         }
         self.release_orphans(now);
+        self.queue_expired(now);
         let (subject, due) = self.queue.take(now)?;
         let plan = match &subject {
             Subject::Node(key) => self.nodes.plan(key, now),

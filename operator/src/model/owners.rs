@@ -26,15 +26,27 @@ impl Model {
                 .extract_if(|(own, key), _| *own == kind && !listed.contains(key))
                 .collect(),
         };
-        let lost = lost.into_iter().map(|(owner, _)| (now + GRACE, owner));
-        self.lost_owners.extend(lost);
+        for (owner, _) in lost {
+            self.queue_jobs_of(&owner, now);
+            self.lost_owners.push_back((now + GRACE, owner));
+        }
+    }
+
+    fn queue_jobs_of(&mut self, owner: &(OwnerKind, Key), now: Instant) {
+        for pod in Vec::from_iter(self.pods_by_owner.get(owner).cloned()) {
+            self.queue_job_of(&pod, now);
+        }
     }
 
     fn put_owner(&mut self, key: (OwnerKind, Key), owner: OwnerRecord, now: Instant) {
         let old = self.owners.get(&key);
         let has_moved = !old.is_some_and(|old| old.leads_where(&owner));
+        let retried = old.is_some_and(|old| old.retries);
         if old.map(|old| old.size) != Some(owner.size) {
             self.size_changed(now);
+        }
+        if retried != owner.retries {
+            self.queue_jobs_of(&key, now);
         }
         self.owners.insert(key.clone(), owner);
         if has_moved {

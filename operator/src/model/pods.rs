@@ -1,6 +1,6 @@
 //! The pods that ask for devices: their views, and which job each is in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use topo_crds::{
@@ -13,11 +13,11 @@ use super::placement::{Gang, Progress, Whereabouts};
 use super::write::NextStep;
 use super::{Action, Model, Subject};
 use crate::records::{Change, Gate, Key, Pod, PodRecord, StoredPod, Version};
-use crate::workload::{Membership, Owner, OwnerKind};
+use crate::workload::{Membership, OwnerKind, pod_owner};
 
 pub struct Tracked {
     pub pod: Box<Pod>,
-    /// None until it is known to be a GPU pod, and for one that stands alone.
+    /// None until it is known to be a GPU pod, and for one that stands alone with one GPU.
     pub membership: Option<Box<Membership>>,
     /// The owners that were looked up to find its job. None if that is still to do.
     consulted: Option<Vec<(OwnerKind, Key)>>,
@@ -158,14 +158,30 @@ impl Model {
             tracked.share = share.map(Box::new);
             self.queue_job_of(key, now);
         }
+        self.note_failure(key, now);
+    }
+
+    /// By its node's report, or once that has ended by its view.
+    fn has_several_gpus(&self, key: &Key, tracked: &Tracked) -> bool {
+        let shares = tracked
+            .share
+            .as_deref()
+            .into_iter()
+            .chain(self.own_view(key).and_then(|view| view.share.as_ref()));
+        let gpus = BTreeSet::from_iter(
+            self.allocations(key, &tracked.pod)
+                .into_iter()
+                .flat_map(|held| &held.gpus),
+        );
+        gpus.len() > 1 || shares.into_iter().any(|share| share.gpus > 1)
     }
 
     fn find_job(&mut self, key: &Key, now: Instant) {
-        let Some(tracked) = self
-            .pods
-            .get(key)
-            .filter(|tracked| tracked.consulted.is_none())
-        else {
+        let is_open = |tracked: &&Tracked| {
+            tracked.consulted.is_none()
+                || tracked.membership.is_none() && self.has_several_gpus(key, tracked)
+        };
+        let Some(tracked) = self.pods.get(key).filter(is_open) else {
             return;
         };
         let pod = &tracked.pod;
@@ -180,9 +196,13 @@ impl Model {
         let mut consulted = Vec::new();
         let membership = pod
             .lineage
-            .membership(Owner::pod(&key.name, &pod.uid), |kind, name| {
+            .membership(pod_owner(&key.name, &pod.uid), |kind, name| {
                 consulted.push((kind, key.sibling(name)));
                 self.owners.get(consulted.last()?)
+            })
+            .or_else(|| {
+                self.has_several_gpus(key, tracked)
+                    .then(|| Membership::of_pod(pod_owner(&key.name, &pod.uid)))
             });
         for owner in &consulted {
             self.pods_by_owner.add(owner.clone(), key);
@@ -254,7 +274,7 @@ impl Model {
         let status = PodTopologyStatus::new(node.to_owned(), job.clone(), view).bounded();
         let mut object = PodTopology::new(&key.name, Some(status));
         object.metadata.namespace = Some(key.namespace.to_string());
-        object.metadata.owner_references = Some(vec![Owner::pod(&key.name, &pod.uid).reference()]);
+        object.metadata.owner_references = Some(vec![pod_owner(&key.name, &pod.uid).reference()]);
         object.metadata.labels =
             job.map(|job| BTreeMap::from([(JOB_TOPOLOGY_LABEL.to_owned(), job)]));
         Some(object)

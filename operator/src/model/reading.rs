@@ -60,9 +60,14 @@ impl Model {
         self.nodes.agents().size_hint().0
     }
 
-    /// Those that have pods which ask for devices.
+    /// Those that have pods which ask for devices, or a job's view.
     pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
-        let names = BTreeSet::from_iter(self.pods.keys().map(|key| &key.namespace));
+        let names = BTreeSet::from_iter(
+            self.pods
+                .keys()
+                .chain(self.job_views.keys())
+                .map(|key| &key.namespace),
+        );
         names.into_iter().cloned().collect()
     }
 
@@ -84,6 +89,25 @@ impl Model {
             job.verdict
                 .is_some_and(|(phase, _)| phase != JobPhase::Finished)
         })
+    }
+
+    /// Those too that have finished and are retained.
+    pub fn shown_jobs(&self) -> impl Iterator<Item = &Key> {
+        let retained = self
+            .job_views
+            .iter()
+            .filter(|(_, job)| job.is_finished() && job.retained.is_some());
+        self.live_jobs().chain(retained).map(|(key, _)| key)
+    }
+
+    pub fn jobs_on(&self, node: &Arc<str>) -> impl Iterator<Item = Key> {
+        self.pods_by_node
+            .get(node)
+            .filter_map(|pod| self.job_of(pod))
+    }
+
+    pub fn is_unreachable(&self, node: &str) -> bool {
+        self.placer.is_unreachable(node)
     }
 
     pub fn job(&self, key: &Key) -> Option<&StoredJob> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use topo_collectives::verdict::Verdict;
 use topo_crds::{Announcement, JobTopology};
 
-use super::{Action, Model, Subject};
+use super::{Action, JobPod, Model, Subject, TeamKey};
 use crate::records::Key;
 
 /// The API server takes no longer message.
@@ -39,12 +39,46 @@ impl Model {
         self.verdicts.clear();
     }
 
-    /// A later job of the same name must not inherit them.
+    /// Forgets those that the stored view has by now.
     pub(super) fn settle_verdicts(&mut self, job: &Key) {
-        if self.job(job).is_none_or(|stored| {
-            stored.is_finished() || stored.trouble.verdicts == self.verdicts(job)
-        }) {
+        if self.stored_verdicts(job) == self.verdicts(job) {
             self.verdicts.remove(job);
+        }
+    }
+
+    /// A verdict ends once none of its ranks' containers runs that has run since it began.
+    pub(super) fn end_verdicts(&mut self, job: &Key, now: Instant) {
+        let is_closed = self.job(job).is_some_and(|stored| stored.is_finished())
+            && !self.verdicts.contains_key(job);
+        if is_closed || !self.verdicts(job).iter().any(Verdict::is_open) {
+            return;
+        }
+        let (pods, mut verdicts) = (self.job_pods(job), self.verdicts(job).to_vec());
+        for verdict in verdicts.iter_mut().filter(|verdict| verdict.is_open()) {
+            let named = verdict
+                .culprits
+                .first()
+                .and_then(|culprit| culprit.pod.as_deref());
+            let team = pods
+                .iter()
+                .find(|it| Some(it.name) == named)
+                .map(|it| &it.team);
+            let is_concerned = |pod: &&JobPod| match (&pod.team, team) {
+                (own, Some(team)) => own == team,
+                (TeamKey::Alone(_), None) => named.is_none(),
+                (TeamKey::Group(_), None) => true,
+            };
+            let first_start = pods
+                .iter()
+                .filter(is_concerned)
+                .filter_map(|it| it.pod.running_since)
+                .min();
+            if first_start.is_none_or(|start| Some(start) > verdict.start()) {
+                verdict.end(self.placer.seconds(now));
+            }
+        }
+        if verdicts != self.verdicts(job) {
+            self.verdicts.insert(job.clone(), verdicts);
         }
     }
 
@@ -59,7 +93,8 @@ impl Model {
                     .iter()
                     .all(|known| identity(known) != identity(verdict))
         };
-        let owner = view.metadata.owner_references.iter().flatten().next();
+        let owners = view.owners();
+        let owner = owners.first();
         let news = self
             .verdicts(job)
             .iter()

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
+use topo_collectives::verdict::Verdict;
 use topo_crds::{Announcement, JobTopology, PodTopology};
 use topo_topology::placement::Reservation;
 
@@ -73,8 +74,10 @@ pub enum Action {
     PutPod(Box<PodTopology>, Option<Box<Announcement>>),
     /// Its Events are about the view's first owner.
     PutJob(Box<JobTopology>, Vec<Announcement>),
-    /// Sets a job's phase, and leaves the rest of its last view.
-    Finish,
+    /// Sets a job's phase and verdicts, and leaves the rest of its last view.
+    Finish(Vec<Verdict>),
+    /// Stores this copy under its own name, and deletes the view unless that has changed since this version.
+    Archive(Box<JobTopology>, Option<u64>),
     /// Unless the object has changed since this version.
     Delete(Option<u64>),
     MarkStale(bool),

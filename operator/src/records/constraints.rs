@@ -99,6 +99,13 @@ pub struct Taint {
     effect: String,
 }
 
+impl Taint {
+    /// Kubernetes puts it on a node whose kubelet has gone silent.
+    pub fn is_unreachable(&self) -> bool {
+        self.key == "node.kubernetes.io/unreachable"
+    }
+}
+
 /// How a pod asks to be kept apart from others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Spread {

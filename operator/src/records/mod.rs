@@ -5,6 +5,7 @@ mod constraints;
 mod node;
 mod pod;
 mod pod_fields;
+mod pod_status;
 mod requests;
 mod scheduling;
 mod view;
@@ -22,8 +23,9 @@ pub use pod::{Agent, Pod, PodRecord};
 pub use pod_fields::PodFields;
 pub use requests::{Amounts, Load};
 pub use scheduling::{Gate, Needs, Scheduling};
-pub use view::{Fingerprint, StoredJob, StoredPod};
+pub use view::{Fingerprint, StoredJob, StoredPod, Trouble};
 
+use self::pod_status::Condition;
 use crate::metadata::Metadata;
 use crate::workload::{OwnerKind, OwnerRecord};
 
@@ -132,13 +134,30 @@ struct Counts {
     parallelism: Option<u32>,
     completions: Option<u32>,
     succeeded: Option<u32>,
+    #[serde(default)]
+    suspend: bool,
+    #[serde(default)]
+    conditions: Vec<Condition>,
 }
+
+/// The conditions with which a Job starts no more pods.
+const ENDS: [&str; 4] = ["Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"];
 
 impl Fields for WorkloadFields {}
 
 impl WorkloadFields {
+    pub fn record(&self, kind: OwnerKind) -> Option<OwnerRecord> {
+        let is_over = |it: &Condition| it.status == "True" && ENDS.contains(&it.kind.as_str());
+        let mut record = OwnerRecord::new(kind, &self.metadata, self.size())?;
+        record.retries = kind == OwnerKind::Job
+            && !self.spec.suspend
+            && self.metadata.deletion_timestamp.is_none()
+            && !self.status.conditions.iter().any(is_over);
+        Some(record)
+    }
+
     /// How many pods it runs at once from now on.
-    pub fn size(&self) -> Option<u32> {
+    fn size(&self) -> Option<u32> {
         let done = self.status.succeeded.unwrap_or(0);
         // Without a number of completions, a Job starts no pod once one has succeeded.
         let left = match self.spec.completions {

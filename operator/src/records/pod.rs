@@ -1,12 +1,14 @@
 //! What is kept of a pod.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use topo_collectives::evidence::Failure;
 use topo_crds::MemberPhase;
 use topo_formats::NETWORK_ANNOTATIONS;
 use topo_topology::alignment::PodSpec;
 
-use super::pod_fields::{Condition, seconds};
+use super::pod_status::{Condition, deleted, seconds};
 use super::{Gate, Load, PodFields, Scheduling};
 use crate::settings::Settings;
 use crate::workload::Lineage;
@@ -38,12 +40,17 @@ pub struct Pod {
     pub uid: String,
     pub node: Option<Arc<str>>,
     pub phase: MemberPhase,
-    /// In seconds, as the next two are.
+    /// In seconds, as the next four are.
     pub created: i64,
     /// When its kubelet took it on.
     pub started: Option<i64>,
     /// When it ended or was told to.
     pub ended: Option<i64>,
+    pub deleted: Option<i64>,
+    /// None unless a container with devices runs.
+    pub running_since: Option<i64>,
+    pub failure: Option<Box<Failure>>,
+    pub address: Option<IpAddr>,
     /// Otherwise only its node can tell whether its devices are GPUs.
     pub asks_for_gpus: bool,
     pub spec: PodSpec,
@@ -103,6 +110,7 @@ impl PodRecord {
         let mut containers =
             Vec::from_iter(kept.map(|&(container, init)| container.spec(init, spec, &mut room)));
         containers.reverse();
+        let has_devices = |name: &str| holders.iter().any(|(container, _)| container.name == name);
         let has_network = |key: &&str| metadata.annotations.contains_key(*key);
         Some(Self::Workload(Box::new(Pod {
             uid: metadata.uid.clone(),
@@ -110,7 +118,11 @@ impl PodRecord {
             phase: fields.phase(),
             created: metadata.creation_timestamp.as_ref().map_or(0, seconds),
             started: status.start_time.as_ref().map(seconds),
-            ended: fields.ended(),
+            ended: status.ended(metadata),
+            deleted: deleted(metadata),
+            running_since: status.running_since(metadata, has_devices),
+            failure: status.failure(metadata, has_devices).map(Box::new),
+            address: status.address.parse().ok(),
             asks_for_gpus: devices.any(|name| settings.is_gpu_resource(name)),
             spec: PodSpec {
                 // A claim may be on a network driver, which brings its interface along.
@@ -203,10 +215,7 @@ mod tests {
     #[test]
     fn each_of_kubernetes_own_pod_groups_is_a_job_apart_from_kueues() {
         let job = |annotations, spec| {
-            let (pod, owner) = (
-                pod(annotations, spec),
-                crate::workload::Owner::pod("a", "1"),
-            );
+            let (pod, owner) = (pod(annotations, spec), crate::workload::pod_owner("a", "1"));
             pod.lineage.membership(owner, |_, _| None).unwrap()
         };
         let kueue = job(json!({"kueue.x-k8s.io/pod-group-name": "x"}), json!({}));

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use clap::ValueEnum;
 use internment::ArcIntern;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use topo_crds::{MemberPhase, PLACEMENT};
@@ -13,6 +12,7 @@ use topo_topology::alignment::ContainerSpec;
 use topo_topology::placement::PodPlan;
 
 use super::constraints::{Affinity, PodTerm, Toleration};
+use super::pod_status::Status;
 use super::{Amounts, Constraints, Fields, Gate, Load, Metadata, Needs, Scheduling};
 use crate::settings::PlacementMode;
 
@@ -98,47 +98,8 @@ impl PodFields {
     }
 
     pub(super) fn phase(&self) -> MemberPhase {
-        match self.status.phase.as_str() {
-            "Succeeded" => MemberPhase::Succeeded,
-            "Failed" => MemberPhase::Failed,
-            _ if self.metadata.deletion_timestamp.is_some() => MemberPhase::Deleted,
-            "" | "Pending" => MemberPhase::Pending,
-            _ => MemberPhase::Running,
-        }
+        self.status.phase(&self.metadata)
     }
-
-    pub(super) fn ended(&self) -> Option<i64> {
-        let Self {
-            metadata, status, ..
-        } = self;
-        // The timestamp is the end of the grace period.
-        let grace = metadata.deletion_grace_period_seconds.unwrap_or(0);
-        let deleted = metadata
-            .deletion_timestamp
-            .as_ref()
-            .map(|time| seconds(time).saturating_sub(grace));
-        let has_finished = self.phase().has_finished();
-        let finished = has_finished.then(|| {
-            let containers = status.container_statuses.iter();
-            let ends = containers
-                .filter_map(|container| container.state.terminated.as_ref()?.finished_at.as_ref());
-            // A pod that the kubelet refused has no containers.
-            let turns = status
-                .conditions
-                .iter()
-                .filter_map(|condition| condition.last_transition_time.as_ref());
-            let last = ends
-                .max()
-                .or(turns.max())
-                .or(metadata.creation_timestamp.as_ref());
-            last.map_or(0, seconds)
-        });
-        deleted.into_iter().chain(finished).min()
-    }
-}
-
-pub fn seconds(time: &Time) -> i64 {
-    time.0.as_second()
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -255,7 +216,7 @@ struct WorkloadRef {
 #[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Container {
-    name: String,
+    pub name: String,
     env: Vec<Variable>,
     pub resources: Resources,
     restart_policy: Option<String>,
@@ -331,42 +292,4 @@ struct Security {
 #[serde(default)]
 struct Capabilities {
     add: Vec<String>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Status {
-    phase: String,
-    pub start_time: Option<Time>,
-    pub conditions: Vec<Condition>,
-    container_statuses: Vec<ContainerStatus>,
-    resource_claim_statuses: Vec<IgnoredAny>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub status: String,
-    reason: String,
-    last_transition_time: Option<Time>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    state: ContainerState,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct ContainerState {
-    terminated: Option<Terminated>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Terminated {
-    finished_at: Option<Time>,
 }

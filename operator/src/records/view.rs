@@ -9,20 +9,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use topo_collectives::verdict::Verdict;
-use topo_crds::{JOB_TOPOLOGY_LABEL, JobPhase, JobTopologyStatus, MemberPhase, PodTopologyStatus};
+use topo_crds::{
+    JOB_TOPOLOGY_LABEL, JobPhase, JobTopologyStatus, MemberPhase, Owner, PodTopologyStatus,
+};
 use topo_topology::alignment::{Alignment, Share};
 use topo_topology::{Finding, Severity};
 
 use super::{Fields, Metadata};
-
-const SERVERS: [&str; 6] = [
-    "DaemonSet",
-    "Deployment",
-    "LeaderWorkerSet",
-    "RayService",
-    "ReplicaSet",
-    "StatefulSet",
-];
 
 /// A status that cannot be read is kept as wrong, so that it is written anew.
 #[derive(Clone, Deserialize)]
@@ -106,19 +99,24 @@ impl StoredPod {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct StoredJob {
     pub fingerprint: Fingerprint,
     /// None if its status cannot be read.
     pub verdict: Option<(JobPhase, Alignment)>,
     pub members: u32,
+    pub gpus: u32,
+    /// Digests of its owners' UIDs, also while it is retained.
+    pub owners: Arc<[u64]>,
+    /// All of it, if it is retained and so may outlast its pods.
+    pub retained: Option<Arc<JobTopologyStatus>>,
     /// One member that had not ended.
     pub evidence: Option<String>,
     pub trouble: Arc<Trouble>,
 }
 
 /// What the live view shows of a job's findings.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Trouble {
     pub is_independent: bool,
     /// Its warnings and errors.
@@ -126,8 +124,6 @@ pub struct Trouble {
     /// By pod, the codes of those that it causes.
     pub causes: BTreeMap<String, Vec<String>>,
     pub verdicts: Vec<Verdict>,
-    /// It is of a kind that waits for requests.
-    pub serves: bool,
 }
 
 impl Trouble {
@@ -146,7 +142,6 @@ impl Trouble {
             is_independent: status.independent,
             causes: causes.collect(),
             verdicts: status.verdicts.clone(),
-            serves: SERVERS.contains(&status.workload.kind.as_str()),
             findings,
         }
     }
@@ -161,13 +156,25 @@ impl StoredJob {
         let mut members = status.iter().flat_map(|status| &status.members);
         let evidence = members
             .find(|member| matches!(member.phase, MemberPhase::Pending | MemberPhase::Running));
+        let retention = status.and_then(|status| status.retention.as_ref());
+        let uids = owners
+            .iter()
+            .map(|it| &it.uid)
+            .chain(retention.iter().flat_map(|it| &it.owners).map(|it| &it.uid));
         Self {
+            gpus: status.and_then(|status| status.summary.gpus).unwrap_or(0),
+            owners: uids.map(digest).collect(),
+            retained: retention.and(status).cloned().map(Arc::new),
             fingerprint: Fingerprint::new(owners, &status),
             verdict: status.map(|status| (status.phase, status.alignment)),
             members: status.map_or(0, |status| status.summary.members),
             evidence: evidence.map(|member| member.pod.clone()),
             trouble: Arc::new(status.map(Trouble::of).unwrap_or_default()),
         }
+    }
+
+    pub fn is_of(&self, owner: &Owner) -> bool {
+        self.owners.contains(&digest(&owner.uid))
     }
 
     pub fn is_finished(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Takes the agents' streams of samples.
+//! Takes the agents' streams of samples, and sends questions back on them.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,12 +10,13 @@ use tonic::server::NamedService;
 use tonic::{Request, Response, Status, Streaming};
 use topo_proto::telemetry::telemetry_server::{Telemetry, TelemetryServer};
 use topo_proto::telemetry::{Sample, Welcome};
-use topo_uplink::{RENEW, reports, wire};
+use topo_uplink::{Question, RENEW, Reply, reports, wire};
 
 use super::State;
 use super::access::{AGENTS_PER_SECOND, Denial, bearer};
 use super::bucket::Bucket;
 use super::listener::Source;
+use crate::diagnosis::Outbox;
 use crate::live::now;
 
 /// A stream that is silent for this long is ended.
@@ -65,14 +66,28 @@ impl Telemetry for Intake {
         })?;
         // They come back more slowly than they are let in.
         let spread_seconds = (agents as u32 * 5 / 4).div_ceil(AGENTS_PER_SECOND);
-        let welcome = stream::iter([Ok(Welcome { spread_seconds })]);
-        let end = stream::once(async move { Err(take(&state, &node, samples).await) });
-        Ok(Response::new(welcome.chain(end).boxed()))
+        let (outbox, message) = (Arc::<Outbox>::default(), move |questions: Vec<Question>| {
+            Ok(Welcome {
+                spread_seconds,
+                questions: questions.iter().map(Question::encode).collect(),
+            })
+        });
+        let questions = stream::unfold(outbox.clone(), async |outbox| {
+            Some((outbox.next().await, outbox))
+        });
+        let end = stream::once(async move { Err(take(&state, &node, &outbox, samples).await) });
+        let welcome = stream::iter([Vec::new()]).chain(questions).map(message);
+        Ok(Response::new(stream::select(welcome, end).boxed()))
     }
 }
 
 /// Returns why it has ended.
-async fn take(state: &State, node: &Arc<str>, mut samples: Streaming<Sample>) -> Status {
+async fn take(
+    state: &State,
+    node: &Arc<str>,
+    outbox: &Arc<Outbox>,
+    mut samples: Streaming<Sample>,
+) -> Status {
     let _open = state.metrics.stream_opened();
     // The burst is for those that a busy leader finds waiting.
     let pace = Bucket::new(2, 60);
@@ -82,7 +97,15 @@ async fn take(state: &State, node: &Arc<str>, mut samples: Streaming<Sample>) ->
             Ok(Ok(Some(_))) if !pace.allows(Instant::now()) => {
                 return Status::resource_exhausted("more than two samples a second");
             }
+            Ok(Ok(Some(message))) if !message.replies.is_empty() => {
+                let replies = message.replies.into_iter().take(Reply::AT_ONCE);
+                state.mailbox.reply(node, replies.filter_map(Reply::decode));
+                continue;
+            }
             Ok(Ok(Some(message))) => {
+                if message.takes_questions {
+                    state.mailbox.open(node, outbox);
+                }
                 wire::decode(&message).map(|sample| (sample, reports::decode(message.containers)))
             }
             Ok(Err(status)) => return status,

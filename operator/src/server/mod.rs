@@ -54,6 +54,7 @@ pub struct Ports {
 struct State {
     model: SharedModel,
     samples: Mutex<Samples>,
+    mailbox: diagnosis::Mailbox,
     access: Access,
     /// One slow answer is made at a time, since unpacking a large job's journals takes much memory.
     computing: Arc<Semaphore>,
@@ -129,6 +130,7 @@ impl Server {
         let state = Arc::new(State {
             model,
             samples: Mutex::default(),
+            mailbox: diagnosis::Mailbox::default(),
             access: Access::new(client),
             computing: Arc::new(Semaphore::new(1)),
             metrics,
@@ -193,7 +195,7 @@ impl Server {
             stopped = secure.admit(https) => stopped,
             stopped = renew => stopped,
             stopped = sweep => stopped,
-            never = diagnosis::run(&state.model, &state.samples, term.clone()) => match never {},
+            never = diagnosis::run(&state.model, &state.samples, &state.mailbox, term.clone()) => match never {},
         }
     }
 }

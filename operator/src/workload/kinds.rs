@@ -23,6 +23,17 @@ pub const VOLCANO_GROUP: Kind = ("scheduling.volcano.sh", "PodGroup");
 /// Stands for the label `topo.io/job`.
 pub const LABEL: Kind = ("topo.io", "Label");
 
+/// The kinds whose ranks may wait for a request. A plain pod may be anything.
+pub const SERVERS: [&str; 7] = [
+    "DaemonSet",
+    "Deployment",
+    "LeaderWorkerSet",
+    "Pod",
+    "RayService",
+    "ReplicaSet",
+    "StatefulSet",
+];
+
 pub const KUBEFLOW: &str = "kubeflow.org";
 pub const KUBEFLOW_JOBS: [&str; 6] = [
     "PyTorchJob",

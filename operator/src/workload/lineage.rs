@@ -1,7 +1,6 @@
 //! From a pod's owners and labels to its top-level workload.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use topo_crds::{INDEPENDENT_ANNOTATION, JOB_LABEL, Workload};
+use topo_crds::{INDEPENDENT_ANNOTATION, JOB_LABEL, Owner, Workload};
 
 use super::kinds::{self, Kind};
 use super::{Coupling, OwnerKind, Position, name};
@@ -10,71 +9,31 @@ use crate::metadata::Metadata;
 /// An annotation or an owner's name is as long as a user likes, and an object's name is not.
 const MAX_NAME: usize = 253;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Owner {
-    api_version: String,
-    kind: String,
-    name: String,
-    uid: String,
+pub fn pod_owner(name: &str, uid: &str) -> Owner {
+    Owner {
+        api_version: "v1".into(),
+        kind: "Pod".into(),
+        name: name.into(),
+        uid: uid.into(),
+    }
 }
 
-impl Owner {
-    pub fn pod(name: &str, uid: &str) -> Self {
-        Self {
-            api_version: "v1".into(),
-            kind: "Pod".into(),
-            name: name.into(),
-            uid: uid.into(),
-        }
-    }
+fn controller_of(metadata: &Metadata) -> Option<Owner> {
+    let mut owners = metadata.owner_references.iter();
+    let owner = Owner::from(owners.find(|owner| owner.controller == Some(true))?);
+    let texts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid];
+    texts
+        .iter()
+        .all(|text| text.len() <= MAX_NAME)
+        .then_some(owner)
+}
 
-    fn controller_of(metadata: &Metadata) -> Option<Self> {
-        let mut owners = metadata.owner_references.iter();
-        let owner = owners.find(|owner| owner.controller == Some(true))?.clone();
-        let texts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid];
-        let can_exist = texts.iter().all(|text| text.len() <= MAX_NAME);
-        can_exist.then_some(Self {
-            api_version: owner.api_version,
-            kind: owner.kind,
-            name: owner.name,
-            uid: owner.uid,
-        })
-    }
-
-    fn kind(&self) -> Kind<'_> {
-        let group = self
-            .api_version
-            .split_once('/')
-            .map_or("", |(group, _)| group);
-        (group, &self.kind)
-    }
-
-    /// `find` looks an object up in its namespace.
-    pub fn size<'a>(&self, find: impl FnOnce(OwnerKind, &str) -> Option<&'a OwnerRecord>) -> Size {
-        let Some(kind) = OwnerKind::of(self.kind()).filter(|kind| kind.has_size()) else {
-            return Size::Undeclared;
-        };
-        let record = find(kind, &self.name).filter(|record| record.uid == self.uid);
-        record
-            .and_then(|record| record.size)
-            .map_or(Size::Unseen, Size::Pods)
-    }
-
-    pub fn reference(&self) -> OwnerReference {
-        let Self {
-            api_version,
-            kind,
-            name,
-            uid,
-        } = self.clone();
-        OwnerReference {
-            api_version,
-            kind,
-            name,
-            uid,
-            ..OwnerReference::default()
-        }
-    }
+fn kind_of(owner: &Owner) -> Kind<'_> {
+    let group = owner
+        .api_version
+        .split_once('/')
+        .map_or("", |(group, _)| group);
+    (group, &owner.kind)
 }
 
 /// How many pods a controller says that it has.
@@ -91,16 +50,19 @@ pub struct OwnerRecord {
     uid: String,
     owner: Option<Box<Owner>>,
     pub size: Option<u32>,
+    /// It is a Job that replaces a pod which fails.
+    pub retries: bool,
 }
 
 impl OwnerRecord {
     /// None for one that is neither.
     pub fn new(kind: OwnerKind, metadata: &Metadata, size: Option<u32>) -> Option<Self> {
-        let owner = Owner::controller_of(metadata).filter(|owner| kind.leads_to(owner.kind()));
+        let owner = controller_of(metadata).filter(|owner| kind.leads_to(kind_of(owner)));
         (owner.is_some() || size.is_some()).then(|| Self {
             uid: metadata.uid.clone(),
             owner: owner.map(Box::new),
             size,
+            retries: false,
         })
     }
 
@@ -138,6 +100,27 @@ pub struct Membership {
 }
 
 impl Membership {
+    /// For a pod that stands alone, and has several ranks.
+    pub fn of_pod(pod: Owner) -> Self {
+        let workload = Workload {
+            group: String::new(),
+            kind: pod.kind.clone(),
+            name: pod.name.clone(),
+        };
+        Self {
+            job: name::of(&workload),
+            workload,
+            owner: pod,
+            coupling: Coupling::Independent,
+            position: Position::default(),
+        }
+    }
+
+    /// Whether its kind may wait for requests.
+    pub fn serves(&self) -> bool {
+        kinds::SERVERS.contains(&self.workload.kind.as_str())
+    }
+
     /// Whether its job is the pods with one value of `topo.io/job`.
     pub fn is_chosen(&self) -> bool {
         (self.workload.group.as_str(), self.workload.kind.as_str()) == kinds::LABEL
@@ -178,7 +161,7 @@ impl Lineage {
             .and_then(|value| value.trim().to_lowercase().parse().ok());
         Self {
             // A static pod's owner is its Node.
-            controller: Owner::controller_of(metadata).filter(|owner| owner.kind() != kinds::NODE),
+            controller: controller_of(metadata).filter(|owner| kind_of(owner) != kinds::NODE),
             chosen: named(kinds::LABEL, label(JOB_LABEL)),
             framework: named(kinds::JOB_SET, label("jobset.sigs.k8s.io/jobset-name"))
                 .or_else(|| {
@@ -214,6 +197,36 @@ impl Lineage {
         self.controller.as_ref()
     }
 
+    /// What its controller declares. `find` looks an object up in the pod's namespace.
+    pub fn size<'a>(&self, find: impl FnOnce(OwnerKind, &str) -> Option<&'a OwnerRecord>) -> Size {
+        match self.record(find) {
+            Some(record) => record
+                .and_then(|it| it.size)
+                .map_or(Size::Unseen, Size::Pods),
+            None => Size::Undeclared,
+        }
+    }
+
+    /// Whether its controller will replace it if it fails.
+    pub fn is_retried<'a>(
+        &self,
+        find: impl FnOnce(OwnerKind, &str) -> Option<&'a OwnerRecord>,
+    ) -> bool {
+        self.record(find)
+            .flatten()
+            .is_some_and(|record| record.retries)
+    }
+
+    /// None unless its controller is of a kind that has a size.
+    fn record<'a>(
+        &self,
+        find: impl FnOnce(OwnerKind, &str) -> Option<&'a OwnerRecord>,
+    ) -> Option<Option<&'a OwnerRecord>> {
+        let controller = self.controller.as_ref()?;
+        let kind = OwnerKind::of(kind_of(controller)).filter(|kind| kind.has_size())?;
+        Some(find(kind, &controller.name).filter(|record| record.uid == controller.uid))
+    }
+
     /// None for a pod that stands alone. `find` looks an object up in the pod's namespace.
     pub fn membership<'a>(
         &'a self,
@@ -223,7 +236,7 @@ impl Lineage {
         let top = self.top(find);
         let labelled =
             |named: &'a Option<Named>| named.as_ref().map(|(kind, name)| (*kind, &**name));
-        let owned = top.map(|owner| (owner.kind(), owner.name.as_str()));
+        let owned = top.map(|owner| (kind_of(owner), owner.name.as_str()));
         // Volcano puts every pod in a group, so its word counts last.
         let chosen_group =
             labelled(&self.pod_group).filter(|(kind, _)| *kind != kinds::VOLCANO_GROUP);
@@ -267,7 +280,7 @@ impl Lineage {
         }
         // Owners can be made to form a ring.
         for _ in OwnerKind::ALL {
-            let record = OwnerKind::of(top.kind()).and_then(|kind| find(kind, &top.name));
+            let record = OwnerKind::of(kind_of(top)).and_then(|kind| find(kind, &top.name));
             match record
                 .filter(|record| record.uid == top.uid)
                 .and_then(|it| it.owner.as_ref())

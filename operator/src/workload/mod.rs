@@ -6,5 +6,5 @@ mod name;
 mod position;
 
 pub use kinds::{Coupling, OwnerKind};
-pub use lineage::{Lineage, Membership, Owner, OwnerRecord, Size};
+pub use lineage::{Lineage, Membership, OwnerRecord, Size, pod_owner};
 pub use position::{Position, ranks};

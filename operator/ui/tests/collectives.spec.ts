@@ -32,3 +32,15 @@ test("the type is chosen by keyboard and kept in the address @hung", async ({ pa
   await expect(page).toHaveURL(/type=mesh/);
   await expect(page.getByLabel(/^Link from/).first()).toBeAttached();
 });
+
+test("a job that has hung and is deleted keeps its members and its verdict @ended", async ({ page }) => {
+  await visit(page, JOB);
+  await expect(problems(page)).toContainText(/Hung.*Ended at .*Rank 4 \(pod pretrain-2/s);
+  const grid = page.getByRole("region", { name: "Ranks by rails" });
+  await expect(grid).toContainText("Finished");
+  await expect(grid.getByRole("rowheader")).toHaveCount(3);
+  await page.getByRole("link", { name: "Collectives" }).click();
+  await expect(page.getByRole("list", { name: "Verdicts" }).getByRole("listitem").first()).toContainText(
+    /Hung.*when its pods ended.*Rank 4/,
+  );
+});

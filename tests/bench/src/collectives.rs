@@ -9,7 +9,7 @@ use topo_collectives::log::Reader;
 use topo_collectives::verdict::Verdict;
 use topo_rig::{Run, build_profiler, build_profiler_caller};
 use topo_sim::NcclLog;
-use topo_sim::training::{Fault, Job};
+use topo_sim::training::{Fault, Job, Source};
 
 use crate::{percentile, timed};
 
@@ -23,6 +23,15 @@ const FAULTS: [Fault; 5] = [
 /// The profiler does not see into a GPU, so these often leave the ranks that share a tensor with it suspect too.
 const GPU_FAULTS: [Fault; 2] = [Fault::StalledGpu, Fault::SlowGpu];
 const RUNS_OF_EACH: u64 = 45;
+const TARGET: u64 = 40;
+const SOURCES: [Source; 6] = [
+    Source::Profiler,
+    Source::Ras,
+    Source::Watchdog,
+    Source::FlightRecorder,
+    Source::Both,
+    Source::WithHardware,
+];
 const HEALTHY_RUNS: u64 = 200;
 
 pub fn measure() -> Result<Vec<String>> {
@@ -44,62 +53,115 @@ fn job(rng: &mut Rng, run: u64) -> Job {
     Job::random(rng, 16 << (run % 9))
 }
 
+/// The runs of one kind of fault, as one source judges them.
+#[derive(Default)]
+struct Score {
+    alone: u64,
+    among_others: u64,
+    wrong: u64,
+    /// Of the verdicts that name the rank.
+    seconds: Vec<f64>,
+}
+
+impl Score {
+    fn add(&mut self, (start, rank, fault): (f64, u32, Fault), time: u32, verdict: &Verdict) {
+        let is_link = matches!(fault, Fault::BlockedLink | Fault::SlowLink);
+        let Some(position) = verdict.culprits.iter().position(|it| it.rank == Some(rank)) else {
+            self.wrong += u64::from(!verdict.suspected);
+            return;
+        };
+        let is_alone = position == 0
+            && verdict.channel.is_some() == is_link
+            && verdict.culprits.len() == 1 + usize::from(is_link);
+        *(if is_alone {
+            &mut self.alone
+        } else {
+            &mut self.among_others
+        }) += 1;
+        self.seconds.push(f64::from(time) - start);
+    }
+
+    fn soon(&self) -> u64 {
+        self.seconds.iter().filter(|&&time| time <= 15.0).count() as u64
+    }
+}
+
 fn faults() -> bool {
     println!(
-        "\nSimulated faults, by the first verdict within 60 s (target: 95% of the first five kinds named alone)"
+        "\nSimulated faults, {RUNS_OF_EACH} of each kind, by the first verdict within 60 s. `wrong` is one that is not suspected, and names only others."
     );
     println!(
-        "{:12} {:>5} {:>6} {:>13} {:>12} {:>7}",
-        "", "runs", "alone", "among others", "within 15 s", "median"
+        "Targets: the profiler names 95% of the first five kinds alone. With all sources, {TARGET} stalled and slow GPUs are named alone, and {TARGET} late ranks within 15 s."
     );
-    let mut named = 0;
+    println!(
+        "{:12} {:15} {:>6} {:>13} {:>6} {:>12}",
+        "", "", "alone", "among others", "wrong", "within 15 s"
+    );
+    let (mut named, mut is_met) = (0, true);
     for fault in FAULTS.into_iter().chain(GPU_FAULTS) {
-        let (mut alone, mut among, mut times) = (0, 0, Vec::new());
+        let mut scores = SOURCES.map(|_| Score::default());
         for run in 0..RUNS_OF_EACH {
             let mut rng = Rng::with_seed(1000 * (fault as u64 + 1) + run);
             let mut job = job(&mut rng, run);
-            let (start, rank) = (15.0 + 5.0 * rng.f64(), rng.u32(..job.ranks));
-            job.fault = Some((start, rank, fault));
-            let found = job.run(start as u32 + 60, |_| true);
-            let Some((time, verdict)) = found.filter(|(_, verdict)| {
-                verdict
-                    .culprits
+            let case = (15.0 + 5.0 * rng.f64(), rng.u32(..job.ranks), fault);
+            job.fault = Some(case);
+            for (score, found) in
+                scores
+                    .iter_mut()
+                    .zip(job.run(case.0 as u32 + 60, SOURCES, |_| true))
+            {
+                found
                     .iter()
-                    .any(|culprit| culprit.rank == Some(rank))
-            }) else {
-                continue;
-            };
-            let is_link = matches!(fault, Fault::BlockedLink | Fault::SlowLink);
-            let is_alone = verdict.channel.is_some() == is_link
-                && verdict.culprits.len() == 1 + usize::from(is_link)
-                && verdict.culprits[0].rank == Some(rank);
-            *(if is_alone { &mut alone } else { &mut among }) += 1;
-            times.push(f64::from(time) - start);
+                    .for_each(|(time, verdict)| score.add(case, *time, verdict));
+            }
         }
-        times.sort_by(f64::total_cmp);
-        let (soon, median) = (
-            times.partition_point(|&time| time <= 15.0),
-            times.get(times.len() / 2).unwrap_or(&f64::NAN),
-        );
-        println!(
-            "{:12} {RUNS_OF_EACH:5} {alone:6} {among:13} {soon:12} {median:5.1} s",
-            format!("{fault:?}")
-        );
-        named += if FAULTS.contains(&fault) { alone } else { 0 };
+        for (
+            source,
+            score @ Score {
+                alone,
+                among_others,
+                wrong,
+                ..
+            },
+        ) in SOURCES.iter().zip(&scores)
+        {
+            println!(
+                "{:12} {:15} {alone:6} {among_others:13} {wrong:6} {:12}",
+                format!("{fault:?}"),
+                format!("{source:?}"),
+                score.soon()
+            );
+        }
+        let [profiler, .., all] = &scores;
+        named += if FAULTS.contains(&fault) {
+            profiler.alone
+        } else {
+            0
+        };
+        is_met &= (fault != Fault::Late || all.soon() >= TARGET)
+            && (FAULTS.contains(&fault) || all.alone >= TARGET);
     }
-    named * 100 >= 95 * RUNS_OF_EACH * FAULTS.len() as u64
+    is_met && named * 100 >= 95 * RUNS_OF_EACH * FAULTS.len() as u64
 }
 
 fn healthy() -> bool {
     let alarm = |run| {
         let mut rng = Rng::with_seed(run);
         let job = job(&mut rng, run).with_pauses(&mut rng, 300.0);
-        job.run(300, Verdict::is_alarm)
+        let alarms = job.run(
+            300,
+            [Source::Profiler, Source::Ras, Source::Both],
+            Verdict::is_alarm,
+        );
+        alarms
+            .into_iter()
+            .flatten()
+            .next()
             .inspect(|(time, verdict)| println!("After {time} s: {} {job:?}", verdict.message))
     };
     let alarms = (0..HEALTHY_RUNS).filter_map(alarm).count();
     println!(
-        "{alarms} of {HEALTHY_RUNS} healthy runs of five minutes with pauses raise an alarm (target: 0)"
+        "{alarms} of {HEALTHY_RUNS} healthy runs of five minutes with pauses raise an alarm from any source (target: 0)"
     );
     alarms == 0
 }

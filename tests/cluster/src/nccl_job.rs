@@ -42,6 +42,17 @@ pub struct Pod {
 impl NcclJob {
     /// Starts it on these nodes, which must have H100s, and waits until every rank has joined.
     pub fn start(cluster: &Cluster, nodes: &[&str]) -> Result<Self> {
+        let mut job = Self::prepare(cluster, nodes)?;
+        let pod = &mut job["spec"]["template"];
+        pod["metadata"] = json!({"annotations": {"topo.io/collectives": "true"}});
+        if let Some(variables) = pod["spec"]["containers"][0]["env"].as_array_mut() {
+            variables.push(json!({"name": "NCCL_DEBUG", "value": "INFO"}));
+        }
+        Self::submit(cluster, &job)
+    }
+
+    /// Loads the image, and returns a manifest that asks nothing of Topo but pairs.
+    pub fn prepare(cluster: &Cluster, nodes: &[&str]) -> Result<Value> {
         cluster.load_image(&build_nccl_image(
             &RankProgram::build()?,
             cluster.directory(),
@@ -49,14 +60,19 @@ impl NcclJob {
         // Every node sees this folder, as it would a shared file system.
         let shared = cluster.directory().join("pretrain");
         files::create_directory(&shared)?;
-        cluster.apply(&manifest(Release::chosen()?, &shared, nodes)?.to_string())?;
+        manifest(Release::chosen()?, &shared, nodes)
+    }
+
+    /// Starts such a manifest, and waits until every rank has joined.
+    pub fn submit(cluster: &Cluster, manifest: &Value) -> Result<Self> {
+        cluster.apply(&manifest.to_string())?;
 
         let job = wait_for("the job's pods to run", PATIENCE, || Self::find(cluster))?;
         wait_for("every rank to have joined", PATIENCE, || {
             job.pods.iter().try_for_each(|Pod { name, .. }| {
                 let log = cluster.raw(&format!("/api/v1/namespaces/default/pods/{name}/log"))?;
                 ensure!(
-                    log.matches("Init COMPLETE").count() == 2,
+                    log.matches("has joined.").count() == 2,
                     "{name} says:\n{log}"
                 );
                 Ok(())
@@ -137,7 +153,6 @@ fn manifest(release: Release, shared: &Path, nodes: &[&str]) -> Result<Value> {
 
     let channels = CHANNELS.to_string();
     let variables = [
-        ("NCCL_DEBUG", "INFO"),
         ("NCCL_SOCKET_IFNAME", "eth0"),
         ("NCCL_ALGO", release.tree_setting()),
         ("NCCL_MIN_NCHANNELS", &channels),
@@ -158,7 +173,6 @@ fn manifest(release: Release, shared: &Path, nodes: &[&str]) -> Result<Value> {
         "labelSelector": {"matchLabels": {"job-name": "pretrain"}},
     });
     let pod = json!({
-        "metadata": {"annotations": {"topo.io/collectives": "true"}},
         "spec": {
             "restartPolicy": "Never", "terminationGracePeriodSeconds": 0,
             "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}},

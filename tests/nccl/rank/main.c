@@ -60,6 +60,7 @@ int main(int count, char **arguments) {
         operations++;
     }
     operations_join(id_file, rank, ranks);
+    printf("Rank %d has joined.\n", rank);
 
     for (char **next = operations; *next;) {
         const char *name = *next++;

@@ -18,6 +18,7 @@
 mod activity;
 mod corpus;
 mod description;
+pub mod failure_log;
 mod from_machine;
 mod nccl_log;
 mod random;

@@ -38,12 +38,13 @@ impl LogFiles {
         self.latest_run() > self.run
     }
 
+    /// An open file keeps its space on the disk.
+    pub fn close(&mut self) {
+        self.open = None;
+    }
+
     /// Gives `take` about `budget` bytes at most, and returns whether those were all.
-    pub fn read<E>(
-        &mut self,
-        mut budget: usize,
-        mut take: impl FnMut(&[u8]) -> Result<(), E>,
-    ) -> Result<bool, E> {
+    pub fn read(&mut self, mut budget: usize, mut take: impl FnMut(&[u8])) -> bool {
         let mut buffer = vec![0; CHUNK];
         while budget > 0 {
             if self.open.is_none() {
@@ -52,10 +53,10 @@ impl LogFiles {
             // Asked before the read, so that nothing is lost that was written in between.
             let live = fs::metadata(self.path("")).ok().map(|file| file.ino());
             let Some((file, inode)) = &mut self.open else {
-                return Ok(true);
+                return true;
             };
             match (file.read(&mut buffer).unwrap_or(0), *inode) {
-                (0, Some(own)) if live.is_none_or(|live| live == own) => return Ok(true),
+                (0, Some(own)) if live.is_none_or(|live| live == own) => return true,
                 (0, inode) => {
                     if inode.is_some() {
                         self.next_rotated();
@@ -63,12 +64,12 @@ impl LogFiles {
                     (self.open, budget) = (None, budget.saturating_sub(CHUNK));
                 }
                 (length, _) => {
-                    take(&buffer[..length])?;
+                    take(&buffer[..length]);
                     budget = budget.saturating_sub(length);
                 }
             }
         }
-        Ok(false)
+        false
     }
 
     fn open_next(&mut self) -> Option<(Box<dyn Read + Send>, Option<u64>)> {
@@ -132,7 +133,7 @@ mod tests {
 
     fn read(files: &mut LogFiles, budget: usize) -> (String, bool) {
         let mut text = Vec::new();
-        let is_all = files.read(budget, |bytes| text.write_all(bytes)).unwrap();
+        let is_all = files.read(budget, |bytes| text.extend(bytes));
         (String::from_utf8(text).unwrap(), is_all)
     }
 

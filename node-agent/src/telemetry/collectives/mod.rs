@@ -1,5 +1,6 @@
 //! Follows the logs and counter files of the containers that hold GPUs. Tenants write both.
 
+mod container;
 mod log_files;
 
 use std::cmp::Reverse;
@@ -9,26 +10,21 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use topo_collectives::counters::{Meter, Snapshot};
-use topo_collectives::log::{ContainerLog, TooMuch};
-use topo_collectives::{Report, Worker};
+use topo_collectives::Report;
+use topo_collectives::counters::Snapshot;
 use topo_common::fair;
-use topo_formats::{Inventory, Store, counter_file};
+use topo_formats::{Store, counter_file};
 use topo_topology::{Allocation, DRA_DRIVER};
 use topo_uplink::reports::MAX_CONTAINERS;
-use tracing::warn;
 
+use self::container::Container;
 use self::log_files::LogFiles;
 use crate::plugin_report::PluginReport;
 
 /// For all of a node's logs together. One that grows faster is read late, or in part.
 const BYTES_PER_SECOND: usize = 1 << 20;
-/// How many facts are kept of a log, for each GPU of its container.
-const FACTS_PER_GPU: usize = 16 << 10;
-/// How many are kept of all logs together.
-const FACTS_PER_NODE: usize = 16 * FACTS_PER_GPU;
-/// How long a log that is not read to its end yet keeps verdicts waiting.
-const CATCHING_UP: Duration = Duration::from_secs(60);
+/// How long the notes of a run that has ended are still reported.
+const LINGERING: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Folders {
@@ -46,21 +42,8 @@ pub struct CollectivesReader {
     plugin: PluginReport,
     /// By pod UID and name.
     containers: BTreeMap<(String, String), Container>,
-}
-
-/// One run of a container.
-struct Container {
-    since: Duration,
-    has_caught_up: bool,
-    files: LogFiles,
-    /// None once it has told too much.
-    log: Option<ContainerLog>,
-    /// The log's room when it was last taken in.
-    heard_at: usize,
-    /// Without their rings, trees and connections.
-    workers: Vec<Worker>,
-    meter: Meter,
-    report: Report,
+    /// The runs that have ended, each with the time when that was seen, the latest last.
+    ended: Vec<(Duration, Container)>,
 }
 
 impl CollectivesReader {
@@ -70,6 +53,7 @@ impl CollectivesReader {
             store,
             plugin,
             containers: BTreeMap::new(),
+            ended: Vec::new(),
         }
     }
 
@@ -83,6 +67,7 @@ impl CollectivesReader {
         };
         let chosen = choose(&report.table.allocations, last_logged);
         let divisors = fair::divisors(chosen.iter().map(|held| (&*held.namespace, &*held.pod)));
+        let bytes = BYTES_PER_SECOND * interval.as_secs() as usize;
         let (mut before, mut reports) = (std::mem::take(&mut self.containers), Vec::new());
         for (held, divisor) in chosen.into_iter().zip(divisors) {
             let key = (
@@ -90,90 +75,38 @@ impl CollectivesReader {
                 held.container.clone(),
             );
             let ((uid, name), logs) = (&key, log_folder(pod_logs, held));
-            let known = before
-                .remove(&key)
-                .filter(|known| !known.files.has_restarted());
+            let mut known = before.remove(&key);
+            self.ended
+                .extend(known.take_if(|it| it.has_restarted()).map(|it| (now, it)));
             let mut container = known
                 .unwrap_or_else(|| Container::new(held, uid, LogFiles::new(logs), divisor, now));
-            let outcome =
-                container.read_log(BYTES_PER_SECOND * interval.as_secs() as usize / divisor);
+            container.read_log(bytes / divisor);
             // After the log, so that the counters know every communicator that the log has told of.
             let snapshot = read_counters(&counter_file(&self.folders.counters_dir, uid, name));
-            container.update_report(snapshot.as_ref(), &self.store);
-            if let Err(error) = outcome {
-                warn!(
-                    "the rest of the log of {}/{} is not read: {error}",
-                    held.namespace, held.pod
-                );
-                container.log = None;
-            }
-            let progress = snapshot
-                .map(|snapshot| container.meter.measure(snapshot, now))
-                .unwrap_or_default();
-            let mut report = container.report.clone();
-            report.count(progress, &container.workers, &held.gpus);
-            report.is_new = now == container.since
-                || !container.has_caught_up && now < container.since + CATCHING_UP;
-            if report.is_new || report.journal.is_some() || !report.progress.is_empty() {
-                reports.push(report);
-            }
+            reports.extend(container.report(snapshot, &held.gpus, &self.store, now));
             self.containers.insert(key, container);
         }
+        self.ended.extend(before.into_values().map(|it| (now, it)));
+        reports.extend(self.last_words(now, bytes));
         reports
     }
-}
 
-impl Container {
-    fn new(
-        held: &Allocation,
-        pod_uid: &str,
-        files: LogFiles,
-        divisor: usize,
-        now: Duration,
-    ) -> Self {
-        let room = (FACTS_PER_GPU * held.gpus.len().max(1)).min(FACTS_PER_NODE / divisor);
-        Self {
-            since: now,
-            has_caught_up: false,
-            files,
-            log: Some(ContainerLog::new(room)),
-            heard_at: room,
-            workers: Vec::new(),
-            meter: Meter::default(),
-            report: Report {
-                namespace: held.namespace.clone(),
-                pod: held.pod.clone(),
-                pod_uid: pod_uid.to_owned(),
-                container: held.container.clone(),
-                ..Report::default()
-            },
-        }
-    }
-
-    fn read_log(&mut self, budget: usize) -> Result<(), TooMuch> {
-        let Some(log) = &mut self.log else {
-            return Ok(());
-        };
-        let outcome = self.files.read(budget, |bytes| log.feed(bytes));
-        self.has_caught_up |= outcome != Ok(false);
-        outcome.map(drop)
-    }
-
-    fn update_report(&mut self, counters: Option<&Snapshot>, store: &Store) {
-        let Some(log) = &mut self.log else { return };
-        if let Some(counters) = counters {
-            log.reader.end(&counters.ended());
-        }
-        if log.reader.room() != self.heard_at
-            && let Ok(Some(inventory)) = store.read::<Inventory>()
-        {
-            let workers = log.reader.workers();
-            self.report.hear(&workers, &inventory.topology);
-            (self.heard_at, self.workers) = (
-                log.reader.room(),
-                workers.iter().map(Worker::outline).collect(),
-            );
-        }
+    /// The cause of a failure is in the last lines, which come just before the container lets go of its GPUs.
+    fn last_words(&mut self, now: Duration, bytes: usize) -> Vec<Report> {
+        let recent = self
+            .ended
+            .drain(..)
+            .rev()
+            .filter(|(end, _)| now < *end + LINGERING);
+        let kept = Vec::from_iter(
+            fair::in_turns(recent, |(_, it)| it.namespace().to_owned()).take(MAX_CONTAINERS),
+        );
+        self.ended.extend(kept.into_iter().rev());
+        let share = bytes / self.ended.len().max(1);
+        self.ended
+            .iter_mut()
+            .filter_map(|(_, container)| container.last_report(share))
+            .collect()
     }
 }
 

@@ -196,15 +196,11 @@ impl Model {
                 });
             size.parts[at].0.push((key, tracked));
         }
-        for (controller, at) in places {
-            let (part, lacking) = &mut size.parts[at];
+        for (part, lacking) in &mut size.parts {
             // The StatefulSet of a LeaderWorkerSet's leaders counts its groups.
-            let counts_pods = !part[0].1.pod.lineage.is_group_leader();
+            let lineage = Some(&part[0].1.pod.lineage).filter(|it| !it.is_group_leader());
             let find = |kind, name: &str| self.owners.get(&(kind, job.sibling(name)));
-            match controller
-                .filter(|_| counts_pods)
-                .map_or(Size::Undeclared, |it| it.size(find))
-            {
+            match lineage.map_or(Size::Undeclared, |it| it.size(find)) {
                 Size::Pods(pods) => *lacking = (pods as usize).saturating_sub(part.len()),
                 Size::Unseen => size.is_unseen = true,
                 Size::Undeclared => {}

@@ -111,17 +111,23 @@ impl Progress {
 }
 
 impl Placer {
+    pub fn is_unreachable(&self, node: &str) -> bool {
+        self.nodes
+            .get(node)
+            .is_some_and(|node| node.taints.iter().any(|taint| taint.is_unreachable()))
+    }
+
     fn leads(&self) -> bool {
         self.leads_since.is_some()
     }
 
-    fn seconds(&self, time: Instant) -> i64 {
+    pub fn seconds(&self, time: Instant) -> i64 {
         let since = |(then, seconds): (Instant, i64)| seconds + (time - then).as_secs() as i64;
         self.clock.map_or(0, since)
     }
 
     /// None if it has passed.
-    fn instant(&self, seconds: i64, now: Instant) -> Option<Instant> {
+    pub fn instant(&self, seconds: i64, now: Instant) -> Option<Instant> {
         let ahead = u32::try_from(seconds.saturating_sub(self.seconds(now))).ok()?;
         (ahead > 0).then(|| now + Duration::from_secs(ahead.into()))
     }

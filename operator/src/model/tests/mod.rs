@@ -1,12 +1,15 @@
 //! The model against a small API server.
 
+mod failures;
 mod jobs;
 mod live;
 mod objects;
 mod placement;
 mod pods;
 mod random;
+mod retention;
 mod scheduler;
 mod server;
 mod verdicts;
+mod watched;
 mod workloads;

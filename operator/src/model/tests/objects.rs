@@ -91,9 +91,12 @@ impl Server {
         self.put(Kind::OwnerRecord(kind), name, object);
     }
 
-    fn timestamp(&self) -> Value {
-        let second = (self.now - self.start).as_secs().try_into().unwrap();
-        json!(Timestamp::from_second(second).unwrap().to_string())
+    pub fn seconds(&self) -> i64 {
+        (self.now - self.start).as_secs().try_into().unwrap()
+    }
+
+    pub fn timestamp(&self) -> Value {
+        json!(Timestamp::from_second(self.seconds()).unwrap().to_string())
     }
 
     /// A pending pod that asks for a vendor's GPU.

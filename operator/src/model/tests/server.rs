@@ -14,7 +14,7 @@ use crate::records::{
     Update, Version, WorkloadFields,
 };
 use crate::settings::{PlacementMode, Settings};
-use crate::workload::{OwnerKind, OwnerRecord};
+use crate::workload::OwnerKind;
 
 pub const NAMESPACE: &str = "ml";
 
@@ -70,6 +70,7 @@ impl Server {
             domain_labels: vec!["rack".into()],
             sample_interval: Some(5),
             hang_after: topo_formats::Time(Duration::from_secs(300)),
+            keep_for: topo_formats::Time(Duration::from_secs(86_400)),
             resource_names: vec![topo_formats::DEFAULT_RESOURCE.into()],
             placement,
             placement_timeout: topo_formats::Time(Duration::from_secs(5)),
@@ -158,7 +159,7 @@ impl Server {
             Kind::Template => Update::ClaimTemplate(read(change, ClaimTemplate::new)),
             Kind::NodeReport => Update::NodeReport(read(change, NodeReport::new)),
             Kind::OwnerRecord(kind) => {
-                let link = |it: WorkloadFields| OwnerRecord::new(kind, &it.metadata, it.size());
+                let link = |it: WorkloadFields| it.record(kind);
                 Update::OwnerRecord(kind, read(change, link))
             }
             Kind::PodView => Update::PodView(read(change, |view| Some(StoredPod::read(&view)))),
@@ -194,7 +195,14 @@ impl Server {
                 self.events.extend(news.iter().cloned());
                 self.apply(kind, name, json!(view))
             }
-            Action::Finish => self.edit(kind, name, |job| {
+            Action::Archive(copy, _) => {
+                self.put(kind, copy.metadata.name.as_ref().unwrap(), json!(copy));
+                self.put(kind, name, Value::Null).and(None)
+            }
+            Action::Finish(verdicts) => self.edit(kind, name, |job| {
+                if !verdicts.is_empty() {
+                    job["status"]["verdicts"] = json!(verdicts);
+                }
                 job["status"]["phase"] = json!("Finished");
             }),
             Action::Delete(_) => self.put(kind, name, Value::Null).and(None),
@@ -224,8 +232,9 @@ impl Server {
     fn apply(&mut self, kind: Kind, name: &str, mut object: Value) -> Version {
         let before = self.get(kind, name)["metadata"]["ownerReferences"].as_array();
         let is_foreign = |owner: &&Value| owner["kind"] == "Foreign";
-        let owners = object["metadata"]["ownerReferences"].as_array_mut();
-        owners?.extend(before.into_iter().flatten().filter(is_foreign).cloned());
+        if let Some(Value::Array(owners)) = object["metadata"].get_mut("ownerReferences") {
+            owners.extend(before.into_iter().flatten().filter(is_foreign).cloned());
+        }
         self.put(kind, name, object)
     }
 

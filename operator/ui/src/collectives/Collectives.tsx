@@ -151,7 +151,7 @@ function Entry({
   communicators: Communicator[];
   chosen: number;
 }) {
-  const { kind, suspected, since, until, message, communicator, channel } = verdict;
+  const { kind, suspected, since, until, ended, message, quotes, fix, communicator, channel } = verdict;
   const time = (text: string) => new Date(text).toLocaleString();
   const position = communicators.findIndex(({ id }) => id && id === communicator);
   return (
@@ -160,7 +160,10 @@ function Entry({
         {kind}
         {suspected && " (suspected)"}
       </b>{" "}
-      <small>{until ? `${time(since)} to ${time(until)}` : `since ${time(since)}`}</small>
+      <small>
+        {until ? `${time(since)} to ${time(until)}` : `since ${time(since)}`}
+        {ended && ", when its pods ended"}
+      </small>
       <p>
         {message}{" "}
         {position >= 0 && (position !== chosen || Boolean(channel)) && (
@@ -169,6 +172,10 @@ function Entry({
           </button>
         )}
       </p>
+      {quotes?.map((line) => (
+        <blockquote key={line}>{line}</blockquote>
+      ))}
+      {fix && (!until || ended) && <p class="quiet">{fix}</p>}
     </li>
   );
 }

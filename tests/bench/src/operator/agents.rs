@@ -47,6 +47,7 @@ pub async fn stream(api: &Api, fleet: &Fleet, attempts: &Mutex<Vec<Instant>>) ->
             })
         };
         let uplink = Uplink {
+            ask: None,
             leases: kube::Api::namespaced(api.client.clone(), NAMESPACE),
             lease: "topo-operator".into(),
             token: || Ok(token.clone()),

@@ -15,6 +15,7 @@ mod dra;
 mod examples;
 mod first_day;
 mod handover;
+mod hangs;
 mod hardware;
 mod health;
 mod jobs;

@@ -3,6 +3,7 @@
 
 mod machines;
 mod picture;
+mod ras;
 mod releases;
 mod training;
 mod verdicts;

@@ -8,10 +8,11 @@ use fastrand::Rng;
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
-use topo_collectives::log::{ContainerLog, Reader};
-use topo_collectives::verdict::{ContainerEvidence, Symptoms};
+use topo_collectives::evidence::Notes;
+use topo_collectives::log::{ContainerLog, Reader, export};
+use topo_collectives::verdict::{ContainerEvidence, Symptoms, Verdict};
 use topo_collectives::{Communicator, Journal, Report, Shape, Source, Worker, assemble, picture};
-use topo_sim::NcclLog;
+use topo_sim::{NcclLog, failure_log};
 
 use super::{nothing, published};
 use crate::{Seeds, Target, machines};
@@ -45,6 +46,49 @@ pub const JOURNAL: Target = Target {
     kibibytes: 8,
 };
 
+/// A log inside JSON.
+pub const EXPORT: Target = Target {
+    name: "log-export",
+    run: exported_log,
+    seeds: exports,
+    published: nothing,
+    kibibytes: 8,
+};
+
+fn exported_log(bytes: &[u8]) -> Option<()> {
+    match export::read(bytes, bytes).ok()? {
+        export::Content::Lines(lines) => lines.first().map(drop),
+        export::Content::Dump(_) => None,
+    }
+}
+
+fn exports() -> Result<Seeds> {
+    let text = failures();
+    let docker = text.lines().map(|line| {
+        format!(
+            "{}\n",
+            serde_json::json!({"log": line, "time": "2026-12-31T03:07:09Z"})
+        )
+    });
+    let loki = Vec::from_iter(text.lines().map(|line| ["1790000000000000000", line]));
+    Ok(vec![
+        String::from_iter(docker).into(),
+        format!("{:#}", serde_json::json!({"values": loki})).into(),
+    ])
+}
+
+fn failures() -> String {
+    let lines = [
+        failure_log::warning(0, "NET/IB: Got completion from peer 10.0.0.2<47> with status=12 hca mlx5_0"),
+        failure_log::out_of_memory(2),
+        failure_log::timeouts([0, 1]),
+        failure_log::dump_signal(2, 11),
+        failure_log::root_cause(2, -9),
+        "srun: error: host-0: task 2: Killed\nmpirun noticed that process rank 2 with PID 7 on node host-0 exited on signal 9\n".into(),
+    ];
+    lines.concat()
+}
+
 fn saved_log(log: &[u8]) -> Option<()> {
     let communicators = assemble(&workers(log, usize::MAX)?);
     assert_eq!(
@@ -58,6 +102,7 @@ fn saved_log(log: &[u8]) -> Option<()> {
 fn workers(log: &[u8], piece: usize) -> Option<Vec<Worker>> {
     let mut reader = Reader::new(ROOM);
     (log.chunks(piece).try_for_each(|bytes| reader.feed(bytes))).ok()?;
+    Verdict::all_of(&Notes::evidence([(None, &reader.notes())], |_| true));
     Some(reader.finish().ok()?.0)
 }
 
@@ -114,6 +159,7 @@ fn logs() -> Result<Seeds> {
         job.lines[0].join("\n"),
         shuffled.join("\n"),
         RARE_LINES.into(),
+        job.lines[0].join("\n") + &failures(),
     ];
     Ok(logs.map(Vec::from).into())
 }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod counters;
+mod evidence;
 mod exec;
 mod logs;
 mod machine_files;
@@ -19,7 +20,7 @@ use anyhow::Result;
 use crate::{Seeds, Target};
 
 /// Every target.
-pub const TARGETS: [Target; 19] = [
+pub const TARGETS: [Target; 22] = [
     sysfs::FILES,
     sysfs::CONFIG_SPACE,
     sysfs::GPU_METRICS,
@@ -32,6 +33,9 @@ pub const TARGETS: [Target; 19] = [
     logs::NCCL,
     logs::CONTAINER,
     logs::JOURNAL,
+    logs::EXPORT,
+    evidence::RAS,
+    evidence::DUMP,
     counters::TARGET,
     nri::TARGET,
     exec::TARGET,

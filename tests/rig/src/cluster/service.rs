@@ -49,6 +49,22 @@ impl Host {
         self.command("sh").args(["-c", forget]).run().map(drop)
     }
 
+    /// Stops every daemon and container of a node, as a hung kernel would, or lets them go on.
+    pub fn freeze(&self, is_frozen: bool) {
+        let signal = if is_frozen {
+            Signal::SIGSTOP
+        } else {
+            Signal::SIGCONT
+        };
+        for pid in [self.system_cgroup(), self.cgroup.child("kubepods")]
+            .iter()
+            .flat_map(|cgroup| cgroup.processes())
+        {
+            // It may just have ended.
+            let _ = kill(pid, signal);
+        }
+    }
+
     /// Starts a node that is off.
     pub fn power_on(&self) -> Result<()> {
         self.start(Daemon::Containerd)?;

@@ -1,29 +1,28 @@
-//! A simulated training job, from the profiler's counting to the verdicts.
+//! A simulated training job, from each source of evidence to the verdicts.
 //!
 //! The job's timeline drives Topo's own recorder. Each pod's counters are read every five
 //! seconds, at a moment of its own, and the job is judged every second.
 
+mod calls;
+mod observer;
+mod pod;
 mod timeline;
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::Duration;
-
 use fastrand::Rng;
-use topo_collectives::Report;
-use topo_collectives::counters::{Meter, Snapshot};
-use topo_collectives::verdict::{ContainerEvidence, Symptoms, Thresholds, Verdict, VerdictTracker};
-use topo_profiler::Recorder;
-use topo_profiler::layout::{Key, flow, header, membership};
+use topo_collectives::verdict::{Thresholds, Verdict};
+use topo_topology::PciAddress;
 
-use self::timeline::{Deed, Event, GROUPS, Timeline};
+use self::calls::Calls;
+use self::observer::Observer;
+pub use self::observer::Source;
+use self::pod::Pod;
+use self::timeline::Timeline;
 
 const PER_POD: u32 = 8;
 const PATIENCE: Thresholds = Thresholds {
     interval: 5,
     hang_after: 300,
 };
-const STEP_BYTES: u64 = 1 << 20;
 
 /// A job's shape and what befalls it. Times are in seconds.
 #[derive(Debug, Clone)]
@@ -96,173 +95,58 @@ impl Job {
         self
     }
 
-    /// Runs it until the first verdict that is `wanted`, and returns that with its time.
-    pub fn run(&self, seconds: u32, wanted: impl Fn(&Verdict) -> bool) -> Option<(u32, Verdict)> {
+    /// Runs it until each source has given a verdict that is `wanted`, and returns those with their times.
+    pub fn run<const N: usize>(
+        &self,
+        seconds: u32,
+        sources: [Source; N],
+        wanted: impl Fn(&Verdict) -> bool,
+    ) -> [Option<(u32, Verdict)>; N] {
         let mut rng = Rng::with_seed(self.seed);
         let mut timeline = Timeline::new(self, rng.fork());
         let mut pods = Vec::from_iter(
             (0..self.ranks / PER_POD).map(|number| Pod::new(number, &timeline, 5.0 * rng.f64())),
         );
-        let (mut watch, mut verdicts) = (VerdictTracker::default(), Vec::new());
+        let (mut calls, mut observers) = (Calls::new(self), sources.map(Observer::new));
+        let mut found = [const { None }; N];
         for second in 1..=seconds {
             timeline.advance(second.into(), |event| {
-                pods[(event.rank / PER_POD) as usize].pending.push(event)
+                pods[(event.rank / PER_POD) as usize].pending.push(event);
+                calls.expect(event);
             });
+            calls.advance(second.into());
             pods.iter_mut()
                 .filter(|pod| pod.next_look <= second.into())
                 .for_each(|pod| pod.look(self));
-            if second > 2 * PATIENCE.interval {
-                let containers = Vec::from_iter(pods.iter().map(|pod| ContainerEvidence {
-                    report: &pod.report,
-                    is_busy: true,
-                }));
-                watch.look(
-                    Symptoms::of(&containers, false),
-                    &mut verdicts,
-                    PATIENCE,
-                    second.into(),
-                    |_| {},
-                );
-            }
-            if let Some(verdict) = verdicts.iter().find(|verdict| wanted(verdict)) {
-                return Some((second, verdict.clone()));
-            }
-        }
-        None
-    }
-}
-
-struct Pod {
-    first_rank: u32,
-    header: [AtomicU64; header::WORDS],
-    memberships: Vec<[AtomicU64; membership::WORDS]>,
-    flows: Vec<[AtomicU64; flow::WORDS]>,
-    index: Vec<AtomicU32>,
-    pending: Vec<Event>,
-    next_look: f64,
-    meter: Meter,
-    report: Report,
-}
-
-fn zeros<const WORDS: usize>() -> [AtomicU64; WORDS] {
-    std::array::from_fn(|_| AtomicU64::new(0))
-}
-
-impl Pod {
-    fn new(number: u32, timeline: &Timeline, first_look: f64) -> Self {
-        let pod = Self {
-            first_rank: number * PER_POD,
-            header: zeros(),
-            memberships: (0..32).map(|_| zeros()).collect(),
-            flows: (0..64).map(|_| zeros()).collect(),
-            index: (0..128).map(|_| AtomicU32::new(0)).collect(),
-            pending: Vec::new(),
-            next_look: first_look,
-            meter: Meter::default(),
-            report: Report {
-                pod: format!("train-{number}"),
-                ..Report::default()
-            },
-        };
-        for local in 0..PER_POD {
-            for group in GROUPS {
-                let (place, recorder) = (
-                    timeline.place(group, pod.first_rank + local),
-                    pod.recorder(),
-                );
-                let membership = recorder
-                    .take_membership((local + 1).into())
-                    .unwrap_or_default();
-                recorder.name(
-                    membership,
-                    u64::from(place.first) << 8 | group as u64,
-                    place.rank,
-                    place.ranks,
-                );
-            }
-        }
-        pod
-    }
-
-    fn recorder(&self) -> Recorder<'_> {
-        Recorder {
-            header: &self.header,
-            memberships: &self.memberships,
-            flows: &self.flows,
-            index: &self.index,
-        }
-    }
-
-    fn look(&mut self, job: &Job) {
-        let now = self.next_look;
-        self.next_look += f64::from(PATIENCE.interval);
-        self.pending.sort_by(|a, b| a.time.total_cmp(&b.time));
-        let due = self.pending.partition_point(|event| event.time <= now);
-        self.pending[..due]
-            .iter()
-            .for_each(|event| self.record(event));
-        self.pending.drain(..due);
-        for local in 0..PER_POD {
-            let last_look = now - f64::from(PATIENCE.interval);
-            if !matches!(job.fault, Some((time, rank, Fault::Stopped)) if time < last_look && rank == self.first_rank + local)
+            for (observer, found) in observers
+                .iter_mut()
+                .zip(&mut found)
+                .filter(|(_, found)| found.is_none())
             {
-                self.recorder().beat((local + 1).into());
+                let verdicts =
+                    observer.look(self, &timeline, &pods, &calls, second, second == seconds);
+                *found = verdicts
+                    .iter()
+                    .find(|verdict| wanted(verdict))
+                    .map(|verdict| (second, verdict.clone()));
+            }
+            if found.iter().all(Option::is_some) {
+                break;
             }
         }
-        fn copy<const WORDS: usize>(records: &[[AtomicU64; WORDS]]) -> Vec<[u64; WORDS]> {
-            records
-                .iter()
-                .map(|words| words.each_ref().map(|word| word.load(Relaxed)))
-                .collect()
-        }
-        let flows = copy(&self.flows[..self.header[header::FLOWS].load(Relaxed) as usize]);
-        let snapshot = Snapshot {
-            generation: 1,
-            memberships: copy(&self.memberships),
-            flows,
-        };
-        self.report.progress = self.meter.measure(snapshot, Duration::from_secs_f64(now));
+        found
     }
+}
 
-    fn record(&self, event: &Event) {
-        let (recorder, clock) = (self.recorder(), || 1 + (event.time * 1e9) as u64);
-        let membership =
-            (event.rank - self.first_rank) as usize * GROUPS.len() + event.group as usize;
-        let key = Key {
-            membership: membership as u16,
-            channel: 0,
-            peer: event.peer,
-            is_send: event.is_send,
-            is_point_to_point: event.group == timeline::Group::Pipeline,
-        };
-        match event.deed {
-            Deed::Enter(operation) if key.is_point_to_point => {
-                recorder.exchange(membership, Some(operation))
-            }
-            Deed::Enter(operation) => recorder.enter(
-                membership,
-                Some(operation),
-                self.memberships[membership][membership::ENTERED].load(Relaxed),
-                clock(),
-            ),
-            deed => {
-                let Some(flow) = recorder
-                    .find_flow(key)
-                    .and_then(|position| recorder.flow(position))
-                else {
-                    return;
-                };
-                match (deed, event.is_send) {
-                    (Deed::Open, _) => flow.open(clock),
-                    (Deed::Ready, true) => flow.offer(clock),
-                    (Deed::Ready, false) => flow.expect(),
-                    (Deed::Move, true) => flow.send(clock),
-                    (Deed::Move, false) => flow.receive(),
-                    (Deed::Finish, _) => flow.finish(clock),
-                    _ => flow.close(clock),
-                }
-                flow.add_bytes(if deed == Deed::Move { STEP_BYTES } else { 0 });
-            }
-        }
-    }
+fn pod_name(rank: u32) -> String {
+    format!("train-{}", rank / PER_POD)
+}
+
+fn gpu_of(rank: u32) -> Option<PciAddress> {
+    static GPUS: std::sync::LazyLock<Vec<PciAddress>> = std::sync::LazyLock::new(|| {
+        (0..PER_POD)
+            .flat_map(|bus| format!("0000:1{bus}:00.0").parse())
+            .collect()
+    });
+    GPUS.get((rank % PER_POD) as usize).copied()
 }

@@ -28,6 +28,7 @@ pub const GROUPS: [Group; 4] = [
     Group::Pipeline,
 ];
 
+#[derive(Clone, Copy)]
 pub struct Event {
     pub time: f64,
     pub rank: u32,
@@ -40,6 +41,9 @@ pub struct Event {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Deed {
     Enter(Operation),
+    /// Its GPU comes to the operation. The profiler sees neither this nor the next.
+    Start,
+    Complete,
     Open,
     Ready,
     Move,
@@ -52,7 +56,7 @@ pub struct Place {
     pub first: u32,
     pub rank: u32,
     pub ranks: u32,
-    stride: u32,
+    pub stride: u32,
 }
 
 pub struct Timeline<'a> {
@@ -175,7 +179,7 @@ impl<'a> Timeline<'a> {
     }
 
     /// Returns when the CPU queues the operation, and when the GPU comes to it.
-    fn enter(&mut self, rank: u32, group: Group, operation: Operation) -> (f64, f64) {
+    fn enter(&mut self, [rank, peer]: [u32; 2], group: Group, operation: Operation) -> (f64, f64) {
         let (cpu, gpu) = (self.cpu[rank as usize], self.gpu[rank as usize]);
         let queued = self.at(
             rank,
@@ -191,16 +195,20 @@ impl<'a> Timeline<'a> {
             queued
         };
         self.cpu[rank as usize] = queued;
-        self.note(queued, [rank, rank], group, false, Deed::Enter(operation));
+        self.note(queued, [rank, peer], group, false, Deed::Enter(operation));
         let arrival = self.at(rank, gpu.max(queued));
-        (
-            queued,
-            if self.has(Fault::StalledGpu, rank, arrival) {
-                NEVER
-            } else {
-                arrival
-            },
-        )
+        let arrival = if self.has(Fault::StalledGpu, rank, arrival) {
+            NEVER
+        } else {
+            arrival
+        };
+        self.note(arrival, [rank, peer], group, false, Deed::Start);
+        (queued, arrival)
+    }
+
+    fn complete(&mut self, rank: u32, group: Group, time: f64) {
+        self.gpu[rank as usize] = time;
+        self.note(time, [rank, rank], group, false, Deed::Complete);
     }
 
     fn note(&mut self, time: f64, [rank, peer]: [u32; 2], group: Group, is_send: bool, deed: Deed) {
@@ -259,8 +267,8 @@ impl<'a> Timeline<'a> {
 
     fn send(&mut self, from: u32, to: u32) {
         let (sender, receiver) = (
-            self.enter(from, Group::Pipeline, Operation::Send),
-            self.enter(to, Group::Pipeline, Operation::Recv),
+            self.enter([from, to], Group::Pipeline, Operation::Send),
+            self.enter([to, from], Group::Pipeline, Operation::Recv),
         );
         self.both_ends(
             Group::Pipeline,
@@ -271,7 +279,8 @@ impl<'a> Timeline<'a> {
         let sent = self.transfer(Group::Pipeline, [from, to], sender.1, receiver.0);
         let taken = sent.max(receiver.1);
         self.both_ends(Group::Pipeline, [from, to], [sent, taken], Deed::Close);
-        (self.gpu[from as usize], self.gpu[to as usize]) = (sent, taken);
+        self.complete(from, Group::Pipeline, sent);
+        self.complete(to, Group::Pipeline, taken);
     }
 
     /// Each member sends its own part to its like in the next pod, and then the sum.
@@ -284,7 +293,7 @@ impl<'a> Timeline<'a> {
         let times = BTreeMap::from_iter(
             members
                 .iter()
-                .map(|&rank| (rank, self.enter(rank, group, Operation::AllReduce))),
+                .map(|&rank| (rank, self.enter([rank, rank], group, Operation::AllReduce))),
         );
         let per_pod = (PER_POD / stride) as usize;
         let links = members
@@ -315,6 +324,6 @@ impl<'a> Timeline<'a> {
             .for_each(|link| self.both_ends(group, link, [end; 2], Deed::Close));
         members
             .into_iter()
-            .for_each(|rank| self.gpu[rank as usize] = end);
+            .for_each(|rank| self.complete(rank, group, end));
     }
 }

@@ -108,6 +108,7 @@ fn agents_token(cluster: &TestCluster, node: &str) -> Result<String> {
 fn report(cluster: &TestCluster, token: &str, sample: Sample, times: usize) -> Result<String> {
     cluster.session(async |config| {
         let uplink = Uplink {
+            ask: None,
             leases: Api::namespaced(config.try_into()?, NAMESPACE),
             lease: "topo-operator".into(),
             token: || Ok(token.to_owned()),
