@@ -121,9 +121,7 @@ impl Troubles {
                 } else {
                     kind
                 };
-                // PyTorch puts the rank before an exception that nothing has caught.
-                let is_fatal = bracketed_rank(line).is_some() && contains(line, "Error: ")
-                    || text.starts_with("Memory");
+                let is_fatal = is_uncaught(line) || text.starts_with("Memory");
                 self.fail(kind, rank_of(line), line, is_fatal).map(drop)
             }
             Mark::Warning => self.warning(line, rest),
@@ -354,6 +352,16 @@ fn number_after(rest: &mut Cursor, text: &str) -> Option<i64> {
         .ok()?
         .parse()
         .ok()
+}
+
+/// PyTorch prints an exception that nothing has caught as `[rankN]: NAME: TEXT`. Its logger puts more before the name.
+fn is_uncaught(line: &[u8]) -> bool {
+    let mut rest = Cursor(line);
+    let name = rest
+        .skip_past("[rank")
+        .and_then(|()| rest.skip_past("]: "))
+        .map(|()| rest.word());
+    name.is_some_and(|name| name.ends_with(b"Error:"))
 }
 
 fn bracketed_rank(line: &[u8]) -> Option<u32> {

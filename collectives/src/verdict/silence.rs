@@ -33,10 +33,7 @@ pub fn activity(gpus: &[GpuUse]) -> Activity {
     let mut pods = gpus.chunk_by(|a, b| a.pod == b.pod);
     if gpus.is_empty() {
         Activity::Unclear
-    } else if pods.all(|own| {
-        own.iter()
-            .any(|gpu| gpu.network.max(gpu.links) >= Some(TALKING))
-    }) {
+    } else if pods.all(|own| own.iter().any(GpuUse::talks)) {
         Activity::Working
     } else if gpus.iter().all(GpuUse::is_idle) {
         Activity::Idle
@@ -46,6 +43,11 @@ pub fn activity(gpus: &[GpuUse]) -> Activity {
 }
 
 impl GpuUse<'_> {
+    /// Whether it exchanges data with other GPUs.
+    pub fn talks(&self) -> bool {
+        self.network.max(self.links) >= Some(TALKING)
+    }
+
     /// Whether it is known to do nothing.
     pub fn is_idle(&self) -> bool {
         self.percent.is_some_and(|percent| percent <= IDLE_PERCENT)

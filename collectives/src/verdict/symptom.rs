@@ -22,6 +22,8 @@ pub struct Symptoms {
     pub lacks_log: bool,
     /// A node has not told all that it knows, so what is absent here proves nothing.
     pub is_partial: bool,
+    /// The latest samples show ranks at work that have logged a failure, so the next ones will tell.
+    pub is_working: bool,
     /// Ranks may wait, and the next looks will tell.
     pub is_undecided: bool,
 }

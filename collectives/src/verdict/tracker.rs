@@ -80,6 +80,9 @@ impl VerdictTracker {
             .open(|verdict| verdict.cause == Code::LinksSilent.name())
             .is_some();
         match symptoms.stall {
+            Some(stall) if stall.is_final && symptoms.is_working => {
+                self.failing_since = self.failing_since.or(Some(now))
+            }
             Some(stall) if stall.is_final => self.follow_failure(stall, &mut book, thresholds),
             Some(stall) => self.follow_stall(stall, &mut book, thresholds),
             None if symptoms.is_undecided => self.failing_since = None,

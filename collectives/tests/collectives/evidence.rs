@@ -85,6 +85,10 @@ fn the_first_real_cause_comes_before_the_timeouts_and_exits_that_follow() {
         ),
         "Failed GpuError 2",
     );
+    check(
+        "[rank0]:W1231 03:07:09 train.py:88] Skipping a batch: torch.OutOfMemoryError: CUDA out of memory.\n",
+        "",
+    );
     check(&root_cause(5, -9), "Failed RankKilled 5");
     check(&root_cause(5, 1), "Failed RankFailed ?5");
     check(

@@ -38,6 +38,15 @@ impl Default for Client {
 impl Client {
     /// Returns how many bytes it has read, too.
     pub fn status(&mut self, is_own: impl Fn(&TcpStream) -> bool) -> (Option<Answer>, usize) {
+        let (answer, bytes) = self.ask(&is_own);
+        if bytes < MAX_BYTES || !std::mem::take(&mut self.wants_json) {
+            return (answer, bytes);
+        }
+        let (answer, more) = self.ask(&is_own);
+        (answer, bytes + more)
+    }
+
+    fn ask(&self, is_own: &impl Fn(&TcpStream) -> bool) -> (Option<Answer>, usize) {
         let streams = (0..TRIES).map_while(|_| self.connect());
         let Some(stream) = streams
             .filter_map(|stream| greet(stream).ok())
@@ -54,9 +63,7 @@ impl Client {
                 .is_ok();
         let answer = (has_format && send(&reader, b"VERBOSE STATUS\n").is_ok())
             .then(|| Answer::read(&mut reader).ok());
-        let bytes = MAX_BYTES - reader.get_ref().room;
-        self.wants_json &= bytes < MAX_BYTES;
-        (answer.flatten(), bytes)
+        (answer.flatten(), MAX_BYTES - reader.get_ref().room)
     }
 
     fn connect(&self) -> Option<TcpStream> {
@@ -152,9 +159,14 @@ mod tests {
 
     #[test]
     fn an_answer_that_is_too_large_is_cut_off_and_then_asked_for_as_text() {
-        let mut client = client_of(vec![stopped, large_job, large_job]);
-        assert_eq!(client.status(|_| true), (None, MAX_BYTES));
-        assert_eq!(client.status(|_| true).0, Some(Answer::default()));
+        let mut client = client_of(vec![stopped, large_job, large_job, large_job]);
+        for has_tried_json in [true, false] {
+            let (answer, bytes) = client.status(|_| true);
+            assert_eq!(
+                (answer.map(|it| it.is_text), bytes > MAX_BYTES),
+                (Some(true), has_tried_json)
+            );
+        }
     }
 
     #[test]

@@ -109,6 +109,8 @@ impl PodProcess {
 /// The kubelet names a pod's cgroup `podUID`, or under systemd `…-podUID.slice` with underscores. A pod can
 /// make cgroups only below its own, so the first such name counts.
 fn pod_of(line: &str) -> Option<String> {
+    // CRI-O keeps its monitor in the pod's cgroup, and in the host's namespaces.
+    (!line.contains("/crio-conmon-")).then_some(())?;
     line.split('/').find_map(|name| {
         let uid = match name.strip_suffix(".slice") {
             Some(unit) => unit.rsplit_once("-pod")?.1,
@@ -145,6 +147,10 @@ mod tests {
             assert_eq!(pod_of(&line).as_deref(), Some(UID), "{line}");
         }
         assert_eq!(pod_of("0::/system.slice/podman"), None);
+        assert_eq!(
+            pod_of(&format!("0::/kubepods/pod{UID}/crio-conmon-3f9a")),
+            None
+        );
     }
 
     #[test]

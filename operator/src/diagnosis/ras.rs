@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use topo_collectives::evidence::ras::{Activity, Poller};
 use topo_collectives::evidence::{Absence, Absentee, Evidence, Wait};
+use topo_collectives::verdict::GpuUse;
 use topo_crds::MemberPhase;
 use topo_topology::{GpuVendor, PciAddress};
 use topo_uplink::Reply;
@@ -72,7 +73,7 @@ impl Ras {
     }
 
     /// `evidence` is that of the other sources.
-    pub fn waits(&self, team: &Team, evidence: &Evidence) -> Vec<Wait> {
+    pub fn waits(&self, team: &Team, evidence: &Evidence, serves: bool) -> Vec<Wait> {
         let is_explained = !evidence.silent.is_empty() || !evidence.failures.is_empty();
         let mut waits = Vec::from_iter(self.poller.waits(!evidence.silent.is_empty()));
         for wait in &mut waits {
@@ -81,14 +82,30 @@ impl Ras {
                     .is_none_or(|pod| pod.pod.phase != MemberPhase::Succeeded)
             });
         }
+        let is_at_rest = team
+            .gpus
+            .iter()
+            .all(|gpu| gpu.percent.is_some() && !gpu.spins());
+        // Before 2.26.2, CUDA graphs leave the counts unequal for good.
+        let is_idle_server =
+            serves && team.activity == Activity::Idle && self.poller.has_only_text();
+        let works = |it: &Absentee| {
+            let own = team
+                .gpus
+                .iter()
+                .filter(|gpu| Some(gpu.pod) == it.who.pod.as_deref());
+            own.filter(|gpu| it.who.gpu.is_none_or(|own| own == gpu.gpu))
+                .any(GpuUse::talks)
+        };
         waits.retain(|wait| {
             let only_lacks_ranks = wait
                 .absentees
                 .iter()
                 .all(|it| it.absence == Absence::Stopped);
-            let is_last_rank =
-                wait.waiters < 2 && only_lacks_ranks && team.activity == Activity::Idle;
-            !wait.absentees.is_empty() && (is_explained || !wait.may_be_over && !is_last_rank)
+            let is_over = wait.may_be_over || wait.waiters < 2 && only_lacks_ranks && is_at_rest;
+            !wait.absentees.iter().all(works)
+                && (is_explained || !is_over)
+                && (only_lacks_ranks || !is_idle_server)
         });
         // RAS does not count sends and receives. A rank that waits in one keeps its GPU busy, and one that is away does not.
         let gpu = |it: &Absentee| {

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use topo_collectives::evidence::ras::Activity;
 use topo_collectives::evidence::{Evidence, Failure, Notes};
 use topo_collectives::verdict::{Culprit, GpuUse, activity};
-use topo_crds::MemberPhase;
 use topo_topology::Gpu;
 use topo_topology::samples::{Traffic, throttled};
 
@@ -25,6 +24,8 @@ pub struct Team<'n, 's, 'a> {
     /// The others, if they hold GPUs.
     pub members: Members<'n, 's, 'a>,
     failures: Vec<&'a Failure>,
+    /// When pods were deleted that may have gone since.
+    deletions: Vec<i64>,
     /// Those of nodes that report.
     pub gpus: Vec<GpuUse<'a>>,
     pub activity: Activity,
@@ -67,6 +68,7 @@ pub fn teams<'n, 's, 'a>(
         pods: Vec::new(),
         members: Vec::new(),
         failures: Vec::new(),
+        deletions: Vec::new(),
         gpus: Vec::new(),
         activity: Activity::Unclear,
     };
@@ -84,6 +86,12 @@ pub fn teams<'n, 's, 'a>(
             .or_insert_with(empty)
             .failures
             .push(failure);
+    }
+    for (key, time) in context.model.deletions(job, pods) {
+        teams
+            .get_mut(key)
+            .into_iter()
+            .for_each(|team| team.deletions.push(time));
     }
     for team in teams.values_mut() {
         let sampled = team
@@ -178,20 +186,21 @@ impl<'a> Team<'_, '_, 'a> {
 
     /// What has happened up to `settled` counts no more. `is_alive` tells whether all ranks have answered since a time.
     pub fn evidence(&self, settled: i64, is_alive: impl Fn(i64) -> bool) -> Evidence {
-        let deletions = Vec::from_iter(
-            self.pods
+        let deletions = BTreeSet::from_iter(
+            self.deletions
                 .iter()
-                .filter(|it| it.pod.failure.is_none())
-                .filter_map(|it| it.pod.deleted),
+                .copied()
+                .chain(self.pods.iter().filter_map(JobPod::deletion)),
         );
         // A controller deletes the others in the second in which the first has failed.
         let margin = i64::from(!self.failures.is_empty());
         let is_timely = |time: Option<i64>| {
             time.is_some_and(|time| {
                 time > settled
-                    && !deletions.iter().any(|&deleted| {
-                        (deleted + margin..deleted + AFTER_DELETION).contains(&time)
-                    })
+                    && deletions
+                        .range(time.saturating_sub(AFTER_DELETION)..=time.saturating_sub(margin))
+                        .next()
+                        .is_none()
             })
         };
         let logs = self
@@ -214,7 +223,7 @@ impl<'a> Team<'_, '_, 'a> {
             .iter()
             .filter(|it| it.gpus > 0 && self.activity != Activity::Working)
         {
-            let is_wanted = pod.phase == MemberPhase::Running
+            let is_wanted = pod.running_since.is_some()
                 || pod.failure.as_ref().is_some_and(|it| is_timely(it.time));
             if let Some(node) = pod.node.as_deref().filter(|_| is_wanted)
                 && let Contact::Silent(since) = contact(self.context, node)

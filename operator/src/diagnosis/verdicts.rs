@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use topo_collectives::WrongWay;
 use topo_collectives::evidence::Evidence;
+use topo_collectives::evidence::ras::Activity;
 use topo_collectives::verdict::{
     ContainerEvidence, Culprit, Symptoms, Thresholds, Verdict, VerdictKind, VerdictTracker,
 };
@@ -140,7 +141,14 @@ pub fn evaluate<'a>(
         .membership
         .serves();
     let (nodes, mut verdicts) = (context.nodes_of(job), model.verdicts(job).to_vec());
-    let members = members(&nodes, job);
+    let mut members = members(&nodes, job);
+    // Between two runs of a container, its node still reports the last one.
+    members.retain(|(_, holder)| {
+        holder
+            .pod
+            .and_then(|pod| pod.running_since)
+            .is_some_and(|start| start <= now)
+    });
     let teams = teams(context, job, &pods, &members);
 
     let state = trackers.jobs.entry(job.clone()).or_default();
@@ -191,7 +199,8 @@ pub fn evaluate<'a>(
             state.next_look = Some(state.next_look.map_or(next, |other| other.min(next)));
             symptoms.is_undecided |= own.ras.poller.is_undecided();
         }
-        let evidence = own.evidence(team, state.settled, symptoms.has_delay());
+        let evidence = own.evidence(team, state.settled, symptoms.has_delay(), serves);
+        symptoms.is_working |= team.activity == Activity::Working && !evidence.is_quiet();
         symptoms.weigh(&evidence, |pod| team.has_pod(pod), serves);
     }
     state
@@ -221,10 +230,12 @@ impl TeamState {
     }
 
     /// A failure after which the ranks have gone on is over.
-    fn evidence(&self, team: &Team, settled: i64, has_delay: bool) -> Evidence {
+    fn evidence(&self, team: &Team, settled: i64, has_delay: bool, serves: bool) -> Evidence {
         let settled = settled.max(self.worked_after.map_or(0, |time| time - SKEW));
         let mut evidence = team.evidence(settled, |time| self.ras.poller.has_heard_all_since(time));
-        evidence.waits.extend(self.ras.waits(team, &evidence));
+        evidence
+            .waits
+            .extend(self.ras.waits(team, &evidence, serves));
         if has_delay || !evidence.is_quiet() {
             evidence.findings = team.findings();
         }

@@ -14,6 +14,7 @@ use crate::workload::{Coupling, Membership};
 
 /// For each job. When all its pods fail, the first tell why.
 const MAX_FAILURES: usize = 16;
+const MAX_DELETIONS: usize = 64;
 
 /// Names the pods of a job whose ranks work together.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +37,31 @@ pub struct PodFailure {
     failure: Failure,
     team: TeamKey,
     owner: Owner,
+}
+
+/// A pod has been deleted while its ranks worked with others.
+#[derive(PartialEq)]
+pub struct Deletion {
+    time: i64,
+    team: TeamKey,
+    owner: Owner,
+}
+
+impl JobPod<'_> {
+    /// A server's pods are evicted at every drain.
+    fn failure(&self) -> Option<&Failure> {
+        self.pod
+            .failure
+            .as_deref()
+            .filter(|it| it.kind != FailureKind::Evicted || !self.membership.serves())
+    }
+
+    /// When it was deleted, if that is what has ended it.
+    pub fn deletion(&self) -> Option<i64> {
+        self.pod
+            .deleted
+            .filter(|&time| self.pod.ended >= Some(time) && self.failure().is_none())
+    }
 }
 
 impl Model {
@@ -83,6 +109,13 @@ impl Model {
             .map(|it| (&it.team, &it.failure))
     }
 
+    /// Likewise.
+    pub fn deletions(&self, job: &Key, pods: &[JobPod]) -> impl Iterator<Item = (&TeamKey, i64)> {
+        let (all, is_current) = (self.deletions.get(job).into_iter().flatten(), current(pods));
+        all.filter(move |it| is_current(&it.owner, it.time))
+            .map(|it| (&it.team, it.time))
+    }
+
     pub fn jobs_with_failures(&self) -> impl Iterator<Item = &Key> {
         self.failures.keys()
     }
@@ -93,6 +126,29 @@ impl Model {
             all.retain(|it| it.failure.time > Some(now - Evidence::LIFETIME));
             !all.is_empty()
         });
+        self.deletions.retain(|_, all| {
+            all.retain(|it| it.time > now - Evidence::LIFETIME);
+            !all.is_empty()
+        });
+    }
+
+    pub(super) fn note_deletion(&mut self, key: &Key) -> Option<()> {
+        let (tracked, job) = (
+            self.pods.get(key).filter(|it| it.pod.deleted.is_some())?,
+            self.job_of(key)?,
+        );
+        let own = self
+            .job_pod(&job, key, tracked)
+            .filter(|it| it.gpus > 0 && matches!(it.team, TeamKey::Group(_)))?;
+        let new = Deletion {
+            time: own.deletion()?,
+            team: own.team,
+            owner: own.membership.owner.clone(),
+        };
+        let all = self.deletions.entry(job).or_default();
+        all.extend((!all.contains(&new)).then_some(new));
+        all.drain(..all.len().saturating_sub(MAX_DELETIONS));
+        Some(())
     }
 
     pub(super) fn note_failure(&mut self, key: &Key, now: Instant) -> Option<()> {
@@ -100,16 +156,12 @@ impl Model {
             self.pods.get(key).filter(|it| it.pod.failure.is_some())?,
             self.job_of(key)?,
         );
-        let (own, failure) = (
-            self.job_pod(&job, key, tracked)?,
-            tracked.pod.failure.as_deref()?,
-        );
-        // With one rank there is none to name, and a server's pods are evicted at every drain.
-        let is_telling = match failure.kind {
-            FailureKind::HostMemory => true,
-            FailureKind::Evicted if own.membership.serves() => false,
-            _ => own.gpus > 1 || matches!(own.team, TeamKey::Group(_)),
-        };
+        let own = self.job_pod(&job, key, tracked)?;
+        let failure = own.failure()?;
+        // With one rank there is none to name.
+        let is_telling = failure.kind == FailureKind::HostMemory
+            || own.gpus > 1
+            || matches!(own.team, TeamKey::Group(_));
         (is_telling && failure.time > Some(self.placer.seconds(now) - Evidence::LIFETIME))
             .then_some(())?;
         let who = Culprit {
@@ -122,7 +174,7 @@ impl Model {
                 who,
                 ..failure.clone()
             },
-            team: own.team,
+            team: own.team.clone(),
             owner: own.membership.owner.clone(),
         };
         let handled = self

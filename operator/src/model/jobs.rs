@@ -37,15 +37,11 @@ impl Model {
         self.queue.add(Subject::Job(job), now);
     }
 
-    pub(super) fn depart(&mut self, key: &Key, mut tracked: Tracked, now: Instant) {
+    pub(super) fn depart(&mut self, key: &Key, tracked: Tracked, now: Instant) {
         let Some(membership) = &tracked.membership else {
             return;
         };
         let job = key.sibling(&membership.job);
-        if tracked.pod.ended.is_none() {
-            (tracked.pod.phase, tracked.pod.ended) = (MemberPhase::Deleted, Some(i64::MAX));
-            tracked.pod.running_since = None;
-        }
         self.pods_by_job.remove(&job, key);
         let none = || Departures {
             pods: HashMap::new(),

@@ -35,7 +35,7 @@ use topo_topology::alignment::Alignment;
 
 use self::cache::ObjectCache;
 use self::domains::Domains;
-use self::failures::PodFailure;
+use self::failures::{Deletion, PodFailure};
 pub use self::failures::{JobPod, TeamKey};
 use self::index::Index;
 use self::jobs::Departures;
@@ -81,6 +81,7 @@ pub struct Model {
     verdicts: HashMap<Key, Vec<Verdict>>,
     /// By job. They outlast their pods.
     failures: HashMap<Key, Vec<PodFailure>>,
+    deletions: HashMap<Key, Vec<Deletion>>,
     retained: Retained,
     placer: Placer,
     queue: Queue,
@@ -108,6 +109,7 @@ impl Model {
             job_views: ObjectCache::default(),
             verdicts: HashMap::new(),
             failures: HashMap::new(),
+            deletions: HashMap::new(),
             retained: Retained::default(),
             placer: Placer::default(),
             queue: Queue::default(),

@@ -99,6 +99,13 @@ impl Model {
     fn remove_pod(&mut self, key: &Key, now: Instant) {
         self.agent_changed(key, None, now);
         self.forget_links(key);
+        // A pod that is deleted by force is gone at once.
+        if let Some(tracked) = self.pods.get_mut(key).filter(|it| it.pod.ended.is_none()) {
+            let pod = &mut tracked.pod;
+            (pod.phase, pod.running_since) = (MemberPhase::Deleted, None);
+            (pod.deleted, pod.ended) = (Some(self.placer.seconds(now)), Some(i64::MAX));
+            self.note_deletion(key);
+        }
         let Some(tracked) = self.pods.remove(key) else {
             return;
         };
@@ -159,6 +166,7 @@ impl Model {
             self.queue_job_of(key, now);
         }
         self.note_failure(key, now);
+        self.note_deletion(key);
     }
 
     /// By its node's report, or once that has ended by its view.

@@ -18,6 +18,7 @@ pub struct Status {
     pub address: String,
     pub start_time: Option<Time>,
     pub conditions: Vec<Condition>,
+    init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
     pub resource_claim_statuses: Vec<IgnoredAny>,
 }
@@ -102,18 +103,20 @@ impl Status {
         metadata: &Metadata,
         has_devices: impl Fn(&str) -> bool,
     ) -> Option<i64> {
-        (self.phase(metadata) == MemberPhase::Running).then_some(())?;
-        let mut own = self
-            .container_statuses
+        let phase = Some(self.phase(metadata))
+            .filter(|it| matches!(it, MemberPhase::Pending | MemberPhase::Running))?;
+        let all = self
+            .init_container_statuses
             .iter()
-            .filter(|it| has_devices(&it.name))
-            .peekable();
+            .chain(&self.container_statuses);
+        let mut own = all.filter(|it| has_devices(&it.name)).peekable();
         match own.peek() {
             Some(_) => own
                 .filter_map(|it| it.state.running.as_ref()?.started_at.as_ref())
                 .min()
                 .map(seconds),
-            None => Some(metadata.creation_timestamp.as_ref().map_or(0, seconds)),
+            None => (phase == MemberPhase::Running)
+                .then(|| metadata.creation_timestamp.as_ref().map_or(0, seconds)),
         }
     }
 
@@ -163,9 +166,13 @@ impl Status {
     }
 
     fn eviction(&self, metadata: &Metadata) -> Option<Failure> {
-        let time = self
-            .ended(metadata)
-            .filter(|_| self.phase != "Succeeded" || deleted(metadata).is_some())?;
+        // A drain also evicts the pods that have ended before.
+        let is_cause = |time: &i64| {
+            deleted(metadata).map_or(self.phase != "Succeeded", |deleted| {
+                deleted == *time || self.reason == "Evicted"
+            })
+        };
+        let time = self.ended(metadata).filter(is_cause)?;
         let condition = self
             .conditions
             .iter()

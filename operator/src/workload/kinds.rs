@@ -24,13 +24,14 @@ pub const VOLCANO_GROUP: Kind = ("scheduling.volcano.sh", "PodGroup");
 pub const LABEL: Kind = ("topo.io", "Label");
 
 /// The kinds whose ranks may wait for a request. A plain pod may be anything.
-pub const SERVERS: [&str; 7] = [
+pub const SERVERS: [&str; 8] = [
     "DaemonSet",
     "Deployment",
     "LeaderWorkerSet",
     "Pod",
-    "RayService",
+    "RayCluster",
     "ReplicaSet",
+    "Rollout",
     "StatefulSet",
 ];
 

@@ -118,7 +118,15 @@ impl Membership {
 
     /// Whether its kind may wait for requests.
     pub fn serves(&self) -> bool {
-        kinds::SERVERS.contains(&self.workload.kind.as_str())
+        let has_owner = self.is_chosen() && self.owner.kind != kinds::POD.1;
+        kinds::SERVERS.contains(
+            &if has_owner {
+                &self.owner.kind
+            } else {
+                &self.workload.kind
+            }
+            .as_str(),
+        )
     }
 
     /// Whether its job is the pods with one value of `topo.io/job`.

@@ -27,6 +27,8 @@ const LONGEST_LINE: u64 = 4096;
 pub struct Answer {
     /// It is the same for two answers between which the job has not advanced, as far as they tell.
     pub digest: u64,
+    /// It was text, which tells nothing of the communicators whose counts are equal.
+    pub is_text: bool,
     /// The operations that some ranks have launched and others have not. That is normal for a moment.
     pub waits: Vec<Wait>,
 }
@@ -117,7 +119,7 @@ impl Answer {
 
     /// A job knows a process by its rank in its largest communicator. In one below `least_size`, a rank's number is not that.
     fn new(communicators: &[Communicator], least_size: u32) -> Self {
-        let troubled = Vec::from_iter(
+        let mut troubled = Vec::from_iter(
             communicators
                 .iter()
                 .filter(|it| it.absent().next().is_some()),
@@ -184,21 +186,34 @@ impl Answer {
                     .collect(),
             )
         };
-        let mut waits = Vec::from_iter(troubled.iter().copied().map(wait));
-        waits.sort_by_key(|wait| {
+        let is_last_word =
+            |it: &Communicator| it.size == largest && it.missing() * 2 > it.size as usize;
+        let may_be_over = troubled.iter().any(|it| is_last_word(it));
+        let waits_elsewhere = |(_, process, it): &(u32, Option<Process>, Standing)| {
+            *it == Standing::Behind && process.is_some_and(|it| ahead.contains(&it))
+        };
+        troubled.sort_by_cached_key(|it| {
             (
-                wait.absentees.iter().all(|it| it.is_waiting),
-                wait.absentees.len(),
-                wait.communicator,
+                it.absent().all(waits_elsewhere),
+                it.absent().count(),
+                it.hash,
             )
         });
-        waits.truncate(MAX_WAITS);
+        let waits = troubled
+            .into_iter()
+            .take(MAX_WAITS)
+            .map(wait)
+            .map(|it| Wait {
+                may_be_over: it.may_be_over || may_be_over,
+                ..it
+            });
         Self {
             digest: communicators
                 .iter()
                 .map(|it| it.digest)
                 .fold(0, u64::wrapping_add),
-            waits,
+            is_text: false,
+            waits: waits.collect(),
         }
     }
 }
@@ -208,16 +223,19 @@ impl Communicator {
         self.ranks.iter().filter(|(.., it)| *it != Standing::Level)
     }
 
+    fn missing(&self) -> usize {
+        self.absent()
+            .filter(|(.., it)| *it == Standing::Missing)
+            .count()
+    }
+
     fn wait(&self, absentees: Vec<Absentee>) -> Wait {
         let name = self.awaited.as_ref().map(|(name, _)| name.as_str());
         let operation = self
             .awaited
             .as_ref()
             .map(|(name, count)| format!("{name} number {count} of "));
-        let missing = self
-            .absent()
-            .filter(|(.., it)| *it == Standing::Missing)
-            .count();
+        let missing = self.missing();
         Wait {
             operation: format!(
                 "{}communicator {:#x}",

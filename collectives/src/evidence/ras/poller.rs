@@ -154,6 +154,11 @@ impl Poller {
         self.advanced_after
     }
 
+    /// Whether its answers are text.
+    pub fn has_only_text(&self) -> bool {
+        self.latest.as_ref().is_some_and(|it| it.answer.is_text)
+    }
+
     /// Whether every rank has answered since then.
     pub fn has_heard_all_since(&self, time: i64) -> bool {
         self.latest

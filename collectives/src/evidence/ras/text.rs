@@ -8,6 +8,9 @@ use crate::log::cursor::{Cursor, hexadecimal};
 /// The first releases count all kinds of operation together.
 pub const ANY_KIND: &str = "collective";
 
+/// Each may take memory. Later ones are passed over.
+const MAX_LINES: usize = 16 << 10;
+
 #[derive(Default)]
 pub struct Text {
     /// By group of communicators, their size.
@@ -16,6 +19,7 @@ pub struct Text {
     /// The next lines list the ranks that do not answer.
     lists_missing: bool,
     comparison: Option<Comparison>,
+    lines: usize,
     is_whole: bool,
 }
 
@@ -31,6 +35,10 @@ struct Comparison {
 impl Text {
     pub fn read(&mut self, line: &[u8]) {
         self.is_whole |= line == b"Warnings";
+        self.lines += 1;
+        if self.lines > MAX_LINES {
+            return;
+        }
         let mut rest = Cursor(line);
         if line.is_empty() || line.starts_with(b"#") {
             self.end_list();
@@ -50,8 +58,10 @@ impl Text {
     pub fn finish(mut self) -> Option<Answer> {
         self.end_list();
         let largest = self.sizes.values().copied().max().unwrap_or(0);
-        self.is_whole
-            .then(|| Answer::new(&self.communicators, largest))
+        self.is_whole.then(|| Answer {
+            is_text: true,
+            ..Answer::new(&self.communicators, largest)
+        })
     }
 
     /// `GROUP-NUMBER (HASH) WHAT`.

@@ -145,7 +145,18 @@ fn a_pod_that_is_killed_for_memory_or_evicted_is_named_and_one_that_is_deleted_i
         run(&|it| it.exit("train-1", 137, "OOMKilled")),
         "Failed OutOfMemory - train-1 open"
     );
-    assert_eq!(run(&|it| it.server.terminate("train-1")), "");
+    let replace = |it: &mut Watched| {
+        it.server.remove("train-1");
+        it.server.create(
+            "train-1b",
+            "batch/v1 Job train",
+            "batch.kubernetes.io/job-completion-index=1",
+        );
+    };
+    assert_eq!(
+        run(&|it| it.server.terminate("train-1")) + &run(&replace),
+        ""
+    );
     let evict = |it: &mut Watched| {
         it.server.terminate("train-1");
         it.exit("train-1", 137, "Error");
@@ -153,12 +164,7 @@ fn a_pod_that_is_killed_for_memory_or_evicted_is_named_and_one_that_is_deleted_i
         it.server.edit(Kind::Pod, "train-1", |pod| {
             pod["status"]["conditions"] = json!([condition])
         });
-        it.server.remove("train-1");
-        it.server.create(
-            "train-1b",
-            "batch/v1 Job train",
-            "batch.kubernetes.io/job-completion-index=1",
-        );
+        replace(it);
     };
     assert_eq!(run(&evict), "Failed PodEvicted - train-1 open");
 }
@@ -179,4 +185,40 @@ fn a_job_that_will_try_again_has_not_finished() {
     });
     watched.pass(1);
     assert_eq!(watched.status(JOB)["phase"], "Finished");
+}
+
+#[test]
+fn a_drain_after_the_end_and_a_container_that_waits_to_restart_are_no_news() {
+    let mut watched = Watched::new();
+    for rank in 0..3 {
+        watched.print(
+            rank,
+            &format!("h:1:1 [0] NCCL INFO Using network IB{}\n", rank / 2),
+        );
+    }
+    watched.pass(10);
+    assert_eq!(
+        watched.verdicts(JOB),
+        "WrongPath NetworksDiffer - train-2 open"
+    );
+    for rank in 0..3 {
+        watched
+            .server
+            .edit(Kind::Pod, &format!("train-{rank}"), |pod| {
+                pod["status"]["containerStatuses"] = json!([{"name": "main"}])
+            });
+    }
+    watched.pass(10);
+    watched.exit("train-0", 0, "Completed");
+    watched.pass(10);
+    watched.server.terminate("train-0");
+    let condition = json!({"type": "DisruptionTarget", "status": "True"});
+    watched.server.edit(Kind::Pod, "train-0", |pod| {
+        pod["status"]["conditions"] = json!([condition])
+    });
+    watched.pass(20);
+    assert_eq!(
+        watched.verdicts(JOB),
+        "WrongPath NetworksDiffer - train-2 ended"
+    );
 }

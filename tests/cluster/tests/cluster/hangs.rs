@@ -225,7 +225,7 @@ fn plain_pods_that_share_the_hosts_port_get_only_their_own_verdicts(
             .unwrap_or_default();
         let rank = "nccl-rank /nccl/libnccl.so.2 /tmp/id";
         let script = format!(
-            "{start}\n{rank} 0 2 0 all-reduce compute all-gather repeat & {rank} 1 2 1 all-reduce compute {first} all-gather repeat"
+            "{start}\n{rank} 0 2 0 all-gather compute repeat & {rank} 1 2 1 all-gather compute {first} repeat"
         );
         spec["containers"][0]["command"][2] = script.into();
         (spec["hostNetwork"], spec["nodeSelector"]) =

@@ -58,7 +58,7 @@ impl Host {
         };
         for pid in [self.system_cgroup(), self.cgroup.child("kubepods")]
             .iter()
-            .flat_map(|cgroup| cgroup.processes())
+            .flat_map(|cgroup| cgroup.all_processes())
         {
             // It may just have ended.
             let _ = kill(pid, signal);

@@ -92,6 +92,15 @@ impl Cgroup {
         directories.flat_map(|d| processes_in(d)).collect()
     }
 
+    /// Those of the groups below it too.
+    pub fn all_processes(&self) -> BTreeSet<Pid> {
+        let mut directories = Vec::new();
+        self.places
+            .iter()
+            .for_each(|place| list_deepest_first(&place.directory, &mut directories));
+        directories.iter().flat_map(|it| processes_in(it)).collect()
+    }
+
     /// Kills all processes in and below the group, and removes it, or as much of it as exists.
     pub fn destroy(&self) -> Result<()> {
         wait_for("the cgroups to empty", Duration::from_secs(60), || {
