@@ -80,6 +80,7 @@ fn choose<'a>(jobs: &'a [Job], given: &str, namespace: &str) -> Result<&'a Job> 
     let mut fitting = Vec::from_iter(jobs.iter().filter(|job| job.fits(given)));
     fitting.sort_by_key(|job| (&job.workload, job.name.len(), Reverse(&job.name)));
     fitting.dedup_by_key(|job| &job.workload);
+    fitting.sort_by_key(|job| &job.name);
     match &fitting[..] {
         [only] => Ok(only),
         [] => {

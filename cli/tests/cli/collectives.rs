@@ -202,6 +202,13 @@ fn exports_give_the_result_of_the_plain_log_or_name_their_form() {
             ),
         ),
         (
+            "a title",
+            format!(
+                "Query results\n{:#}",
+                json!(each(&|line, _| json!({"message": line})))
+            ),
+        ),
+        (
             "newest first",
             String::from_iter(log.lines().rev().map(|line| format!("{line}\n"))),
         ),

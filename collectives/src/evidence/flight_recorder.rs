@@ -16,7 +16,7 @@ pub enum DumpError {
     #[error(transparent)]
     Pickle(#[from] PickleError),
     /// Its data has another form.
-    #[error("it is not a dump of PyTorch's Flight Recorder: {0}")]
+    #[error("it is not a dump of PyTorch's Flight Recorder")]
     Form(#[from] serde_json::Error),
 }
 

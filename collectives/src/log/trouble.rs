@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::cursor::Cursor;
 use super::header;
@@ -51,8 +51,13 @@ const MARKS: [(&str, Mark); 16] = [
     (FOLDED, Mark::Folded),
 ];
 
-static FINDER: LazyLock<Option<AhoCorasick>> =
-    LazyLock::new(|| AhoCorasick::new(MARKS.map(|(text, _)| text)).ok());
+static FINDER: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
+    // Only this kind of match is searched with vector instructions.
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(MARKS.map(|(text, _)| text))
+        .ok()
+});
 
 #[derive(Default)]
 pub struct Troubles {

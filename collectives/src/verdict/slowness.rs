@@ -134,14 +134,27 @@ fn late_rank(index: &RankIndex) -> Option<Symptom> {
     );
     Some(Symptom {
         communicator: Some(*hash),
-        is_repeated: culprits.len() == 1
-            && index
-                .process(*membership)
-                .memberships
-                .iter()
-                .any(|(_, it)| it.is_late_again),
+        is_repeated: culprits.len() == 1 && is_late_by_itself(index, index.process(*membership)),
         ..Symptom::new(Code::RankLate, culprits.into_values(), evidence)
     })
+}
+
+/// Whether its own container's counters settle it, while other nodes have yet to report. A rank
+/// that is late because it waits for another stage spends longer on its messages than a neighbour.
+fn is_late_by_itself(index: &RankIndex, process: &Process) -> bool {
+    let on_messages = |process: &Process| {
+        let flows = process.memberships.iter().flat_map(|(_, it)| &it.flows);
+        flows
+            .filter(|flow| flow.is_point_to_point)
+            .map(|flow| flow.inside)
+            .sum::<f32>()
+    };
+    let mut neighbours = index
+        .processes
+        .iter()
+        .filter(|it| std::ptr::eq(it.evidence.report, process.evidence.report));
+    process.memberships.iter().any(|(_, it)| it.is_late_again)
+        && neighbours.all(|it| on_messages(process) <= on_messages(it) + NOISE)
 }
 
 fn late_in<'a>(index: &RankIndex<'a>, team: &Team<'a>) -> Vec<Late<'a>> {

@@ -18,6 +18,7 @@ pub struct Symptoms {
     pub(super) stall: Option<Symptom>,
     pub(super) slowness: Option<Symptom>,
     pub(super) wrong_paths: Vec<Symptom>,
+    has_profiler: bool,
     /// The log that has shown a wrong path is no longer known, so nothing shows that it is over.
     pub lacks_log: bool,
     /// A node has not told all that it knows, so what is absent here proves nothing.
@@ -61,6 +62,7 @@ impl Symptoms {
         Self {
             stall: stall::find(&index, serves),
             slowness: slowness::find(&index),
+            has_profiler: !index.processes.is_empty(),
             wrong_paths: WrongWay::ALL
                 .into_iter()
                 .filter_map(|way| wrong_path(containers, way))
@@ -84,11 +86,11 @@ impl Symptoms {
                 .is_none_or(&has_pod)
         };
         let counted = self.stall.take_if(is_own);
-        let stalls = self
-            .stall
-            .take()
-            .into_iter()
-            .chain(ranking::explain(evidence, counted, serves));
+        // RAS may be a few seconds ahead of the profiler, which then knows whom those ranks wait for.
+        let is_early = self.has_profiler && counted.is_none();
+        let found = ranking::explain(evidence, counted, serves)
+            .filter(|it| !is_early || it.is_final || it.cause != Code::RankAbsent);
+        let stalls = self.stall.take().into_iter().chain(found);
         self.stall = stalls.min_by_key(|it| (!it.is_final, it.is_guess, it.since));
         self.slowness = self
             .slowness

@@ -48,10 +48,15 @@ fn text_names_a_rank_only_if_it_is_behind_and_only_by_the_number_that_its_job_kn
 }
 
 #[test]
-fn a_rank_of_which_nothing_is_known_is_missed_all_the_same() {
+fn missing_ranks_are_read_in_the_forms_of_older_releases_too() {
+    let listed = text(
+        "#0-0 (00000000000000a0) INCOMPLETE\n  Missing communicator data from 2 ranks\n  The missing ranks: 2,5\n",
+    );
+    assert_eq!(verdicts(&listed), "Hung RankStopped 2,5");
     let json = r#"OK
 {"communicators": [{"hash": "0xa0", "size": 2, "ranks": [{"rank": 0, "host": "::1", "pid": 9, "nvml_dev": 0, "collective_counts": {"AllReduce": 4}}],
-"missing_ranks": [{"rank": 1, "host": "unknown", "pid": -1, "nvml_dev": 1}]}]}"#;
+"missing_ranks": [{"rank": 1, "host": "unknown", "pid": -1, "nvml_dev": 1
+"status": {}}]}]}"#;
     assert_eq!(
         verdicts(&Answer::read(json.as_bytes()).unwrap()),
         "Hung RankStopped 1"

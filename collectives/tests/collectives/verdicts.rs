@@ -310,3 +310,19 @@ fn counts_of_calls_are_not_compared_with_counts_of_launches() {
         );
     }
 }
+
+#[test]
+fn a_late_rank_is_named_soon_and_not_the_stages_that_wait_for_it() {
+    for seed in (3002..3045).step_by(9) {
+        let mut rng = Rng::with_seed(seed);
+        let mut job = Job::random(&mut rng, 64);
+        let (start, rank) = (15.0 + 5.0 * rng.f64(), rng.u32(..64));
+        job.fault = Some((start, rank, Fault::Late));
+        let [found] = job.run(start as u32 + 15, [Source::Both], |_| true);
+        assert_eq!(
+            found.and_then(|(_, it)| it.culprits[0].rank),
+            Some(rank),
+            "{job:?}"
+        );
+    }
+}

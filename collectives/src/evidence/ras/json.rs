@@ -1,6 +1,6 @@
 //! The form that NCCL has from 2.28.7 on, which lists every rank's counts.
 
-use std::io::Read;
+use std::io::BufRead;
 
 use serde::Deserialize;
 
@@ -78,8 +78,18 @@ struct ListedRank {
     collective_counts: Option<Counts>,
 }
 
-pub fn read(input: impl Read) -> serde_json::Result<Vec<Communicator>> {
-    let file = File::deserialize(&mut serde_json::Deserializer::from_reader(input))?;
+pub fn read(input: impl BufRead) -> serde_json::Result<Vec<Communicator>> {
+    let mut json = Vec::new();
+    for line in input.split(b'\n') {
+        let line = line.map_err(serde_json::Error::io)?;
+        // NCCL 2.28 leaves out the comma before a missing rank's status.
+        let follows_number = json.last().is_some_and(u8::is_ascii_digit);
+        json.extend(
+            (follows_number && line.trim_ascii_start().starts_with(b"\"status\"")).then_some(b','),
+        );
+        json.extend(line.trim_ascii());
+    }
+    let file = File::deserialize(&mut serde_json::Deserializer::from_slice(&json))?;
     Ok(file.communicators.into_iter().map(|it| it.0).collect())
 }
 

@@ -37,7 +37,7 @@ pub struct Answer {
 #[derive(Debug, thiserror::Error)]
 pub enum AnswerError {
     /// Its JSON has another form, or ends early.
-    #[error("it is not an answer of NCCL's RAS: {0}")]
+    #[error("it is not an answer of NCCL's RAS")]
     Json(#[from] serde_json::Error),
     /// Its text does.
     #[error("it is not a whole answer of NCCL's RAS")]

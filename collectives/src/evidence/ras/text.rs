@@ -1,9 +1,10 @@
 //! The form that every release has. It tells only of communicators whose ranks differ, and names only a minority of those.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 
 use super::{Answer, Communicator, Counts, Process, Standing, digest};
-use crate::log::cursor::{Cursor, hexadecimal};
+use crate::log::cursor::{Cursor, decimal, hexadecimal};
 
 /// The first releases count all kinds of operation together.
 pub const ANY_KIND: &str = "collective";
@@ -16,6 +17,8 @@ pub struct Text {
     /// By group of communicators, their size.
     sizes: HashMap<u32, u32>,
     communicators: Vec<Communicator>,
+    /// The processes that do not answer.
+    lost: Vec<Process>,
     /// The next lines list the ranks that do not answer.
     lists_missing: bool,
     comparison: Option<Comparison>,
@@ -46,6 +49,7 @@ impl Text {
         if rest.eat("#").is_some() {
             self.heading(rest);
         } else if self.communicators.is_empty() {
+            self.lost.extend(lost_process(rest));
             let columns = [(); 5].map(|()| Cursor(rest.word()).number());
             self.sizes
                 .extend(columns[0].zip(columns[4]).filter(|_| contains_status(rest)));
@@ -93,11 +97,32 @@ impl Text {
         }
         let rank = rest.eat("Rank ").and_then(|()| rest.number());
         if self.lists_missing {
+            // Before 2.26 only the ranks are listed, and their processes apart from them.
+            let ranks = match rank {
+                Some(rank) => vec![(rank, process(rest))],
+                None => {
+                    rest.eat("The missing rank")
+                        .and_then(|()| rest.skip_past(": "))?;
+                    let ranks =
+                        Vec::from_iter(rest.0.split(|&byte| byte == b',').filter_map(decimal));
+                    let only = self
+                        .lost
+                        .first()
+                        .filter(|_| ranks.len() == 1 && self.lost.len() == 1);
+                    ranks
+                        .into_iter()
+                        .map(|rank| (rank, only.copied()))
+                        .collect()
+                }
+            };
             let communicator = self.communicators.last_mut()?;
-            communicator
-                .ranks
-                .push((rank?, process(rest), Standing::Missing));
-            communicator.waiters = communicator.waiters.saturating_sub(1);
+            self.lines += ranks.len();
+            communicator.waiters = communicator.waiters.saturating_sub(ranks.len() as u32);
+            communicator.ranks.extend(
+                ranks
+                    .into_iter()
+                    .map(|(rank, process)| (rank, process, Standing::Missing)),
+            );
             return Some(());
         }
         let (comparison, ranks) = (
@@ -156,17 +181,36 @@ fn launched(mut rest: Cursor) -> Option<u64> {
     }
 }
 
-/// From `GPU 0 (NVML 3) managed by process PID on node ADDRESS`, which has the brackets only if the numbers differ.
+/// From `GPU 0 managed by process PID on node ADDRESS`.
 fn process(mut rest: Cursor) -> Option<Process> {
+    let device = device(&mut rest)?;
+    rest.skip_past("process ")?;
+    let (pid, host) = place(&mut rest)?;
+    Some(Process { host, pid, device })
+}
+
+/// From `Process PID on node ADDRESS managing GPU 0`.
+fn lost_process(mut rest: Cursor) -> Option<Process> {
+    rest.eat("  Process ")?;
+    let (pid, host) = place(&mut rest)?;
+    Some(Process {
+        host,
+        pid,
+        device: device(&mut rest)?,
+    })
+}
+
+/// `GPU 0 (NVML 3)` has the brackets only if the numbers differ.
+fn device(rest: &mut Cursor) -> Option<u32> {
     rest.skip_past("GPU ")?;
     let own = rest.number()?;
-    let device = rest
-        .eat(" (NVML ")
+    rest.eat(" (NVML ")
         .and_then(|()| rest.number())
-        .unwrap_or(own);
-    rest.skip_past("process ")?;
+        .or(Some(own))
+}
+
+fn place(rest: &mut Cursor) -> Option<(u32, IpAddr)> {
     let pid = rest.number()?;
     rest.skip_past("on node")?;
-    let host = str::from_utf8(rest.word()).ok()?.parse().ok()?;
-    Some(Process { host, pid, device })
+    Some((pid, str::from_utf8(rest.word()).ok()?.parse().ok()?))
 }

@@ -35,7 +35,7 @@ pub enum ExportError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     /// It is broken JSON.
-    #[error("it starts as JSON, but: {0}")]
+    #[error("it starts as JSON, but does not go on so")]
     Json(#[from] serde_json::Error),
     /// It is CSV.
     #[error("the log's lines are inside CSV; export it as JSON or as plain text")]
@@ -144,6 +144,15 @@ impl Lines {
                     .map_while(|json| json.ok())
             });
             let before = self.kept.len();
+            // One field of a document that does not start the file.
+            if let field @ [b'"', ..] = line.trim_ascii()
+                && field.windows(3).any(|it| it == b"\": ")
+            {
+                let object = [b"{", field.strip_suffix(b",").unwrap_or(field), b"}"].concat();
+                serde_json::from_slice(&object)
+                    .into_iter()
+                    .try_for_each(|json| self.add_json(&json, None))?;
+            }
             records.try_for_each(|json| self.add_json(&json, None))?;
             if self.kept.len() == before {
                 let first_word = line

@@ -1,10 +1,11 @@
-//! What the two programs take at rest, after the other measurements have used them.
+//! What the two programs take at rest, after the other measurements have used them, and beside a hung job.
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use topo_rig::Cluster;
 use topo_sim::{Activity, Work};
+use topo_testbed::nccl_job::NcclJob;
 
 use super::{AMD, NVIDIA};
 use crate::process::{cpu_seconds, is_child, processes, resident_mib};
@@ -15,8 +16,21 @@ const REST: Duration = Duration::from_secs(60);
 
 pub fn measure(cluster: &Cluster) -> Result<Vec<String>> {
     println!("\nAt rest for {REST:?}, sampling. Target: under {TARGET_MILLICORES} millicores.\n");
+    let at_rest = watch(cluster, &[AMD, NVIDIA], &TARGETS_MIB)?;
+    println!("\nThe same while the agent follows a job of the real NCCL that hangs.\n");
+    let job = NcclJob::submit(cluster, &NcclJob::prepare(cluster, &[NVIDIA])?)?;
+    job.signal(cluster, 3, "STOP")?;
+    let with_job = watch(cluster, &[NVIDIA], &[("topo-node-agent", 25.0)])?;
+    ensure!(
+        !NcclJob::verdicts(cluster)?.is_empty(),
+        "the hang has gone unnoticed"
+    );
+    Ok([at_rest, with_job].concat())
+}
+
+fn watch(cluster: &Cluster, nodes: &[&str], targets: &[(&str, f64)]) -> Result<Vec<String>> {
     let mut cases = Vec::new();
-    for node in [AMD, NVIDIA] {
+    for node in nodes {
         // So that every counter is there to be read.
         let work = Work {
             percent: 90,
@@ -24,7 +38,7 @@ pub fn measure(cluster: &Cluster) -> Result<Vec<String>> {
             is_hot: false,
         };
         Activity::new(cluster.node(node)?.machine_root()).advance(REST, |_| work)?;
-        for (program, target) in TARGETS_MIB {
+        for &(program, target) in targets {
             for process in processes(cluster.node(node)?, program)? {
                 // Its size is mostly the library's, which is not Topo's and is only a stand-in here.
                 let (name, target) = match is_child(&process, program) {
