@@ -17,7 +17,7 @@ ABSENT = 2
 
 
 def run_rank(rank: int, folder: Path) -> None:
-    """Runs a few all-reduces, of which one rank leaves out the last, and saves both forms of dump."""
+    """Runs all-reduces, of which one rank leaves out the last, and saves both forms of dump."""
     import torch
     import torch.distributed as dist
 

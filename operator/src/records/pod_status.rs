@@ -157,8 +157,11 @@ impl Status {
                 "The container {} has ended with status {} ({}).",
                 container.name, run.exit_code, run.reason
             );
+            // The kubelet deletes a terminating pod once more when it has ended, which moves the time of its deletion.
+            let is_moved = metadata.deletion_grace_period_seconds == Some(0)
+                && kind != FailureKind::HostMemory;
             deleted(metadata)
-                .is_none_or(|deleted| time < deleted)
+                .is_none_or(|deleted| time < deleted && !is_moved)
                 .then(|| Failure::of_pod(kind, time, quote(&text)))
         };
         self.eviction(metadata)

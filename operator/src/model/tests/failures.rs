@@ -222,3 +222,18 @@ fn a_drain_after_the_end_and_a_container_that_waits_to_restart_are_no_news() {
         "WrongPath NetworksDiffer - train-2 ended"
     );
 }
+
+#[test]
+fn a_deleted_pod_that_ends_with_an_error_has_not_failed() {
+    let mut watched = Watched::new();
+    watched.exit("train-0", 1, "Error");
+    watched.server.now += std::time::Duration::from_secs(1);
+    watched.server.terminate("train-0");
+    watched.server.edit(Kind::Pod, "train-0", |pod| {
+        pod["metadata"]["deletionGracePeriodSeconds"] = json!(0)
+    });
+    // The operator sees only its last state.
+    watched.server.restart();
+    watched.pass(20);
+    assert_eq!(watched.verdicts(JOB), "");
+}

@@ -78,7 +78,7 @@ fn pods_of_other_plugins_have_views_at_once() -> Result<()> {
         "podtopologies,jobtopologies",
         "-o=jsonpath={.items[*].metadata.name}",
     ])?;
-    assert_eq!(names, "alone far near split");
+    assert_eq!(names, "alone far near split pod-split");
 
     the_runtime_shows_what_the_spec_does_not(cluster)?;
     let events = cluster.events("reason=Misaligned", ".involvedObject.name")?;
