@@ -2,7 +2,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use topo_crds::Eviction;
 use topo_topology::alignment::Alignment;
+use topo_topology::health::DeviceHealth;
 use topo_topology::samples::{GpuSample, GpuState, PortSample, Traffic};
 use topo_topology::{CpuSet, GpuVendor, NicAddress, PathClass, PciAddress, Topology, is_false};
 
@@ -113,6 +115,8 @@ pub struct NodeDetail {
     pub gpus: Vec<LiveGpu>,
     /// By address.
     pub nics: Vec<LiveNic>,
+    /// The devices that have had faults. A viewer of some namespaces gets those of their pods.
+    pub device_health: Vec<DeviceHealth>,
     /// The pods that hold its GPUs.
     pub pods: Vec<PodShare>,
     /// The node's and its pods', worst first.
@@ -156,6 +160,8 @@ pub struct JobDetail {
     /// The median over its GPUs of their utilisation in the last minute, if they all work in step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usual_utilization_percent: Option<u8>,
+    /// Its pods that Topo has set out to evict for a fault, the latest first.
+    pub evictions: Vec<Eviction>,
     /// How many members it has.
     pub total: usize,
     /// Those that were asked for: 128 unless a lower limit is given.

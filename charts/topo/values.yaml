@@ -73,6 +73,11 @@ health:
   quietPeriod: 2m
   # How long a driver may take to answer for a device before its pairs turn unhealthy.
   driverTimeout: 15s
+  # How long a fault that may pass by itself, such as a hung driver or a port that is down, must stand
+  # before it counts as lasting. Only a lasting fault sets a Node condition or evicts a pod.
+  lastingAfter: 1m
+  # A GPU or NIC that has had this many faults in a day stays out until `kubectl topo release`. 0 sets no limit.
+  repeatLimit: 3
 
 checks:
   # The codes of checks that nodes do not report, such as AcsRedirect where virtual machines need ACS.
@@ -101,6 +106,20 @@ placement:
   mode: prefer
   # How long a pod waits for its peers or for a plan, with `prefer`.
   timeout: 5s
+
+remediation:
+  # What becomes of a pod whose pair has a lasting fault. With `report` it only gets a condition and
+  # Events. `evict` evicts it, unless it or its namespace has the label topo.io/remediation=report.
+  pods: report
+  # How many pods of one node `evict` may end in an hour.
+  maxPerNode: 8
+  # The same for the whole cluster.
+  maxPerCluster: 16
+  # When this many nodes get lasting faults within two minutes, `evict` stops until a person closes the breaker.
+  breakerNodes: 3
+  # `evict` evicts the pods that hold pairs when NVIDIA's or AMD's operator evicts its own for a driver upgrade.
+  # `report` leaves them.
+  driverUpgrades: evict
 
 fabric:
   # Between NICs on different rails, traffic is `routed` through a spine, or the rails are
@@ -153,6 +172,8 @@ monitoring:
   podMonitors: false
   # A PrometheusRule with the alerts, likewise.
   rules: false
+  # Where your copy of the manual's runbook.md is, for the alerts' links.
+  runbookUrl: docs/runbook.md
   # A ConfigMap for Grafana's sidecar.
   dashboard: false
   # If set, only these NetworkPolicy peers reach the metrics. Those that tell of tenants need a token in any case.

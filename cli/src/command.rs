@@ -6,7 +6,9 @@ use crate::cluster::Namespace;
 use crate::input::Input;
 use crate::operator::Location;
 use crate::output::Format;
-use crate::{collectives, doctor, export, pin, report, selftest, snapshot, top, ui, verify};
+use crate::{
+    collectives, doctor, export, pin, report, selftest, snapshot, top, ui, verify, withhold,
+};
 
 /// Help that ends in these commands, each under what it is for.
 macro_rules! examples {
@@ -102,6 +104,24 @@ pub enum Command {
         #[command(flatten)]
         location: Location,
     },
+    /// Keep pairs from new pods, with a reason that others see. Running pods keep theirs.
+    #[command(after_help = examples! {
+        "One GPU" => "kubectl topo withhold gpu-7 0000:18:00.0 --reason 'wrong results, ticket 4711'",
+        "The pair of a NIC" => "kubectl topo withhold gpu-7 mlx5_3 --reason 'new cable'",
+    })]
+    Withhold {
+        #[command(flatten)]
+        pairs: withhold::Pairs,
+        /// Why. It stands in the NodeTopology, and in an Event on the pod that holds the pair.
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+    /// Bring back pairs that are withheld, or out for repeated faults or an unsteady link.
+    #[command(after_help = examples! {
+        "After a repair" => "kubectl topo release gpu-7 0000:18:00.0",
+        "Undo `withhold gpu-7 all`, and no more" => "kubectl topo release gpu-7 all",
+    })]
+    Release(withhold::Pairs),
     /// Bind MPI ranks to cores so that each L3 cache has the same load.
     #[command(after_help = examples! {
         "Within the CPUs of this host or container, for each launcher" => "kubectl topo pin --ranks 16 --threads 6",

@@ -7,6 +7,7 @@ mod complete;
 mod doctor;
 mod export;
 mod find;
+mod history;
 mod input;
 mod job;
 mod list;
@@ -28,6 +29,7 @@ mod top;
 mod tree;
 mod ui;
 mod verify;
+mod withhold;
 mod workload;
 
 use std::process::ExitCode;
@@ -88,6 +90,8 @@ fn run(options: Options) -> Result<ExitCode> {
             input, pairs, busy, ..
         } => plan::run(&input.load(cluster)?, pairs, &busy, format)?,
         Command::Capacity { location } => placement::capacity(namespace, &location, format)?,
+        Command::Withhold { pairs, reason } => pairs.withhold(&reason, cluster)?,
+        Command::Release(pairs) => pairs.release(cluster)?,
         Command::Pin(command) => command.run(cluster, format)?,
         Command::Udev(command) => command.run(cluster, format)?,
         Command::NcclTopo(command) => command.run(cluster, format)?,

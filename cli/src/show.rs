@@ -8,6 +8,7 @@ use topo_topology::{
 };
 
 use crate::cluster::{Cluster, NO_CLUSTER, get, is_name};
+use crate::history;
 use crate::output::{
     Format, Row, finding, note_on_slices, optional, pair_row, paragraph, sections, table, titled,
 };
@@ -23,11 +24,9 @@ pub fn run(object: &NodeTopology, format: Option<Format>) -> Result<String> {
     let topology = &status.topology;
     let machine = &topology.machine;
 
-    let pairs: Vec<Row> = topology
-        .pairs
-        .iter()
-        .map(|pair| pair_with_state(status, pair))
-        .collect();
+    let pairs = topology.pairs.iter().zip(topology.degradations());
+    let pairs =
+        Vec::from_iter(pairs.map(|(pair, degradation)| pair_with_state(status, pair, degradation)));
     let has_no_pair = |gpu: &&Gpu| topology.pairs.iter().all(|pair| pair.gpu != gpu.address);
     let gpus: Vec<Row> = machine
         .gpus
@@ -59,6 +58,7 @@ pub fn run(object: &NodeTopology, format: Option<Format>) -> Result<String> {
             table(&Vec::from_iter(status.allocations.iter().map(container)))?,
         ),
         titled("Findings:", findings(status).iter().map(finding).collect()),
+        history::draw(status)?,
     ]))
 }
 
@@ -149,14 +149,21 @@ fn gpu_noun(topology: &Topology) -> String {
     }
 }
 
-fn pair_with_state(status: &NodeTopologyStatus, pair: &Pair) -> Row {
+fn pair_with_state(status: &NodeTopologyStatus, pair: &Pair, degradation: Option<&Finding>) -> Row {
     let holder = status.allocations.iter().find(|held| held.holds(pair));
     let mut row = pair_row(&status.topology, pair);
     row.push((
         "POD",
         optional(holder.map(|held| format!("{}/{}", held.namespace, held.pod))),
     ));
-    row.push(("UNHEALTHY", optional(pair.reason.as_ref())));
+    row.extend([
+        (
+            "DEGRADED",
+            optional(degradation.map(|finding| &finding.code)),
+        ),
+        ("REMEDY", optional(pair.remedy)),
+        ("UNHEALTHY", optional(pair.reason.as_ref())),
+    ]);
     row
 }
 

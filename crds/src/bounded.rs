@@ -76,7 +76,7 @@ impl Bounded for JobTopologyStatus {
     }
 }
 
-/// The first stays, as the reason for the alignment.
+/// The first stays, as the worst problem.
 fn cut_findings(findings: &mut Vec<Finding>, limit: usize) {
     findings.truncate(limit.max(1));
     for Finding {

@@ -43,17 +43,40 @@ pub struct JobTopologyStatus {
     /// What became of Topo's plan for its pods. Absent if Topo has had no part in placing them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<JobPlacement>,
-    /// What is wrong or worth knowing. The first is the reason for the alignment.
+    /// What is wrong or worth knowing. The first is the worst problem.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
     /// The last five verdicts on its collectives, the latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub verdicts: Vec<Verdict>,
-    /// Present while this object is to outlast its workload, because the job has hung or failed.
+    /// The last eight of its pods that Topo has set out to evict for a fault, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evictions: Vec<Eviction>,
+    /// Present while this object is to outlast its workload, because the job has hung, failed or lost a pod to a fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
     /// The figures that `kubectl get` shows. They count all, also what is cut from the lists.
     pub summary: JobSummary,
+}
+
+/// A pod whose pair had a lasting fault. It is written down before the pod is evicted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Eviction {
+    /// When, in the form of RFC 3339.
+    pub time: String,
+    /// The pod's name.
+    pub pod: String,
+    /// Its UID.
+    pub pod_uid: String,
+    /// Its node.
+    pub node: String,
+    /// The ID of the pair.
+    pub pair: String,
+    /// The fault, as a stable name such as `GpuXid`.
+    pub cause: String,
+    /// The same in words.
+    pub reason: String,
 }
 
 /// How long a JobTopology is kept whatever becomes of its workload.
@@ -164,6 +187,7 @@ impl JobTopologyStatus {
             placement: None,
             findings,
             verdicts: Vec::new(),
+            evictions: Vec::new(),
             retention: None,
             summary,
         }
@@ -337,7 +361,7 @@ pub struct JobSummary {
     /// The worst known path from a GPU to its NIC.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst_path: Option<PathClass>,
-    /// The code of the finding that keeps it from being aligned.
+    /// The code of its worst problem, unless it is aligned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The kind of the worst verdict that holds. While no pod runs, also of those that held until their pods ended.

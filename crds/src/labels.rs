@@ -17,6 +17,8 @@ pub const JOB_LABEL: &str = "topo.io/job";
 pub const INDEPENDENT_ANNOTATION: &str = "topo.io/independent";
 /// The scheduling gate at which pods wait for a plan, and the annotation that gives them a mode of their own.
 pub const PLACEMENT: &str = "topo.io/placement";
+/// As a label or annotation of a pod or its namespace: `report` declines eviction for a fault.
+pub const REMEDIATION: &str = "topo.io/remediation";
 /// On a PodTopology: the name of its job's JobTopology.
 pub const JOB_TOPOLOGY_LABEL: &str = "topo.io/jobtopology";
 

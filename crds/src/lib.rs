@@ -4,6 +4,7 @@ mod bounded;
 mod condition;
 mod definition;
 mod event;
+mod fault_conditions;
 mod job_topology;
 mod labels;
 mod node_topology;
@@ -14,13 +15,14 @@ mod saved;
 pub use bounded::Bounded;
 pub use condition::{Condition, ConditionStatus};
 pub use event::Announcement;
+pub use fault_conditions::{PAIR_FAULTY, node_conditions, remedy_condition};
 pub use job_topology::{
-    JobPhase, JobPlacement, JobSummary, JobTopology, JobTopologyStatus, Member, MemberPhase, Owner,
-    PlacementState, Retention, Workload,
+    Eviction, JobPhase, JobPlacement, JobSummary, JobTopology, JobTopologyStatus, Member,
+    MemberPhase, Owner, PlacementState, Retention, Workload,
 };
 pub use labels::{
     ALLOCATE_LABEL, INDEPENDENT_ANNOTATION, JOB_LABEL, JOB_TOPOLOGY_LABEL, MODEL_LABEL, PLACEMENT,
-    VENDOR_LABEL, node_labels,
+    REMEDIATION, VENDOR_LABEL, node_labels,
 };
 pub use node_topology::{Mode, NodeTopology, NodeTopologyStatus, STALE, Summary};
 pub use pod_topology::{PodSummary, PodTopology, PodTopologyStatus};

@@ -4,6 +4,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use topo_topology::health::DeviceHealth;
 use topo_topology::placement::Reservation;
 use topo_topology::{Allocation, AllocationApi, NicRole, PathClass, Topology};
 
@@ -48,6 +49,9 @@ pub struct NodeTopologyStatus {
     /// The hardware and its pairs.
     #[serde(flatten)]
     pub topology: Topology,
+    /// The GPUs and paired NICs that have had faults.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub device_health: Vec<DeviceHealth>,
     /// Every container on the node that has a GPU, from Topo or from another plugin.
     #[serde(default)]
     pub allocations: Vec<Allocation>,

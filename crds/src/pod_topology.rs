@@ -85,7 +85,7 @@ pub struct PodSummary {
     /// The CPUs that its containers with GPUs run on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<String>,
-    /// The code of the finding that keeps it from being aligned.
+    /// The code of its worst problem, unless it is aligned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }

@@ -16,7 +16,7 @@ use topo_topology::read::{self, Known, NvidiaInformation, ReadError, Tree};
 /// The file in which NVIDIA's driver names its version.
 const NVIDIA_BANNER: &str = "proc/driver/nvidia/version";
 
-/// What sysfs and procfs say: the machine, its GPUs' health, the version banner of NVIDIA's driver,
+/// What sysfs and procfs say: the machine, its devices' health, the version banner of NVIDIA's driver,
 /// and the files that need not be read again under that driver.
 pub fn read_machine(
     tree: &dyn Tree,
@@ -25,16 +25,6 @@ pub fn read_machine(
     let banner = tree.text(NVIDIA_BANNER).unwrap_or_default();
     known.information = known.information.renewed(tree, &banner);
     let machine = read::files(tree, &known)?;
-    // A GPU of a virtual machine is the guest's business.
-    let driven = machine
-        .gpus
-        .iter()
-        .filter(|gpu| gpu.driver.as_deref() == Some(gpu.vendor.driver()));
-    let signals = HealthSignals {
-        gpus: driven
-            .map(|gpu| (gpu.address, read::vitals(tree, gpu)))
-            .collect(),
-        ..HealthSignals::default()
-    };
+    let signals = read::health_signals(tree, &machine);
     Ok((machine, signals, banner, known.information))
 }

@@ -3,7 +3,7 @@
 #
 #   remediationWorkflow:
 #     enable: true
-#     config: {name: topo-remediation}
+#     config: {name: topo-conditions}
 #     maxParallelWorkflows: 1
 #     nodeDrainPolicy:
 #       force: false
@@ -14,7 +14,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: topo-remediation
+  name: topo-conditions
 data:
   workflow: |
     - nodeCondition: TopoGpuResetRequired

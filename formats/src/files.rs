@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use topo_topology::health::Ledger;
+use topo_topology::health::{Ledger, MaintenanceHolds, Releases, Withholding};
 use topo_topology::read::{NvmlGpu, VirtualFunction};
 use topo_topology::{AllocationApi, Layout, Topology};
 
@@ -116,7 +116,7 @@ pub struct AgentState {
     pub other_allocators: BTreeSet<String>,
     /// Whether the node was handing out pairs.
     pub allocating: bool,
-    /// The devices' faults. They hold for one boot.
+    /// The devices' faults, and their history.
     #[serde(default, skip_serializing_if = "Ledger::is_empty")]
     pub health: Ledger,
     /// What NVIDIA's software has said. It holds for one boot.
@@ -129,7 +129,7 @@ impl AgentState {
     #[must_use]
     pub fn after_boot(self) -> Self {
         Self {
-            health: Ledger::default(),
+            health: self.health.after_boot(),
             nvidia: None,
             ..self
         }
@@ -167,9 +167,28 @@ pub struct NodeFacts {
     /// Its annotation `topo.io/withhold`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub withhold: String,
+    /// Its annotation `topo.io/withhold-reason`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub withhold_reason: String,
+    /// Its annotation `topo.io/release`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub release: String,
     /// What its cloud or its firmware calls the machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance_id: Option<String>,
+}
+
+impl NodeFacts {
+    /// What admins and vendors' operators say in them.
+    pub fn holds(&self) -> MaintenanceHolds {
+        let withheld = Withholding::new(&self.withhold, &self.withhold_reason);
+        MaintenanceHolds::new(
+            &self.labels,
+            &self.taints,
+            withheld,
+            Releases::new(&self.release),
+        )
+    }
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -16,6 +16,8 @@ pub struct HealthValues {
     settle_time: Option<Time>,
     quiet_period: Option<Time>,
     driver_timeout: Option<Time>,
+    lasting_after: Option<Time>,
+    repeat_limit: Option<u32>,
 }
 
 impl From<HealthValues> for Rules {
@@ -30,6 +32,8 @@ impl From<HealthValues> for Rules {
             settle_time: or(values.settle_time, usual.settle_time),
             quiet_period: or(values.quiet_period, usual.quiet_period),
             driver_timeout: or(values.driver_timeout, usual.driver_timeout),
+            lasting_after: or(values.lasting_after, usual.lasting_after),
+            repeat_limit: values.repeat_limit.unwrap_or(usual.repeat_limit),
         }
     }
 }

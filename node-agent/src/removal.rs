@@ -17,7 +17,7 @@ use topo_formats::{CpuMode, Inventory, MovedNics, Store};
 use topo_topology::Topology;
 use tracing::{info, warn};
 
-use crate::api_server::{if_found, persist};
+use crate::api_server::{if_found, persist, remove_conditions};
 use crate::network::NicMover;
 use crate::reconcile::TICK;
 
@@ -64,6 +64,10 @@ pub async fn leave(
         )
     };
     // The kubelet ends this at the pod's grace period.
+    persist("remove the conditions", async || {
+        remove_conditions(&nodes, node).await
+    })
+    .await;
     persist("remove the labels", unlabel).await;
     // The object stays, and nobody will be left to mark it as stale.
     let gone = Condition {

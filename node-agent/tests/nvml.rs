@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use topo_sim::{Activity, Description, Options, Work, install_nvidia_stand_ins};
-use topo_topology::health::{Nvml, Remedy};
+use topo_topology::health::{Nvml, RecoveryAction};
 use topo_topology::read::NvmlGpu;
 use topo_topology::samples::{GpuReading, Throttle};
 
@@ -79,8 +79,8 @@ fn it_tells_what_each_gpu_needs_as_far_as_the_driver_says() {
     machine.gpu_mut(GPUS[2]).unwrap().trouble.remapping_failed = true;
     machine.gpu_mut(GPUS[3]).unwrap().trouble.lost = true;
     let (reboot, replacement) = (
-        Nvml::Needs(Remedy::Reboot),
-        Nvml::Needs(Remedy::Replacement),
+        Nvml::Needs(RecoveryAction::Reboot),
+        Nvml::Needs(RecoveryAction::Replacement),
     );
     assert_eq!(
         states(&machine),
@@ -144,7 +144,7 @@ fn a_gpu_waits_for_its_fabric_and_then_names_its_domain_before_it_is_well() {
                 }
             }
         };
-        let waiting = Nvml::Needs(Remedy::FabricManager);
+        let waiting = Nvml::Needs(RecoveryAction::FabricManager);
         assert_eq!(next_state(), (vec![None], waiting));
 
         machine.gpu_mut(gpu).unwrap().trouble.awaits_fabric = false;

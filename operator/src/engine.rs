@@ -16,7 +16,7 @@ use tracing::{debug, warn};
 use crate::cluster::{Failure, Term, Writer, end_of};
 use crate::live;
 use crate::metrics::Metrics;
-use crate::model::{SharedModel, Write};
+use crate::model::{Action, SharedModel, Write};
 use crate::records::Update;
 
 /// The API server's pace sets the operator's, since a new write waits for an answer.
@@ -65,6 +65,9 @@ impl Engine {
                 Err(Failure::Refused(_)) => "refused",
                 Err(Failure::Unavailable(_)) => "unavailable",
             };
+            if let (Action::EvictFor(grounds, _), Ok(_)) = (&write.action, &outcome) {
+                metrics.evicted(*grounds);
+            }
             metrics.wrote(write.subject.kind(), result, start.elapsed());
             (write, outcome)
         };
@@ -113,7 +116,11 @@ impl Engine {
                     breaker.observe(matches!(outcome, Err(Failure::Unavailable(_))), now);
                     match outcome {
                         Ok(version) => model.lock().done(write, version, now),
-                        Err(Failure::Refused(cause) | Failure::Unavailable(cause)) => {
+                        Err(Failure::Refused(cause)) => {
+                            warn!("cannot write {}: {cause}", write.subject);
+                            model.lock().refused(write, now);
+                        }
+                        Err(Failure::Unavailable(cause)) => {
                             warn!("cannot write {}: {cause}", write.subject);
                             model.lock().failed(write, now);
                         }

@@ -1,4 +1,4 @@
-//! Joins pods with their nodes' reports, publishes PodTopologies and JobTopologies, and plans where new pods go.
+//! Joins pods with their nodes' reports, publishes PodTopologies and JobTopologies, plans where new pods go, and acts on faults.
 //!
 //! Watches in `cluster` reduce objects to `records`. The `model` holds those and decides,
 //! with no I/O, what must be written. The `engine` carries that out while this replica leads.
@@ -29,7 +29,7 @@ use tokio::sync::{mpsc, watch};
 use topo_common::MetricsToken;
 use tracing::{info, warn};
 
-use crate::cluster::{Election, Survey, Webhook, Writer};
+use crate::cluster::{Election, Evictor, Survey, Webhook, Writer};
 use crate::engine::Engine;
 use crate::metrics::Metrics;
 use crate::model::{Model, SharedModel};
@@ -83,7 +83,8 @@ pub async fn run() -> Result<()> {
         }
     };
 
-    let client = kube::Client::try_default().await?;
+    let config = kube::Config::infer().await?;
+    let client = kube::Client::try_from(config.clone())?;
     let settings = Arc::new(options.settings);
     let metrics = Arc::new(Metrics::default());
     let model = SharedModel::new(Model::new(settings.clone()));
@@ -118,7 +119,7 @@ pub async fn run() -> Result<()> {
     };
     let engine = Engine {
         model: model.clone(),
-        writer: Writer::new(client.clone()),
+        writer: Writer::new(client.clone(), Evictor::new(config)?),
         metrics: metrics.clone(),
         synced: synced_sender,
         term: term.clone(),

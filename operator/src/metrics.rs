@@ -11,7 +11,8 @@ use prometheus_client::registry::{Registry, Unit};
 use topo_common::Scraper;
 use topo_topology::alignment::Alignment;
 
-use crate::model::Census;
+use crate::model::{Census, Grounds};
+use crate::records::Key;
 
 /// Values are names of kinds and of Kubernetes objects, which need no escaping.
 type Labels = Vec<(&'static str, String)>;
@@ -24,6 +25,7 @@ pub struct Metrics {
     malformed: Family<Labels, Counter>,
     streams: Gauge,
     samples: Counter,
+    evictions: Family<Labels, Counter>,
 }
 
 /// Counts as a stream until it is dropped.
@@ -37,7 +39,13 @@ impl Drop for OpenStream {
 
 impl Default for Metrics {
     fn default() -> Self {
+        let evictions = Family::default();
+        // Prometheus sees no rise in a series that begins at 1.
+        for grounds in [Grounds::Fault, Grounds::DriverUpgrade] {
+            drop(evictions.get_or_create(&vec![("reason", format!("{grounds:?}"))]));
+        }
         Self {
+            evictions,
             leader: Gauge::default(),
             writes: Family::default(),
             write_time: Histogram::new(exponential_buckets(0.005, 2.0, 14)),
@@ -59,6 +67,12 @@ impl Metrics {
             .get_or_create(&vec![("kind", kind.into()), ("result", result.into())])
             .inc();
         self.write_time.observe(time.as_secs_f64());
+    }
+
+    pub fn evicted(&self, grounds: Grounds) {
+        self.evictions
+            .get_or_create(&vec![("reason", format!("{grounds:?}"))])
+            .inc();
     }
 
     pub fn watch_failed(&self, kind: &str) {
@@ -118,10 +132,16 @@ impl Metrics {
             self.streams.clone(),
         );
         own.register("samples", "Samples taken in", self.samples.clone());
+        registry.register(
+            "evictions",
+            "Pods that this replica has evicted, for a Fault or a DriverUpgrade",
+            self.evictions.clone(),
+        );
         if self.leader.get() == 1 {
             let census = census();
             if scraper == Scraper::Trusted {
                 add_workloads(&mut registry, &census);
+                add_troubled_pods(&mut registry, &census);
             }
             add_counts(&mut registry, &census);
         }
@@ -169,13 +189,7 @@ fn add_workloads(registry: &mut Registry, census: &Census) {
             ("culprit_pod", culprit.pod.unwrap_or_default()),
             ("culprit_node", culprit.node.unwrap_or_default()),
         ];
-        // They come from a stored object, which others may have written.
-        if labels
-            .iter()
-            .all(|(_, value)| !value.contains(['"', '\\', '\n']))
-        {
-            verdicts.get_or_create(&labels).set(1);
-        }
+        set_if_plain(&verdicts, &labels);
     }
     registry.register(
         "job_verdict",
@@ -191,7 +205,60 @@ fn add_workloads(registry: &mut Registry, census: &Census) {
     );
 }
 
+fn add_troubled_pods(registry: &mut Registry, census: &Census) {
+    let [findings, blocked] = [(); 2].map(|()| Family::<Labels, Gauge>::default());
+    let of = |key: &Key, node: &str| {
+        vec![
+            ("namespace", key.namespace.to_string()),
+            ("pod", key.name.to_string()),
+            ("node", node.to_owned()),
+        ]
+    };
+    for pod in &census.troubled_pods {
+        for (code, severity) in &pod.findings {
+            let mut labels = of(&pod.key, &pod.node);
+            let job = pod.job.as_deref().unwrap_or_default().to_owned();
+            labels.extend([
+                ("jobtopology", job),
+                ("code", code.clone()),
+                ("severity", severity.to_string()),
+            ]);
+            set_if_plain(&findings, &labels);
+        }
+    }
+    for (key, node, obstacle) in &census.blocked_evictions {
+        let mut labels = of(key, node);
+        labels.push(("reason", format!("{obstacle:?}")));
+        set_if_plain(&blocked, &labels);
+    }
+    registry.register(
+        "pod_findings",
+        "1 for each warning or error of a GPU pod, and for each of its job's that it causes",
+        findings,
+    );
+    registry.register(
+        "evictions_blocked",
+        "1 for each pod that Topo has grounds to evict, and does not",
+        blocked,
+    );
+}
+
+/// For values from a stored object, which others may have written.
+fn set_if_plain(family: &Family<Labels, Gauge>, labels: &Labels) {
+    if labels
+        .iter()
+        .all(|(_, value)| !value.contains(['"', '\\', '\n']))
+    {
+        family.get_or_create(labels).set(1);
+    }
+}
+
 fn add_counts(registry: &mut Registry, census: &Census) {
+    registry.register(
+        "remediation_breaker_open",
+        "Whether evictions for faults are stopped until a person closes the breaker",
+        ConstGauge::new(u64::from(census.is_breaker_open)),
+    );
     let (stale, queued) = (census.stale_nodes as u64, census.queued as u64);
     registry.register(
         "stale_nodes",
@@ -210,7 +277,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::records::Key;
+    use crate::model::{Obstacle, TroubledPod};
 
     #[test]
     fn generated_page_of_metrics_is_current() {
@@ -225,8 +292,14 @@ mod tests {
             pods: Vec::new(),
             jobs: vec![(job.clone(), Alignment::Aligned)],
             verdicts: vec![(job.clone(), serde_json::from_value(verdict).unwrap())],
-            stale_nodes: 0,
-            queued: 0,
+            troubled_pods: vec![TroubledPod {
+                key: job.clone(),
+                node: "n".into(),
+                job: None,
+                findings: [("NicSlow".into(), topo_topology::Severity::Warning)].into(),
+            }],
+            blocked_evictions: vec![(job.clone(), "n".into(), Obstacle::Limit)],
+            ..Census::default()
         };
         let table = topo_reference::metrics(&metrics.render(Scraper::Trusted, census).unwrap());
         topo_reference::check_page("operator-metrics", "The operator's metrics", &table);
@@ -239,16 +312,18 @@ mod tests {
         let census = || Census {
             pods: vec![Alignment::Aligned],
             jobs: vec![(Key::new("ml", "train"), Alignment::Aligned)],
-            verdicts: Vec::new(),
-            stale_nodes: 0,
-            queued: 0,
+            blocked_evictions: vec![(Key::new("ml", "train"), "n".into(), Obstacle::Limit)],
+            ..Census::default()
         };
         let text = metrics.render(Scraper::Anonymous, census).unwrap();
-        let is_other =
-            |line: &&str| line.starts_with("topo_") && !line.starts_with("topo_operator_");
+        let is_other = |line: &&str| {
+            line.starts_with("topo_")
+                && !line.starts_with("topo_operator_")
+                && !line.starts_with("topo_evictions_total")
+        };
         assert_eq!(
             Vec::from_iter(text.lines().filter(is_other)),
-            ["topo_stale_nodes 0"]
+            ["topo_remediation_breaker_open 0", "topo_stale_nodes 0"]
         );
     }
 }

@@ -40,6 +40,30 @@ pub struct Settings {
     /// How long a pod that only prefers a plan waits for its peers or for room.
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = |text: &str| Time::try_from(text.to_owned()))]
     pub placement_timeout: Time,
+    #[command(flatten)]
+    pub remediation: Remediation,
+}
+
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Remediation {
+    /// Evict the pods whose pairs have lasting faults.
+    #[arg(long)]
+    pub evict_for_faults: bool,
+    /// Evict the pods that hold pairs when a vendor's operator evicts its own for a driver upgrade.
+    #[arg(long)]
+    pub evict_for_upgrades: bool,
+    /// How many pods of one node may be evicted for faults in an hour.
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    pub max_evictions_per_node: usize,
+    /// The same for the whole cluster.
+    #[arg(long, value_name = "N", default_value_t = 16)]
+    pub max_evictions: usize,
+    /// How many nodes must get lasting faults within two minutes to open the breaker.
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    pub breaker_nodes: usize,
+    /// The ConfigMap in Topo's namespace that has the breaker and the last hour's evictions.
+    #[arg(long, value_name = "NAME", default_value = "topo-remediation")]
+    pub remediation_state: String,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -34,6 +34,9 @@ tests:
       - {series: 'topo_pair_healthy{node="withheld", gpu="a", reason="PairWithheld"}', values: 0x70}
       - {series: 'topo_node_findings{node="withheld", code="PairWithheld"}', values: 1x70}
       - {series: 'topo_pair_healthy{node="withheld", gpu="b", reason="GpuXid"}', values: 0x70}
+      - {series: 'topo_pair_withheld{node="withheld", gpu="a"}', values: 1x70}
+      - {series: 'topo_pair_withheld{node="withheld", gpu="b"}', values: 1x70}
+      - {series: 'topo_pair_withheld{node="withheld", gpu="c"}', values: 1x70}
       - {series: 'topo_pair_healthy{node="withheld", gpu="c", reason="NicDown"}', values: 0x70}
       - {series: 'topo_node_findings{node="withheld-mig", code="PairWithheld"}', values: 1x70}
       - {series: 'topo_node_findings{node="withheld-mig", code="GpuXid"}', values: 1x70}

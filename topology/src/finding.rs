@@ -119,6 +119,10 @@ pub enum Code {
     DriverUpgrade,
     /// A device's fault is over, and it has yet to stay well for a while.
     Recovering,
+    /// A device has had `health.repeatLimit` faults in a day, and stays out until an admin releases it.
+    RepeatedFaults,
+    /// A pod has held a device during a fault that is over.
+    PairFaulted,
     /// An admin keeps a pair from new pods.
     PairWithheld,
     /// The annotation that withholds pairs has entries that name nothing.
@@ -127,6 +131,12 @@ pub enum Code {
     NoComputeNic,
     /// A paired NIC is down.
     NicDown,
+    /// A NIC's link was down for a moment. Only a device's history has this.
+    NicFlapped,
+    /// A NIC's link keeps going down.
+    NicFlapping,
+    /// A NIC's link counts more errors than a sound one does.
+    NicErrors,
     /// A NIC has left the bus.
     NicMissing,
     /// A compute NIC has never been up, while others have.

@@ -5,11 +5,20 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::health::Remedy;
 use crate::text::is_false;
 use crate::{
     Allocation, Code, CpuSet, Gpu, Layout, Machine, NicAddress, NotOffered, PathClass, PciAddress,
     Policy,
 };
+
+/// Why a pair is kept from new pods although nothing is wrong with it.
+const NO_FAULTS: [Code; 4] = [
+    Code::PairWithheld,
+    Code::GpuHeldElsewhere,
+    Code::DriverStarting,
+    Code::DriverUpgrade,
+];
 
 /// A machine and what Topo makes of it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -159,9 +168,26 @@ pub struct Pair {
     /// Why it is unhealthy, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// What its fault calls for, if that is a lasting one: `GpuReset`, `Reboot` or `Inspection`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
 }
 
 impl Pair {
+    /// Whether this is the address of its GPU or of one of its NICs.
+    pub fn has(&self, device: &str) -> bool {
+        self.gpu.to_string() == device || self.nics.iter().any(|nic| nic.to_string() == device)
+    }
+
+    /// Its `cause`, if something is wrong with it and it is not merely kept from new pods.
+    pub fn fault(&self) -> Option<&str> {
+        let cause = self.cause.as_deref()?;
+        NO_FAULTS
+            .iter()
+            .all(|code| code.name() != cause)
+            .then_some(cause)
+    }
+
     pub(crate) fn withdraw(&mut self, cause: Code, reason: String) {
         self.healthy = false;
         self.cause = Some(cause.name());

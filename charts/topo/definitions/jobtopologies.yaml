@@ -66,8 +66,44 @@ spec:
               alignment:
                 description: '`Aligned`; `Misaligned` if devices or members do not belong together; `Degraded` if one is sick or slow, or cannot be used in full; or `Unknown`.'
                 type: string
+              evictions:
+                description: The last eight of its pods that Topo has set out to evict for a fault, the latest first.
+                items:
+                  description: A pod whose pair had a lasting fault. It is written down before the pod is evicted.
+                  properties:
+                    cause:
+                      description: The fault, as a stable name such as `GpuXid`.
+                      type: string
+                    node:
+                      description: Its node.
+                      type: string
+                    pair:
+                      description: The ID of the pair.
+                      type: string
+                    pod:
+                      description: The pod's name.
+                      type: string
+                    podUid:
+                      description: Its UID.
+                      type: string
+                    reason:
+                      description: The same in words.
+                      type: string
+                    time:
+                      description: When, in the form of RFC 3339.
+                      type: string
+                  required:
+                  - time
+                  - pod
+                  - podUid
+                  - node
+                  - pair
+                  - cause
+                  - reason
+                  type: object
+                type: array
               findings:
-                description: What is wrong or worth knowing. The first is the reason for the alignment.
+                description: What is wrong or worth knowing. The first is the worst problem.
                 items:
                   description: One problem or notable fact. Findings sort worst first.
                   properties:
@@ -187,7 +223,7 @@ spec:
                 - state
                 type: object
               retention:
-                description: Present while this object is to outlast its workload, because the job has hung or failed.
+                description: Present while this object is to outlast its workload, because the job has hung, failed or lost a pod to a fault.
                 properties:
                   owners:
                     description: They own the object again after that.
@@ -246,7 +282,7 @@ spec:
                     description: The rails that any of them uses, such as `0-7`.
                     type: string
                   reason:
-                    description: The code of the finding that keeps it from being aligned.
+                    description: The code of its worst problem, unless it is aligned.
                     type: string
                   verdict:
                     description: The kind of the worst verdict that holds. While no pod runs, also of those that held until their pods ended.

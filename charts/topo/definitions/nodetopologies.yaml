@@ -240,6 +240,55 @@ spec:
               cordoned:
                 description: The Node is cordoned, so no pair is free.
                 type: boolean
+              deviceHealth:
+                description: The GPUs and paired NICs that have had faults.
+                items:
+                  description: A GPU or NIC that has had faults.
+                  properties:
+                    device:
+                      description: Its address.
+                      type: string
+                    history:
+                      description: Its last eight faults, the latest first. The list starts afresh when the device is replaced.
+                      items:
+                        description: One fault of a device.
+                        properties:
+                          cause:
+                            description: A stable name, such as `GpuXid`. `NicFlapped` stands for a link that was down for a moment.
+                            type: string
+                          count:
+                            description: How often the link went down in that time. Only for `NicFlapped`.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          reason:
+                            description: The same in words.
+                            type: string
+                          remedy:
+                            description: What it called for, if it was a lasting one.
+                            type: string
+                          since:
+                            description: When it began.
+                            format: date-time
+                            type: string
+                          until:
+                            description: When it ended. Absent while it goes on.
+                            format: date-time
+                            type: string
+                        required:
+                        - cause
+                        - reason
+                        - since
+                        type: object
+                      type: array
+                    remedy:
+                      description: 'What its lasting fault calls for: `GpuReset`, `Reboot` or `Inspection`. Absent without one.'
+                      type: string
+                  required:
+                  - device
+                  - history
+                  type: object
+                type: array
               drives:
                 description: The NVMe drives.
                 items:
@@ -757,6 +806,9 @@ spec:
                       type: integer
                     reason:
                       description: Why it is unhealthy, in words.
+                      type: string
+                    remedy:
+                      description: 'What its fault calls for, if that is a lasting one: `GpuReset`, `Reboot` or `Inspection`.'
                       type: string
                     sharedNic:
                       description: Another GPU uses the same NIC.

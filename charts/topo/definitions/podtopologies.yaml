@@ -200,7 +200,7 @@ spec:
                   type: object
                 type: array
               findings:
-                description: What is wrong or worth knowing. The first is the reason for the alignment.
+                description: What is wrong or worth knowing. The first is the worst problem.
                 items:
                   description: One problem or notable fact. Findings sort worst first.
                   properties:
@@ -255,7 +255,7 @@ spec:
                     description: Their rails, such as `0-3`.
                     type: string
                   reason:
-                    description: The code of the finding that keeps it from being aligned.
+                    description: The code of its worst problem, unless it is aligned.
                     type: string
                   worstPath:
                     description: The worst known path from a GPU to its NIC.

@@ -4,11 +4,11 @@
 groups:
   - name: topo
     rules:
-      # A fault hides PairWithheld, so a node counts as withheld if one pair has that reason and none is healthy.
+      # An admin who has withheld a pair knows of it.
       - alert: TopoGpuFault
         expr: >-
           max by (node, gpu, reason) (topo_pair_healthy{reason=~"Gpu.*|DriverHung|DeviceUnreadable", reason!="GpuHeldElsewhere"} == 0)
-          unless on (node) (topo_pair_healthy{reason="PairWithheld"} unless on (node) topo_pair_healthy == 1)
+          unless on (node, gpu) topo_pair_withheld
           unless on (node) topo_node_findings{code="DriverUpgrade"}
         for: 1m
         labels: {severity: critical}
@@ -42,7 +42,7 @@ groups:
       - alert: TopoNicFault
         expr: >-
           max by (node, gpu, reason) (topo_pair_healthy{reason=~"Nic.*", reason!="NicTraining"} == 0)
-          unless on (node) (topo_pair_healthy{reason="PairWithheld"} unless on (node) topo_pair_healthy == 1)
+          unless on (node, gpu) topo_pair_withheld
           unless on (node) topo_node_findings{code="DriverUpgrade"}
         for: 2m
         labels: {severity: critical}
@@ -61,7 +61,8 @@ groups:
           max by (node, device, remedy, reason) (topo_remedy_required{reason!~"Gpu(Missing|Lost|Xid|UncorrectableError|NeedsRecovery)|DriverHung"} == 1)
           unless on (node, reason) topo_pair_healthy{reason=~"Gpu.*|DeviceUnreadable|Nic.*"}
           unless on (node, reason) topo_pair_degraded
-          unless on (node) (topo_pair_healthy{reason="PairWithheld"} unless on (node) topo_pair_healthy == 1)
+          unless on (node, device) label_replace(topo_pair_withheld, "device", "$1", "gpu", "(.*)")
+          unless on (node) (topo_pair_withheld unless on (node) topo_pair_healthy == 1)
           unless on (node) topo_node_findings{code="DriverUpgrade"}
         for: 2m
         labels: {severity: warning}
@@ -159,6 +160,7 @@ groups:
           sum by (node, device) (max by (node, device, port) (
             rate(topo_nic_errors_total[5m])
             unless on (node, pair) topo_pair_degraded{reason=~"NicErrors|NicFlapping"}
+            unless on (node, pair) topo_pair_withheld
             unless on (node, pair) topo_pair_healthy{reason=~"Nic.*|RepeatedFaults|PairWithheld|DriverUpgrade"}
           )) > 1
         for: 15m

@@ -7,6 +7,10 @@
 {{ printf "%s-operator" (.Release.Name | trunc 43 | trimSuffix "-") }}
 {{- end }}
 
+{{- define "topo.remediationName" -}}
+{{ printf "%s-remediation" (.Release.Name | trunc 43 | trimSuffix "-") }}
+{{- end }}
+
 {{/* These two take the root and a component. */}}
 {{- define "topo.selectorLabels" -}}
 app.kubernetes.io/name: topo

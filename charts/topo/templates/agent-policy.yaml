@@ -15,7 +15,7 @@ spec:
         operations: [CREATE, UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [nodes, events]
+        resources: [nodes, nodes/status, events]
         operations: [CREATE, UPDATE]
       - apiGroups: [resource.k8s.io]
         apiVersions: ["*"]
@@ -41,6 +41,12 @@ spec:
       expression: dyn(oldObject).?spec.orValue({})
     - name: oldTaints
       expression: dyn(variables.oldSpec).?taints.orValue([])
+    - name: statuses
+      expression: '[dyn(object).?status.orValue({}), dyn(oldObject).?status.orValue({})]'
+    - name: othersConditions
+      expression: >-
+        variables.statuses.map(status, dyn(dyn(status).?conditions.orValue([])).filter(condition,
+          !(condition.type in ["TopoGpuResetRequired", "TopoRebootRequired", "TopoInspectionRequired"])))
   validations:
     - expression: variables.node != ""
       message: a Topo agent's token must be that of a pod on a node
@@ -60,6 +66,13 @@ spec:
         dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers &&
         dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences
       message: of its Node, a Topo agent may change only its own four labels, and remove the start-up taint
+      reason: Forbidden
+    - expression: >-
+        variables.resource != "nodes" ||
+        variables.othersConditions[0] == variables.othersConditions[1] &&
+        variables.statuses.all(status, dyn(status).all(key,
+          key == "conditions" || dyn(variables.statuses[0])[?key] == dyn(variables.statuses[1])[?key]))
+      message: of its Node's status, a Topo agent may change only its own three conditions
       reason: Forbidden
     - expression: >-
         variables.resource != "resourceslices" ||

@@ -17,6 +17,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch]
+  # It sets three conditions, for faults that need a reset, a reboot or an inspection.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   - apiGroups: [topo.io]
     resources: [nodetopologies]
     verbs: [get, list, watch, create, patch]

@@ -32,7 +32,7 @@ metadata:
   name: {{ .Release.Name | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- toYaml $labels | nindent 4 }}
-spec: {{- .Files.Get "monitoring/rules.yaml" | nindent 2 }}
+spec: {{- .Files.Get "monitoring/rules.yaml" | replace "docs/runbook.md#" (print ($monitoring.runbookUrl | default "docs/runbook.md") "#") | nindent 2 }}
 {{- end }}
 {{- if $monitoring.dashboard }}
 ---

@@ -14,7 +14,7 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes]
+    resources: [pods, nodes, namespaces]
     verbs: [list, watch]
   # To find a pod's top-level workload, and how many pods that will have.
   - apiGroups: [apps]
@@ -49,10 +49,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # To have a pod's node tried first, and to replace a pod that cannot have the rails that it requires.
+  # To have a pod's node tried first, and for the condition of a pod with a faulty pair.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # For a lasting fault, a driver upgrade, or rails that a pod requires and cannot have.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -95,6 +96,10 @@ rules:
     resources: [leases]
     resourceNames: [{{ $name }}]
     verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "topo.remediationName" . }}]
+    verbs: [list, watch, patch]
 {{- range $role := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

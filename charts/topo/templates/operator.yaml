@@ -82,6 +82,19 @@ spec:
             {{- with (.Values.placement | default dict).timeout }}
             - --placement-timeout={{ . }}
             {{- end }}
+            {{- $remediation := .Values.remediation | default dict }}
+            {{- if eq (dig "pods" "report" $remediation) "evict" }}
+            - --evict-for-faults
+            {{- end }}
+            {{- if eq (dig "driverUpgrades" "evict" $remediation) "evict" }}
+            - --evict-for-upgrades
+            {{- end }}
+            {{- range $key, $flag := dict "maxPerNode" "max-evictions-per-node" "maxPerCluster" "max-evictions" "breakerNodes" "breaker-nodes" }}
+            {{- with get $remediation $key }}
+            - --{{ $flag }}={{ int . }}
+            {{- end }}
+            {{- end }}
+            - --remediation-state={{ include "topo.remediationName" . }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: POD_NAME
@@ -123,3 +136,11 @@ spec:
   ports:
     - {name: http, port: 80, targetPort: http}
     - {name: https, port: 443, targetPort: https}
+---
+# The operator keeps its breaker and its last hour's evictions here. The chart has no data for it, so an upgrade changes none.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "topo.remediationName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "topo.labels" (list . "operator") | nindent 4 }}

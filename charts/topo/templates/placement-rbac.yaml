@@ -32,7 +32,7 @@ subjects:
     namespace: {{ .Release.Namespace | quote }}
 {{- if ne .Values.admissionPolicy false }}
 ---
-# RBAC cannot say "only to lift its own gate".
+# RBAC cannot say "only its own gate and its own condition".
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -60,16 +60,26 @@ spec:
       expression: dyn(object)
     - name: old
       expression: dyn(oldObject)
+    - name: othersConditions
+      expression: >-
+        [variables.new, variables.old].map(pod,
+          dyn(dyn(pod).status.?conditions.orValue([])).filter(condition, condition.type != "topo.io/PairFaulty"))
+    - name: setsOwnCondition
+      expression: >-
+        variables.othersConditions[0] == variables.othersConditions[1] &&
+        [variables.new.status, variables.old.status].all(status, dyn(status).all(key,
+          key == "conditions" || variables.new.status[?key] == variables.old.status[?key])) &&
+        variables.new.spec == variables.old.spec && variables.new.metadata.?annotations == variables.old.metadata.?annotations
   validations:
     - expression: >-
         !variables.isPod ||
-        dyn(variables.old.spec.?schedulingGates.orValue([])).exists(gate, gate.name == "topo.io/placement") &&
+        (dyn(variables.old.spec.?schedulingGates.orValue([])).exists(gate, gate.name == "topo.io/placement") || variables.setsOwnCondition) &&
         dyn(variables.old.spec.?schedulingGates.orValue([])).all(gate,
           gate.name == "topo.io/placement" || gate in variables.new.spec.?schedulingGates.orValue([])) &&
         [variables.new.spec, variables.old.spec].all(spec, dyn(spec).all(key,
           key in ["schedulingGates", "affinity"] || variables.new.spec[?key] == variables.old.spec[?key])) &&
         ["labels", "finalizers", "ownerReferences"].all(key, variables.new.metadata[?key] == variables.old.metadata[?key])
-      message: Topo's operator may change a pod only to lift its own gate
+      message: Topo's operator may change a pod only to lift its own gate, or to set its own condition
       reason: Forbidden
     - expression: >-
         variables.isPod ||

@@ -6,12 +6,16 @@ mod installation;
 
 use anyhow::Result;
 use kube::ResourceExt;
+use serde::Serialize;
+use topo_crds::NodeTopologyStatus;
 use topo_topology::checks::{self, Checkup};
+use topo_topology::health::DeviceHealth;
 use topo_topology::{Finding, Severity};
 
 use crate::cluster::Cluster;
+use crate::history;
 use crate::input::{Input, objects_at, status_of};
-use crate::output::Format;
+use crate::output::{Format, sections};
 use fleet::Fleet;
 
 #[derive(clap::Args)]
@@ -29,8 +33,18 @@ pub enum Diagnosis {
         /// It has a GPU or a compute NIC.
         is_checked: bool,
         checkup: Checkup,
+        status: Box<NodeTopologyStatus>,
     },
     Fleet(Fleet),
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct WithHistory<'a> {
+    #[serde(flatten)]
+    checkup: &'a Checkup,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    device_health: &'a [DeviceHealth],
 }
 
 impl Options {
@@ -53,6 +67,7 @@ impl Options {
             name,
             is_checked,
             checkup,
+            status: Box::new(status),
         })
     }
 }
@@ -68,15 +83,27 @@ impl Diagnosis {
 
     pub fn write(&self, format: Option<Format>) -> Result<String> {
         match (self, format) {
-            (Self::Machine { checkup, .. }, Some(format)) => format.write(checkup),
+            (
+                Self::Machine {
+                    checkup, status, ..
+                },
+                Some(format),
+            ) => format.write(&WithHistory {
+                checkup,
+                device_health: &status.device_health,
+            }),
             (
                 Self::Machine {
                     name,
                     is_checked,
                     checkup,
+                    status,
                 },
                 None,
-            ) => Ok(draw::machine(name, *is_checked, checkup)),
+            ) => Ok(sections([
+                draw::machine(name, *is_checked, checkup),
+                history::draw(status)?,
+            ])),
             (Self::Fleet(fleet), Some(format)) => format.write(fleet),
             (Self::Fleet(fleet), None) => draw::fleet(fleet),
         }

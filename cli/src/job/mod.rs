@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 use topo_crds::{
-    JOB_TOPOLOGY_LABEL, JobPlacement, JobTopology, JobTopologyStatus, Member, MemberPhase,
-    PlacementState,
+    Eviction, JOB_TOPOLOGY_LABEL, JobPlacement, JobTopology, JobTopologyStatus, Member,
+    MemberPhase, PlacementState,
 };
 use topo_topology::{Finding, counted, join, named_rails, printable};
 
@@ -55,6 +55,10 @@ pub fn run(
     Ok(sections([
         headline(status),
         verdicts(&status.verdicts),
+        titled(
+            "Evictions:",
+            status.evictions.iter().map(eviction).collect(),
+        ),
         members(&status.members, all)?,
         unlisted(object, status),
         status.placement.as_ref().map(placement).unwrap_or_default() + &waiting.unwrap_or_default(),
@@ -93,6 +97,24 @@ fn headline(status: &JobTopologyStatus) -> String {
     paragraph("", &format!("{name}: {}, {verdict}", status.phase))
         + &paragraph("", &(facts.join(", ") + coupling))
         + &kept.unwrap_or_default()
+}
+
+fn eviction(
+    Eviction {
+        time,
+        pod,
+        node,
+        pair,
+        cause,
+        reason,
+        ..
+    }: &Eviction,
+) -> String {
+    paragraph("", &format!("{pod} on {node} at {time} ({cause})"))
+        + &paragraph(
+            "    ",
+            &format!("Its pair {pair} had a lasting fault: {reason}."),
+        )
 }
 
 fn placement(placement: &JobPlacement) -> String {

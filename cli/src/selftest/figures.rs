@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use topo_drivers::smi::{Figure, Value};
-use topo_topology::health::{Nvml, Remedy, Vitals};
+use topo_topology::health::{Nvml, RecoveryAction, Vitals};
 use topo_topology::read::NvmlGpu;
 use topo_topology::samples::{GpuReading, LinkReading};
 use topo_topology::{Gpu, GpuVendor};
@@ -71,7 +71,7 @@ fn of_nvidia(gpu: &Gpu, nvml: Option<&NvmlGpu>, vitals: &Vitals) -> Vec<(Figure,
         _ => None,
     };
     let is_fabric_ready = match remedy {
-        Some(remedy) => (remedy == Remedy::FabricManager).then_some(false),
+        Some(remedy) => (remedy == RecoveryAction::FabricManager).then_some(false),
         None => Some(true),
     };
     let lanes = gpu.location.link.as_ref().and_then(|link| link.width);

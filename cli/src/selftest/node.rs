@@ -208,7 +208,7 @@ impl Node {
             &self.signals,
             &holds,
             &rules,
-            Duration::ZERO,
+            Default::default(),
         );
         ledger.judge(&mut topology, &holds, &rules, Duration::ZERO);
         Ok(Observation {

@@ -16,7 +16,7 @@ use nvml_wrapper::sys_exports::field_id;
 use nvml_wrapper::{Device, EventSet};
 use serde::{Deserialize, Serialize};
 use topo_topology::PciAddress;
-use topo_topology::health::{Nvml, Remedy};
+use topo_topology::health::{Nvml, RecoveryAction};
 use topo_topology::read::NvmlGpu;
 use topo_topology::samples::GpuReading;
 
@@ -114,13 +114,13 @@ fn follow<'a>(nvml: &'a nvml_wrapper::Nvml, address: PciAddress, threads: &'a Sc
                 }
                 match state {
                     Nvml::Well | Nvml::Answers if fabric.is_awaited => {
-                        Nvml::Needs(Remedy::FabricManager)
+                        Nvml::Needs(RecoveryAction::FabricManager)
                     }
                     state => state,
                 }
             }
             Err(error @ NvmlError::NoPermission) => fail(&error),
-            Err(NvmlError::ResetRequired) => Nvml::Needs(Remedy::Reset),
+            Err(NvmlError::ResetRequired) => Nvml::Needs(RecoveryAction::Reset),
             Err(_) => Nvml::Lost,
         };
         say(&ChildMessage::State(address, state));
@@ -159,13 +159,13 @@ fn state_of(device: &Device) -> Result<Nvml, NvmlError> {
         }
     };
     if field(field_id::NVML_FI_DEV_REMAPPED_FAILURE) == Some(1) {
-        return Ok(Nvml::Needs(Remedy::Replacement));
+        return Ok(Nvml::Needs(RecoveryAction::Replacement));
     }
     Ok(match field(field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) {
         Some(0) => Nvml::Well,
-        Some(1 | 4) => Nvml::Needs(Remedy::Reset),
-        Some(2) => Nvml::Needs(Remedy::Reboot),
-        Some(3) => Nvml::Needs(Remedy::Drain),
+        Some(1 | 4) => Nvml::Needs(RecoveryAction::Reset),
+        Some(2 | 6 | 7) => Nvml::Needs(RecoveryAction::Reboot),
+        Some(3) => Nvml::Needs(RecoveryAction::Drain),
         // The driver is too old, or its action concerns the NVLink domain and not this GPU.
         _ => Nvml::Answers,
     })

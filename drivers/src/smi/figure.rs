@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
-use topo_topology::health::Remedy;
+use topo_topology::health::RecoveryAction;
 use topo_topology::samples::Throttle;
 
 /// One fact about a GPU.
@@ -88,13 +88,13 @@ impl Value {
     }
 
     /// A [`Figure::DriverRequest`].
-    pub fn request(remedy: Option<Remedy>) -> Self {
+    pub fn request(remedy: Option<RecoveryAction>) -> Self {
         Self::from(match remedy {
-            None | Some(Remedy::FabricManager) => "none",
-            Some(Remedy::Drain) => "drain",
-            Some(Remedy::Reset) => "reset",
-            Some(Remedy::Reboot) => "reboot",
-            Some(Remedy::Replacement) => "replacement",
+            None | Some(RecoveryAction::FabricManager) => "none",
+            Some(RecoveryAction::Drain) => "drain",
+            Some(RecoveryAction::Reset) => "reset",
+            Some(RecoveryAction::Reboot) => "reboot",
+            Some(RecoveryAction::Replacement) => "replacement",
         })
     }
 }

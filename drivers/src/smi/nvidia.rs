@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use quick_xml::Reader;
 use quick_xml::events::Event;
-use topo_topology::health::Remedy;
+use topo_topology::health::RecoveryAction;
 use topo_topology::samples::Throttle;
 
 use super::{Answer, Figure, Figures, Value, label, number};
@@ -201,15 +201,15 @@ fn domain(cluster: Option<&str>, clique: Option<&str>) -> Option<Value> {
 }
 
 /// The inner None is a driver that says that it needs nothing.
-fn request(gpu: &Elements) -> Option<Option<Remedy>> {
+fn request(gpu: &Elements) -> Option<Option<RecoveryAction>> {
     let failure = gpu.get("remapped_rows/remapped_row_failure");
     if failure.is_some_and(|failure| failure == "Yes") {
-        return Some(Some(Remedy::Replacement));
+        return Some(Some(RecoveryAction::Replacement));
     }
     match gpu.get("gpu_recovery_action")?.to_ascii_lowercase() {
-        action if action.contains("reset") => Some(Some(Remedy::Reset)),
-        action if action.contains("reboot") => Some(Some(Remedy::Reboot)),
-        action if action.contains("drain") => Some(Some(Remedy::Drain)),
+        action if action.contains("reset") => Some(Some(RecoveryAction::Reset)),
+        action if action.contains("reboot") => Some(Some(RecoveryAction::Reboot)),
+        action if action.contains("drain") => Some(Some(RecoveryAction::Drain)),
         action => (action == "none").then_some(None),
     }
 }

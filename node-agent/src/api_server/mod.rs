@@ -1,6 +1,7 @@
 //! The agent's dealings with the API server. None holds up the rest when it is down.
 
 mod claims;
+mod conditions;
 mod events;
 mod follow;
 mod node;
@@ -14,6 +15,7 @@ mod vendor_claims;
 use std::time::Duration;
 
 pub use claims::claimed_pairs;
+pub use conditions::{publish_conditions, remove_conditions};
 pub use events::{Outbox, send_events};
 use kube::api::{ApiResource, GroupVersionKind};
 pub use node::{Nodes, watch_node};

@@ -8,9 +8,11 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use topo_crds::Condition;
 use topo_formats::NodeFacts;
-use topo_topology::health::WITHHOLD_ANNOTATION;
+use topo_topology::health::{REASON_ANNOTATION, RELEASE_ANNOTATION, WITHHOLD_ANNOTATION};
 
+use super::conditions;
 use super::follow::follow;
 
 /// Azure's, the longest, have some 250 characters.
@@ -23,6 +25,8 @@ pub struct OwnNode {
     pub facts: NodeFacts,
     /// Only while it has the start-up taint.
     pub startup: Option<Startup>,
+    /// Those that the agent keeps.
+    pub conditions: Vec<Condition>,
 }
 
 /// None before the API server has answered, and while there is no such Node.
@@ -59,6 +63,7 @@ fn essentials(node: Node, startup_taint: Option<&str>) -> OwnNode {
     OwnNode {
         uid: node.metadata.uid.unwrap_or_default(),
         startup,
+        conditions: conditions::own(status.conditions.unwrap_or_default()),
         facts: NodeFacts {
             labels: node.metadata.labels.unwrap_or_default(),
             resources: extended
@@ -66,6 +71,8 @@ fn essentials(node: Node, startup_taint: Option<&str>) -> OwnNode {
                 .collect(),
             taints: taints.into_iter().map(|taint| taint.key).collect(),
             withhold: annotations.remove(WITHHOLD_ANNOTATION).unwrap_or_default(),
+            withhold_reason: annotations.remove(REASON_ANNOTATION).unwrap_or_default(),
+            release: annotations.remove(RELEASE_ANNOTATION).unwrap_or_default(),
             instance_id: ids
                 .into_iter()
                 .flatten()

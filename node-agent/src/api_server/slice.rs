@@ -126,8 +126,17 @@ fn slice(name: &str, node: &str, node_uid: &str, status: &NodeTopologyStatus) ->
     if status.allocation_api != Some(AllocationApi::Dra) || !status.offers_pairs() {
         return None;
     }
-    let healthy = status.topology.pairs.iter().filter(|pair| pair.healthy);
-    let devices = healthy.filter_map(|pair| device(&status.topology.machine, pair));
+    let pairs = status
+        .topology
+        .pairs
+        .iter()
+        .zip(status.topology.degradations());
+    let mut healthy = Vec::from_iter(pairs.filter(|(pair, _)| pair.healthy));
+    // The scheduler takes the first devices that fit.
+    healthy.sort_by_key(|(_, degradation)| degradation.is_some());
+    let devices = healthy
+        .into_iter()
+        .filter_map(|(pair, _)| device(&status.topology.machine, pair));
     let devices = Vec::from_iter(devices.take(MAX_DEVICES));
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid, "controller": true});
     (!devices.is_empty()).then(|| {
@@ -186,7 +195,7 @@ fn device(machine: &Machine, pair: &Pair) -> Option<Value> {
 mod tests {
     use topo_crds::Condition;
     use topo_sim::{Description, Options};
-    use topo_topology::{Policy, Topology, read};
+    use topo_topology::{Code, Policy, Severity, Topology, read};
 
     use super::*;
 
@@ -234,6 +243,14 @@ mod tests {
             "capacity": {"memory": {"value": "196592Mi"}},
         });
         assert_eq!(devices(&status("mi300x"))[1], expected);
+    }
+
+    #[test]
+    fn a_degraded_pair_comes_last() {
+        let mut status = status("mi300x");
+        let slow = Severity::Warning.finding(Code::NicSlow, &status.topology.pairs[0].nics[0], "");
+        status.topology.machine.findings.push(slow);
+        assert_eq!(devices(&status)[7]["attributes"]["rail"]["int"], 0);
     }
 
     #[test]

@@ -10,8 +10,9 @@ use std::io;
 use topo_topology::read::Tree;
 
 /// A change in these alone waits for the next whole scan.
-const STEADY_FOLDERS: [&str; 2] = ["/topology/", "/cache/"];
-const STEADY_FILES: [&str; 13] = [
+const STEADY_FOLDERS: [&str; 3] = ["/topology/", "/cache/", "/counters/"];
+const STEADY_FILES: [&str; 16] = [
+    "carrier_down_count",
     "class",
     "current_link_speed",
     "current_link_width",
@@ -20,9 +21,11 @@ const STEADY_FILES: [&str; 13] = [
     "information",
     "max_link_speed",
     "max_link_width",
+    "node_guid",
     "numa_node",
     "product_name",
     "sys_image_guid",
+    "unique_id",
     "vendor",
     "vpd",
 ];
@@ -142,10 +145,7 @@ mod tests {
         machine.render(root.path(), &Options::default()).unwrap();
         let scan = |tree: &dyn Tree| {
             let machine = read::files(tree, &Known::default()).unwrap();
-            machine
-                .gpus
-                .iter()
-                .for_each(|gpu| drop(read::vitals(tree, gpu)));
+            read::health_signals(tree, &machine);
             machine
         };
         let (notes, found) = FileSamples::of(&tree, scan);

@@ -11,9 +11,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use k8s_openapi::jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use topo_formats::{AgentState, AllocationReport, Config, Inventory, Store};
-use topo_topology::health::{MaintenanceHolds, Rules};
+use topo_topology::health::{MaintenanceHolds, Now, Rules};
 use tracing::info;
 
 use self::planner::NodePlan;
@@ -178,21 +179,18 @@ impl Agent {
         else {
             return Ok(());
         };
-        let (health, now) = (&mut self.state.health, uptime());
-        let before = health.clone();
-        health.observe(
-            &plan.inventory.topology.machine,
-            &scan.signals,
-            holds,
-            rules,
-            now,
-        );
+        let (health, now) = (&mut self.state.health, now());
+        let (before, machine) = (health.clone(), &plan.inventory.topology.machine);
+        health.observe(machine, &scan.signals, holds, rules, now);
+        if self.report.table.answered {
+            health.note_holders(machine, &self.report.table.allocations, now);
+        }
         let room = self.store.check_room();
         if !is_new && *health == before && room.is_err() == self.is_unwritable {
             return Ok(());
         }
         let mut inventory = plan.inventory.clone();
-        health.judge(&mut inventory.topology, holds, rules, now);
+        health.judge(&mut inventory.topology, holds, rules, now.uptime);
         let written = (self.store.write(&self.state)).and_then(|()| self.store.write(&inventory));
         let unwritable = room.and(written).as_ref().err().map(storage::unwritable);
         self.is_unwritable = unwritable.is_some();
@@ -200,7 +198,13 @@ impl Agent {
         inventory.allocating &= !self.is_unwritable;
         let observe_reason = unwritable.as_ref().or(plan.observe_reason.as_ref());
         let node = self.state.node.clone().unwrap_or_default();
-        let status = status::of(&inventory, &self.report, &node, observe_reason);
+        let status = status::of(
+            &inventory,
+            &self.report,
+            &node,
+            &self.state.health,
+            observe_reason,
+        );
         self.announcer.announce(status, &self.state.health);
         Ok(())
     }
@@ -211,7 +215,7 @@ impl Agent {
             return Ok(None);
         };
         let settings = self.config.for_node(&node.labels)?;
-        let holds = MaintenanceHolds::new(&node.labels, &node.taints, &node.withhold);
+        let holds = node.holds();
         self.scanner.configure(ScanSettings {
             holds: holds.clone(),
             driver_timeout: settings.health.driver_timeout,
@@ -234,9 +238,11 @@ impl Agent {
     }
 }
 
-/// A clock that is the same for the next agent on this boot, and that nobody sets.
-fn uptime() -> Duration {
-    clock_gettime(ClockId::Boottime)
-        .try_into()
-        .unwrap_or_default()
+fn now() -> Now {
+    Now {
+        uptime: clock_gettime(ClockId::Boottime)
+            .try_into()
+            .unwrap_or_default(),
+        time: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
+    }
 }

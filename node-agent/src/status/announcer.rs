@@ -41,7 +41,7 @@ impl Announcer {
     }
 }
 
-/// The object shows only the present, so the log is where a fault that has passed can be found.
+/// The object has only the present findings.
 fn log_findings(before: Option<&NodeTopologyStatus>, now: &NodeTopologyStatus) {
     let before = before.map_or(&[][..], |status| &status.topology.machine.findings);
     let now = &now.topology.machine.findings;

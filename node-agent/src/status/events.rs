@@ -1,6 +1,6 @@
 //! The Events that the node's present state calls for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use topo_crds::{Announcement, NodeTopologyStatus};
 use topo_topology::health::Change;
@@ -49,7 +49,54 @@ pub fn of(status: &NodeTopologyStatus, changes: &BTreeMap<String, Change>) -> Ve
         .findings
         .iter()
         .filter_map(of_node_finding);
-    of_health.chain(of_containers).chain(of_node).collect()
+    of_health
+        .chain(of_containers)
+        .chain(of_node)
+        .chain(of_degradations(status))
+        .collect()
+}
+
+/// One for the Node and one for each pod that holds such a pair, also if it gets the pair later.
+fn of_degradations(status: &NodeTopologyStatus) -> Vec<Announcement> {
+    let mut news = BTreeSet::new();
+    for (pair, finding) in status
+        .topology
+        .pairs
+        .iter()
+        .zip(status.topology.degradations())
+    {
+        // A port is also down on its way into a pod. If it stays down, the pair's health tells.
+        let Some(finding) = finding.filter(|it| !Code::NicDown.matches(it)) else {
+            continue;
+        };
+        let holders = status.allocations.iter().filter(|held| held.holds(pair));
+        news.extend(
+            holders
+                .filter_map(pod_of)
+                .map(Some)
+                .chain([None])
+                .map(|pod| (pod, finding)),
+        );
+    }
+    let tell = |(pod, finding): (Option<Pod>, &Finding)| {
+        let lead = if pod.is_some() {
+            "The pod has a degraded pair."
+        } else {
+            "A pair is degraded."
+        };
+        let message = with_fix(
+            &format!("{lead} {}", finding.message),
+            finding.fix.as_deref(),
+        );
+        announcement(
+            pod,
+            true,
+            &finding.code,
+            message,
+            format!("degraded {} {}", finding.code, finding.subject),
+        )
+    };
+    news.into_iter().map(tell).collect()
 }
 
 fn pod_of(held: &Allocation) -> Option<Pod> {
@@ -138,12 +185,9 @@ fn of_change(
 
 /// A fix may name its device, so it is given only where there is one.
 fn fix_for<'a>(cause: &str, pairs: &[&Pair], topology: &'a Topology) -> Option<&'a str> {
-    let concerns = |pair: &&Pair, subject: &str| {
-        pair.gpu.to_string() == subject || pair.nics.iter().any(|nic| nic.to_string() == subject)
-    };
     let mut findings = topology.machine.findings.iter();
     let explains = |finding: &&Finding| {
-        finding.code == cause && pairs.iter().all(|pair| concerns(pair, &finding.subject))
+        finding.code == cause && pairs.iter().all(|pair| pair.has(&finding.subject))
     };
     findings.find(explains)?.fix.as_deref()
 }
@@ -171,8 +215,9 @@ fn with_fix(message: &str, fix: Option<&str>) -> String {
 mod tests {
     use std::time::Duration;
 
+    use topo_formats::NodeFacts;
     use topo_sim::{Description, Options};
-    use topo_topology::health::{Ledger, MaintenanceHolds, Rules};
+    use topo_topology::health::{Ledger, Rules};
     use topo_topology::{Policy, read};
 
     use super::*;
@@ -186,8 +231,11 @@ mod tests {
             .unwrap();
         let machine = read::host(root.path(), &read::Known::default()).unwrap();
         let mut topology = Topology::of(machine, &Policy::default());
-        let holds =
-            MaintenanceHolds::new(&Default::default(), &Default::default(), "05:00.0,2b:00.0");
+        let holds = NodeFacts {
+            withhold: "05:00.0,2b:00.0".into(),
+            ..NodeFacts::default()
+        }
+        .holds();
         let mut ledger = Ledger::default();
         ledger.judge(&mut topology, &holds, &Rules::default(), Duration::ZERO);
 

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use topo_crds::{Condition, Mode, NodeTopologyStatus};
 use topo_formats::{AllocationReport, AllocationTable, DRA_DRIVER, Inventory, NodeFacts};
+use topo_topology::health::Ledger;
 use topo_topology::{
     AllocationApi, Code, Finding, Severity, counted, mark_double_bookings, some_of,
 };
@@ -29,6 +30,7 @@ pub fn of(
     inventory: &Inventory,
     report: &AllocationReport,
     node: &NodeFacts,
+    health: &Ledger,
     observe_reason: Option<&ObserveReason>,
 ) -> NodeTopologyStatus {
     let table = &report.table;
@@ -42,12 +44,18 @@ pub fn of(
     findings.extend(leftovers(table));
     findings.extend(mark_double_bookings(&mut allocations));
     findings.sort();
+    for held in &mut allocations {
+        held.findings
+            .extend(health.past_faults(held, &topology.machine));
+        held.findings.sort_by_key(|finding| finding.severity);
+    }
     let mut status = NodeTopologyStatus {
         resource_name: Some(inventory.resource_name.clone()),
         allocation_api: Some(inventory.api),
         instance_id: node.instance_id.clone(),
         cordoned: node.taints.contains(CORDON_TAINT),
         leftover_pairs: table.leftovers.keys().cloned().collect(),
+        device_health: health.devices(&topology),
         conditions: vec![
             Condition::new("Ready", true, "Scanned", "The agent has read the machine."),
             pairs_offered(inventory, report, observe_reason),

@@ -1,7 +1,7 @@
 //! Lifts Topo's gate from a pod, and steers the pod to its planned node.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use topo_crds::PLACEMENT;
@@ -124,25 +124,4 @@ fn node_affinity(own: &Value, node: &str, pins: bool) -> Value {
             .into();
     }
     json!({REQUIRED: {"nodeSelectorTerms": terms}})
-}
-
-pub async fn evict(client: &Client, key: &Key, uid: &str) -> kube::Result<()> {
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": *key.name},
-        "deleteOptions": {"preconditions": {"uid": uid}},
-    });
-    let api = pods(client, &key.namespace);
-    let answer = api
-        .create_subresource::<_, Value>("eviction", &key.name, &PostParams::default(), &eviction)
-        .await;
-    match answer {
-        Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => Ok(()),
-        // A disruption budget refuses with the code of an overloaded server.
-        Err(kube::Error::Api(status)) if status.code == 429 => {
-            Err(kube::Error::Api(Box::new(status.with_code(403))))
-        }
-        answer => answer.map(drop),
-    }
 }

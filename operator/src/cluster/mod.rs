@@ -2,6 +2,7 @@
 
 mod claims;
 mod election;
+mod eviction;
 mod gates;
 mod lenient;
 mod vendors;
@@ -10,6 +11,7 @@ mod webhook;
 mod writer;
 
 pub use election::{Election, Term, end_of};
+pub use eviction::Evictor;
 pub use vendors::Survey;
 pub use watch::watch_all;
 pub use webhook::Webhook;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures::StreamExt;
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Pod};
 use kube::api::ApiResource;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, ResourceExt};
@@ -26,7 +26,7 @@ use super::vendors::{DaemonSetFields, Survey, operator_kinds};
 use crate::metrics::Metrics;
 use crate::records::{
     Change, ClaimTemplate, Fields, Key, MetadataFields, NodeFields, NodeRecord, NodeReport,
-    PodRecord, StoredJob, StoredPod, Update, WorkloadFields,
+    PodRecord, RemediationState, StoredJob, StoredPod, Update, WorkloadFields, declines_eviction,
 };
 use crate::settings::Settings;
 use crate::workload::{OwnerKind, OwnerRecord};
@@ -53,6 +53,7 @@ pub async fn watch_all(
         metrics,
         resource,
         is_optional,
+        only: None,
         has_listed: Cell::new(false),
     };
     let send = &async |update| anyhow::Ok(updates.send(update).await?);
@@ -98,7 +99,22 @@ pub async fn watch_all(
             ))
             .await
         });
+    let state = Watch {
+        only: Some(Key::new(
+            &settings.namespace,
+            &settings.remediation.remediation_state,
+        )),
+        ..watch(ApiResource::erase::<ConfigMap>(&()), false)
+    };
     tokio::try_join!(
+        state.run(RemediationState::new, async |change| send(
+            Update::RemediationState(change)
+        )
+        .await),
+        watch(ApiResource::erase::<Namespace>(&()), false).run(
+            |it: MetadataFields| declines_eviction(&it.metadata).then_some(()),
+            async |change| send(Update::Namespace(change)).await
+        ),
         watch(ApiResource::erase::<Pod>(&()), false).run(
             |fields| PodRecord::new(fields, settings),
             async |change| send(Update::Pod(change)).await
@@ -131,6 +147,8 @@ struct Watch<'a> {
     metrics: &'a Metrics,
     resource: ApiResource,
     is_optional: bool,
+    /// The one object to follow, if not all.
+    only: Option<Key>,
     has_listed: Cell<bool>,
 }
 
@@ -176,11 +194,17 @@ impl Watch<'_> {
         send: impl AsyncFn(Change<T>) -> Result<()>,
         backoff: &mut Backoff,
     ) -> Result<End> {
-        let api = Api::<Lenient<F>>::all_with(self.client.clone(), &self.resource);
-        let mut events = pin!(watcher(
-            api,
-            watcher::Config::default().page_size(PAGE_SIZE)
-        ));
+        let (client, config) = (
+            self.client.clone(),
+            watcher::Config::default().page_size(PAGE_SIZE),
+        );
+        let mut events = pin!(match &self.only {
+            None => watcher(Api::<Lenient<F>>::all_with(client, &self.resource), config),
+            Some(key) => watcher(
+                Api::namespaced_with(client, &key.namespace, &self.resource),
+                config.fields(&format!("metadata.name={}", key.name))
+            ),
+        });
         let mut listing: Option<HashSet<Key>> = None;
         loop {
             // The library puts a time limit only on watches.

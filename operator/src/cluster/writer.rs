@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
@@ -16,7 +16,7 @@ use topo_crds::{
 };
 use tracing::warn;
 
-use super::gates;
+use super::{Evictor, gates};
 use crate::model::{Action, Subject, Write};
 
 const MANAGER: &str = "topo-operator";
@@ -56,11 +56,12 @@ fn concerns_only_the_write(status: &Status) -> bool {
 
 pub struct Writer {
     client: Client,
+    evictor: Evictor,
 }
 
 impl Writer {
-    pub fn new(client: Client) -> Self {
-        Self { client }
+    pub fn new(client: Client, evictor: Evictor) -> Self {
+        Self { client, evictor }
     }
 
     /// Returns the version that the write gave its object.
@@ -131,16 +132,64 @@ impl Writer {
             Action::Release(release) => Ok(gates::release(&self.client, subject.key(), release)
                 .await
                 .map(|()| None)?),
-            Action::Evict(uid) => Ok(gates::evict(&self.client, subject.key(), uid)
+            Action::Evict(uid) => self.evict(subject, uid, false).await,
+            Action::TryEviction(uid) => self.evict(subject, uid, true).await,
+            Action::EvictFor(_, news) => {
+                self.with_events(
+                    vec![event(news, None)],
+                    self.evict(subject, &news.uid, false),
+                )
                 .await
-                .map(|()| None)?),
+            }
+            Action::Announce(news) => {
+                self.with_events(vec![event(news, None)], async { Ok(None) })
+                    .await
+            }
+            Action::SetCondition(uid, condition) => {
+                let change =
+                    json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
+                api.patch_status(name, &merge, &Patch::Strategic(change))
+                    .await?;
+                Ok(None)
+            }
+            Action::PutState(state, news) => {
+                let about = Owner {
+                    api_version: "v1".into(),
+                    kind: "ConfigMap".into(),
+                    name: name.into(),
+                    uid: state.uid.clone(),
+                };
+                let put = patch(&api, name, &merge, Patch::Merge(state.patch()));
+                self.with_events(
+                    news.iter().map(|news| event(news, Some(&about))).collect(),
+                    put,
+                )
+                .await
+            }
         }
+    }
+
+    async fn evict(
+        &self,
+        pod: &Subject,
+        uid: &str,
+        is_trial: bool,
+    ) -> Result<Option<String>, Failure> {
+        self.evictor.evict(pod.key(), uid, is_trial).await?;
+        Ok(None)
     }
 
     fn api(&self, subject: &Subject) -> Api<DynamicObject> {
         let client = self.client.clone();
         match subject {
-            Subject::Gate(_) | Subject::Plan(_) => gates::pods(&client, &subject.key().namespace),
+            Subject::Gate(_) | Subject::Plan(_) | Subject::Remedy(_) => {
+                gates::pods(&client, &subject.key().namespace)
+            }
+            Subject::RemediationState(key) => Api::namespaced_with(
+                client,
+                &key.namespace,
+                &ApiResource::erase::<ConfigMap>(&()),
+            ),
             Subject::Node(_) | Subject::Reservations(_) => {
                 Api::all_with(client, &ApiResource::erase::<NodeTopology>(&()))
             }
@@ -277,7 +326,8 @@ mod tests {
             action: Action::PutPod(PodTopology::new("pod", None).into(), Some(news.into())),
             planned: Instant::now(),
         };
-        let writer = Writer::new(Client::new(Router::new().fallback(answer), "topo"));
+        let client = Client::new(Router::new().fallback(answer), "topo");
+        let writer = Writer::new(client.clone(), Evictor(client));
         let is_written = writer.write(&write).await.is_ok();
         (is_written, requests.lock().unwrap().join(" "))
     }

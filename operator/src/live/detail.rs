@@ -60,7 +60,17 @@ impl QueryContext<'_> {
             node: Some(name.to_owned()),
             ..Scope::default()
         };
+        let own_gpus = gpus
+            .iter()
+            .filter(|gpu| !gpu.pods.is_empty())
+            .map(|gpu| gpu.address.to_string());
+        let own = BTreeSet::from_iter(own_gpus.chain(used.iter().map(ToString::to_string)));
+        let devices = node.report.device_health.iter();
         Ok(NodeDetail {
+            device_health: devices
+                .filter(|it| !self.allowed.is_restricted() || own.contains(&it.device))
+                .cloned()
+                .collect(),
             name: name.to_owned(),
             instance_id: node.report.instance_id.clone(),
             nics: topology.machine.nics.iter().map(nic).collect(),
@@ -125,6 +135,7 @@ impl QueryContext<'_> {
             independent: status.independent,
             rails: rails.into_iter().collect(),
             usual_utilization_percent: usual.map(|percent| percent.round() as u8),
+            evictions: status.evictions,
             total: status.members.len(),
             members: part(status.members, page, MAX_MEMBERS, urgency)
                 .map(live)

@@ -73,11 +73,15 @@ impl Model {
         self.retained.forget(key);
         self.settle_verdicts(key);
         self.end_verdicts(key, now);
+        if self.evictions(key) == self.stored_evictions(key) {
+            self.remediator.evictions.remove(key);
+        }
         if self.is_superseded(key) {
-            match self.archive(key, now) {
-                Some(archive) => return NextStep::Do(archive),
-                None => self.verdicts.insert(key.clone(), Vec::new()),
-            };
+            if let Some(archive) = self.archive(key, now) {
+                return NextStep::Do(archive);
+            }
+            self.verdicts.insert(key.clone(), Vec::new());
+            self.remediator.evictions.insert(key.clone(), Vec::new());
         }
         if !self.pods_by_job.get(key).any(|pod| self.is_live(pod)) && !self.is_retrying(key) {
             return self.plan_end(key, now);
@@ -114,6 +118,7 @@ impl Model {
             return NextStep::Do(action);
         }
         self.verdicts.remove(key);
+        self.remediator.evictions.remove(key);
         let (step, departures) = (self.plan_expiry(key, now), self.departures.get(key));
         let awaited = departures
             .filter(|_| self.failures.contains_key(key))
@@ -170,12 +175,11 @@ impl Model {
             })
     }
 
-    /// Whether the stored view has verdicts, and is that of an earlier workload of the same name.
+    /// Whether the stored view has verdicts or evictions, and is that of an earlier workload of the same name.
     pub fn is_superseded(&self, key: &Key) -> bool {
-        let Some(stored) = self
-            .job(key)
-            .filter(|stored| !stored.trouble.verdicts.is_empty())
-        else {
+        let Some(stored) = self.job(key).filter(|stored| {
+            !stored.trouble.verdicts.is_empty() || !stored.trouble.evictions.is_empty()
+        }) else {
             return false;
         };
         let all = Vec::from_iter(self.tracked_of(key).map(|(_, tracked)| tracked));
@@ -235,6 +239,7 @@ impl Model {
             status.phase = JobPhase::Pending;
         }
         self.advise_on_rails(key, &mut status);
+        status.evictions = self.evictions(key).to_vec();
         Some((status, owners))
     }
 
@@ -253,6 +258,7 @@ impl Model {
             }),
             Action::Archive(..) => {
                 self.verdicts.remove(key);
+                self.remediator.evictions.remove(key);
                 None
             }
             _ => None,
@@ -267,6 +273,7 @@ fn only_shrinks(stored: &StoredJob, wanted: &StoredJob) -> bool {
     wanted.members < stored.members
         && alignment(wanted) >= alignment(stored)
         && wanted.trouble.verdicts == stored.trouble.verdicts
+        && wanted.trouble.evictions == stored.trouble.evictions
 }
 
 fn record_of(view: &JobTopology) -> StoredJob {

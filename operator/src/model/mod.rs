@@ -6,6 +6,7 @@
 //! ends in the same objects.
 
 mod cache;
+mod census;
 mod domains;
 mod failures;
 mod index;
@@ -17,6 +18,7 @@ mod placement;
 mod pods;
 mod queue;
 mod reading;
+mod remediation;
 mod retention;
 #[cfg(test)]
 mod tests;
@@ -30,10 +32,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 use topo_collectives::verdict::Verdict;
-use topo_crds::JobPhase;
-use topo_topology::alignment::Alignment;
 
 use self::cache::ObjectCache;
+pub use self::census::Census;
+#[cfg(test)]
+pub use self::census::TroubledPod;
 use self::domains::Domains;
 use self::failures::{Deletion, PodFailure};
 pub use self::failures::{JobPod, TeamKey};
@@ -45,6 +48,8 @@ pub use self::placement::{Admission, Release};
 use self::pods::Tracked;
 use self::queue::Queue;
 pub use self::reading::{Holder, Team};
+use self::remediation::Remediator;
+pub use self::remediation::{Grounds, Obstacle};
 use self::retention::Retained;
 use self::write::NextStep;
 pub use self::write::{Action, Subject, Write};
@@ -53,7 +58,7 @@ use crate::settings::Settings;
 use crate::workload::{OwnerKind, OwnerRecord};
 
 /// Those of [`Update`], with one for each kind of owner.
-const WATCHES: usize = 6 + OwnerKind::ALL.len();
+const WATCHES: usize = 8 + OwnerKind::ALL.len();
 /// The least time from one write of a job to the next, in which its members' changes gather.
 const JOB_REST: Duration = Duration::from_millis(250);
 /// Making a job's view takes time in proportion to its size, even if nothing is then written.
@@ -84,6 +89,7 @@ pub struct Model {
     deletions: HashMap<Key, Vec<Deletion>>,
     retained: Retained,
     placer: Placer,
+    remediator: Remediator,
     queue: Queue,
     /// The writes under way when a list ended. It may be newer than their answers.
     overtaken: HashSet<Subject>,
@@ -112,6 +118,7 @@ impl Model {
             deletions: HashMap::new(),
             retained: Retained::default(),
             placer: Placer::default(),
+            remediator: Remediator::default(),
             queue: Queue::default(),
             overtaken: HashSet::new(),
             round: None,
@@ -130,6 +137,8 @@ impl Model {
             | Update::NodeReport(Change::Listed(_))
             | Update::Node(Change::Listed(_))
             | Update::ClaimTemplate(Change::Listed(_))
+            | Update::Namespace(Change::Listed(_))
+            | Update::RemediationState(Change::Listed(_))
             | Update::PodView(Change::Listed(_))
             | Update::JobView(Change::Listed(_)) => Some((watch, None)),
             _ => None,
@@ -149,8 +158,11 @@ impl Model {
                     change.filter_map(|node| NodeDomains::new(node, labels)),
                     now,
                 );
+                self.follow_upgrades(&change);
                 self.node_record_changed(change, now);
             }
+            Update::Namespace(change) => self.namespace_changed(change, now),
+            Update::RemediationState(change) => self.state_changed(change, now),
             Update::ClaimTemplate(change) => self.template_changed(change, now),
             Update::OwnerRecord(kind, change) => self.owner_changed(kind, change, now),
             Update::PodView(change) => {
@@ -186,6 +198,7 @@ impl Model {
         for key in pods {
             self.assess_pod(&key, now);
         }
+        self.queue_state(now);
         self.reconsider_jobs(now);
     }
 
@@ -230,6 +243,8 @@ impl Model {
                 self.note_delay(key, due, now);
                 self.plan_gate(key, now)
             }
+            Subject::Remedy(key) => self.plan_remedy(key, now),
+            Subject::RemediationState(key) => self.plan_state(key, now),
             Subject::Plan(gang) => self.plan_gang(gang, now),
             Subject::Job(key) => {
                 self.round.take_if(|(end, _)| *end <= now);
@@ -291,12 +306,29 @@ impl Model {
                 self.nodes.reserved(key, written);
                 Duration::ZERO
             }
+            (Subject::Remedy(key), action) => {
+                self.remedy_written(key, action);
+                Duration::ZERO
+            }
+            (Subject::RemediationState(key), Action::PutState(state, _)) => {
+                self.state_written(key, *state, version, now);
+                Duration::ZERO
+            }
             (subject, action) => {
                 self.gate_written(subject.key(), &action);
                 Duration::ZERO
             }
         };
         self.queue.rest(subject, now.max(planned + rest));
+    }
+
+    /// The API server will not take the write.
+    pub fn refused(&mut self, write: Write, now: Instant) {
+        if !self.eviction_refused(write.subject.key(), &write.action, now) {
+            return self.failed(write, now);
+        }
+        self.overtaken.remove(&write.subject);
+        self.queue.rest(write.subject, now);
     }
 
     pub fn failed(&mut self, write: Write, now: Instant) {
@@ -311,36 +343,6 @@ impl Model {
     pub fn dropped(&mut self, write: &Write) {
         self.queue.settle(&write.subject);
     }
-
-    pub fn census(&self) -> Census {
-        let pods = self.pod_views.iter().filter(|(key, _)| self.is_live(key));
-        let jobs = self
-            .job_views
-            .iter()
-            .filter_map(|(key, stored)| Some((key.clone(), stored.verdict?)));
-        Census {
-            pods: pods.filter_map(|(_, stored)| stored.alignment()).collect(),
-            jobs: jobs
-                .filter(|(_, (phase, _))| *phase != JobPhase::Finished)
-                .map(|(key, (_, alignment))| (key, alignment))
-                .collect(),
-            verdicts: self
-                .open_verdicts()
-                .map(|(job, verdict)| (job.clone(), verdict.clone()))
-                .collect(),
-            stale_nodes: self.nodes.stale(),
-            queued: self.queue.len(),
-        }
-    }
-}
-
-/// The stored views of pods and jobs that have not ended.
-pub struct Census {
-    pub pods: Vec<Alignment>,
-    pub jobs: Vec<(Key, Alignment)>,
-    pub verdicts: Vec<(Key, Verdict)>,
-    pub stale_nodes: usize,
-    pub queued: usize,
 }
 
 /// The engine changes the model. The servers read it, and add verdicts.

@@ -46,6 +46,11 @@ impl Nodes {
         self.ready_agents.get(pod)
     }
 
+    /// Whether an agent is ready there now.
+    pub fn is_attended(&self, node: &Arc<str>) -> bool {
+        self.ready_by_node.get(node).next().is_some()
+    }
+
     pub fn agents(&self) -> impl Iterator<Item = &Key> {
         self.ready_agents.keys()
     }
@@ -78,7 +83,7 @@ impl Nodes {
 
     pub fn plan(&mut self, Key { name, .. }: &Key, now: Instant) -> NextStep {
         let is_marked = self.reports.get(name).map(|report| report.is_marked_stale);
-        let is_attended = self.ready_by_node.get(name).next().is_some();
+        let is_attended = self.is_attended(name);
         if is_attended || is_marked.is_none() {
             self.unattended_since.remove(name);
         }
@@ -109,6 +114,7 @@ impl Model {
         }
         for node in before.into_iter().chain(after) {
             self.queue.add(Subject::Node(Key::new("", &node)), now);
+            self.reconsider_remedies_on(&node, now);
         }
     }
 
@@ -144,6 +150,7 @@ impl Model {
                     self.queue_job_of(&pod, now);
                 }
             }
+            self.note_lasting_faults(&node.name, now);
             self.reconsider_node(&node.name, now);
             self.queue.add(Subject::Node(node), now);
         }

@@ -113,6 +113,7 @@ impl Model {
             self.pods_by_node.remove(node, key);
         }
         self.queue.add(Subject::Pod(key.clone()), now);
+        self.reconsider_remedy(key, now);
         let last = Whereabouts::of(key, &tracked, true);
         self.depart(key, tracked, now);
         self.reconsider_room(last, now);
@@ -146,6 +147,7 @@ impl Model {
         }
         self.find_job(key, now);
         self.reconsider_gate(key, now);
+        self.reconsider_remedy(key, now);
         let wanted = self.pod_view(key).map(|view| record_of(&view));
         let stored = self.own_view(key);
         let fingerprint = |record: &StoredPod| record.fingerprint;
@@ -354,8 +356,8 @@ fn announcement(key: &Key, pod: &Pod, view: &PodTopology) -> Option<Announcement
     let view = &view.status.as_ref()?.view;
     let reason = view
         .findings
-        .first()
-        .filter(|_| view.alignment == Alignment::Misaligned)?;
+        .iter()
+        .find(|it| Alignment::of(it) == Alignment::Misaligned)?;
     let more = format!("See `kubectl topo pod -n {} {}`.", key.namespace, key.name);
     let sentences = [Some(&reason.message), reason.fix.as_ref(), Some(&more)];
     Some(Announcement {

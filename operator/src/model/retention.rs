@@ -1,4 +1,4 @@
-//! Keeps the view of a job that has hung or failed for a while after its workload.
+//! Keeps the view of a job that has hung, failed or lost a pod to a fault for a while after its workload.
 //!
 //! Such a view has no owner, so the garbage collector leaves it. When its time is over it gets its owners back.
 
@@ -50,7 +50,7 @@ impl Model {
     ) -> JobTopology {
         status.set_verdicts(self.verdicts(job).to_vec());
         let keep_for = self.settings.keep_for.0.as_secs() as i64;
-        if keep_for == 0 || !status.verdicts.iter().any(|verdict| verdict.is_fatal()) {
+        if keep_for == 0 || latest_blow(&status).is_none() {
             return owned(job, status, &owners);
         }
         let known = self
@@ -87,13 +87,7 @@ impl Model {
     /// Moves a retained view out of the way of a new workload of the same name.
     pub(super) fn archive(&self, job: &Key, now: Instant) -> Option<Action> {
         let mut copy = self.last_view(job, now)?;
-        let latest = copy
-            .status
-            .as_ref()?
-            .verdicts
-            .iter()
-            .find(|verdict| verdict.is_fatal())?;
-        let time = Timestamp::from_second(latest.start()?).ok()?;
+        let time = latest_blow(copy.status.as_ref()?)?;
         copy.metadata.name = Some(format!("{}.{}", job.name, time.strftime("%Y%m%d-%H%M%S")));
         Some(Action::Archive(Box::new(copy), self.job_views.version(job)))
     }
@@ -154,6 +148,15 @@ impl Model {
         }
         self.retained.next_expiry = ends.filter_map(|(_, end)| end).min();
     }
+}
+
+/// When the job last hung or failed, or else lost a pod to a fault.
+fn latest_blow(status: &JobTopologyStatus) -> Option<Timestamp> {
+    let verdict = status.verdicts.iter().find(|verdict| verdict.is_fatal());
+    let time = verdict
+        .map(|it| &it.since)
+        .or(status.evictions.first().map(|it| &it.time));
+    time?.parse().ok()
 }
 
 fn view(job: &Key, status: JobTopologyStatus) -> JobTopology {

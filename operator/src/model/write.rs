@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use topo_collectives::verdict::Verdict;
-use topo_crds::{Announcement, JobTopology, PodTopology};
+use topo_crds::{Announcement, Condition, JobTopology, PodTopology};
 use topo_topology::placement::Reservation;
 
 use super::placement::{Gang, Release};
-use crate::records::Key;
+use super::remediation::Grounds;
+use crate::records::{Key, RemediationState};
 
 /// What the operator looks at, and mostly writes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +22,9 @@ pub enum Subject {
     Reservations(Key),
     /// A pod's.
     Gate(Key),
+    /// A pod's condition and its eviction.
+    Remedy(Key),
+    RemediationState(Key),
     /// It leads to no write of its own.
     Plan(Gang),
 }
@@ -29,7 +33,8 @@ impl Subject {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Node(_) | Self::Reservations(_) => "NodeTopology",
-            Self::Gate(_) | Self::Plan(_) => "Pod",
+            Self::Gate(_) | Self::Plan(_) | Self::Remedy(_) => "Pod",
+            Self::RemediationState(_) => "ConfigMap",
             Self::Job(_) => "JobTopology",
             Self::Pod(_) => "PodTopology",
         }
@@ -41,6 +46,8 @@ impl Subject {
             | Self::Job(key)
             | Self::Pod(key)
             | Self::Reservations(key)
+            | Self::Remedy(key)
+            | Self::RemediationState(key)
             | Self::Gate(key) => key,
             Self::Plan(gang) => gang.key(),
         }
@@ -49,7 +56,9 @@ impl Subject {
     /// Whose turn it takes. A namespace's pods do not wait at the gate behind its views.
     pub fn party(&self) -> Arc<str> {
         match self {
-            Self::Gate(_) | Self::Plan(_) => format!("/{}", self.key().namespace).into(),
+            Self::Gate(_) | Self::Plan(_) | Self::Remedy(_) => {
+                format!("/{}", self.key().namespace).into()
+            }
             _ => self.key().namespace.clone(),
         }
     }
@@ -85,6 +94,14 @@ pub enum Action {
     Release(Box<Release>),
     /// The pod with this UID.
     Evict(String),
+    /// Asks whether that would be allowed.
+    TryEviction(String),
+    /// The pod that the Event is about.
+    EvictFor(Grounds, Box<Announcement>),
+    Announce(Box<Announcement>),
+    /// On the pod with this UID.
+    SetCondition(String, Box<Condition>),
+    PutState(Box<RemediationState>, Option<Box<Announcement>>),
 }
 
 pub enum NextStep {

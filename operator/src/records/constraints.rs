@@ -94,7 +94,7 @@ pub struct Toleration {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Taint {
-    key: String,
+    pub key: String,
     value: String,
     effect: String,
 }

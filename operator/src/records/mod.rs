@@ -6,6 +6,7 @@ mod node;
 mod pod;
 mod pod_fields;
 mod pod_status;
+mod remediation;
 mod requests;
 mod scheduling;
 mod view;
@@ -21,6 +22,7 @@ pub use constraints::{Constraints, HOSTNAME, Match, Spread};
 pub use node::{NodeDomains, NodeFields, NodeRecord, NodeReport};
 pub use pod::{Agent, Pod, PodRecord};
 pub use pod_fields::PodFields;
+pub use remediation::{Permit, RemediationState, declines_eviction};
 pub use requests::{Amounts, Load};
 pub use scheduling::{Gate, Needs, Scheduling};
 pub use view::{Fingerprint, StoredJob, StoredPod, Trouble};
@@ -101,6 +103,9 @@ pub enum Update {
     OwnerRecord(OwnerKind, Change<OwnerRecord>),
     PodView(Change<StoredPod>),
     JobView(Change<StoredJob>),
+    /// Only those that decline evictions.
+    Namespace(Change<()>),
+    RemediationState(Change<RemediationState>),
 }
 
 /// The fields of an object that its record is made from. All others are skipped as it is parsed.

@@ -4,6 +4,7 @@ use internment::ArcIntern;
 use serde::Deserialize;
 use topo_crds::{ConditionStatus, MODEL_LABEL, Mode, NodeTopologyStatus, STALE, VENDOR_LABEL};
 use topo_formats::is_vendor_resource;
+use topo_topology::health::DeviceHealth;
 use topo_topology::placement::Reservation;
 use topo_topology::{Allocation, AllocationApi, PciAddress, Topology};
 
@@ -21,6 +22,7 @@ impl Fields for ReportFields {}
 #[derive(Debug, PartialEq)]
 pub struct NodeReport {
     pub topology: Topology,
+    pub device_health: Vec<DeviceHealth>,
     pub allocations: Vec<Allocation>,
     pub instance_id: Option<String>,
     pub is_allocating: bool,
@@ -63,6 +65,7 @@ impl NodeReport {
             is_current: !is_marked_stale && !has("Ready", ConditionStatus::False),
             is_marked_stale,
             topology: status.topology.outline(),
+            device_health: status.device_health,
             allocations: status.allocations,
             instance_id: status.instance_id,
             resource_name: status

@@ -9,7 +9,7 @@ use topo_formats::NETWORK_ANNOTATIONS;
 use topo_topology::alignment::PodSpec;
 
 use super::pod_status::{Condition, deleted, seconds};
-use super::{Gate, Load, PodFields, Scheduling};
+use super::{Gate, Load, PodFields, Scheduling, declines_eviction};
 use crate::settings::Settings;
 use crate::workload::Lineage;
 
@@ -50,6 +50,9 @@ pub struct Pod {
     /// None unless a container with devices runs.
     pub running_since: Option<i64>,
     pub failure: Option<Box<Failure>>,
+    /// Its condition `PairFaulty`.
+    pub pair_faulty: Option<Box<topo_crds::Condition>>,
+    pub declines_eviction: bool,
     pub address: Option<IpAddr>,
     /// Otherwise only its node can tell whether its devices are GPUs.
     pub asks_for_gpus: bool,
@@ -122,6 +125,8 @@ impl PodRecord {
             deleted: deleted(metadata),
             running_since: status.running_since(metadata, has_devices),
             failure: status.failure(metadata, has_devices).map(Box::new),
+            pair_faulty: status.pair_faulty().map(Box::new),
+            declines_eviction: declines_eviction(metadata),
             address: status.address.parse().ok(),
             asks_for_gpus: devices.any(|name| settings.is_gpu_resource(name)),
             spec: PodSpec {

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use topo_collectives::evidence::{Failure, FailureKind, quote};
-use topo_crds::MemberPhase;
+use topo_crds::{MemberPhase, PAIR_FAULTY};
 
 use crate::metadata::Metadata;
 
@@ -168,6 +168,22 @@ impl Status {
             .or_else(|| own.filter_map(exit).min_by_key(|it| it.kind))
     }
 
+    pub fn pair_faulty(&self) -> Option<topo_crds::Condition> {
+        let own = self.conditions.iter().find(|it| it.kind == PAIR_FAULTY)?;
+        Some(topo_crds::Condition {
+            last_transition_time: own
+                .last_transition_time
+                .as_ref()
+                .map(|time| time.0.to_string()),
+            ..topo_crds::Condition::new(
+                PAIR_FAULTY,
+                own.status == "True",
+                &own.reason,
+                &own.message,
+            )
+        })
+    }
+
     fn eviction(&self, metadata: &Metadata) -> Option<Failure> {
         // A drain also evicts the pods that have ended before.
         let is_cause = |time: &i64| {
@@ -176,10 +192,13 @@ impl Status {
             })
         };
         let time = self.ended(metadata).filter(is_cause)?;
-        let condition = self
-            .conditions
-            .iter()
-            .find(|it| it.kind == "DisruptionTarget" && it.status == "True");
+        let holding = |kind| {
+            self.conditions
+                .iter()
+                .find(|it| it.kind == kind && it.status == "True")
+        };
+        // The Eviction API does not say who has asked for it, or why.
+        let condition = holding("DisruptionTarget").map(|it| holding(PAIR_FAULTY).unwrap_or(it));
         let by_kubelet = (self.reason == "Evicted").then_some((&self.reason, &self.message));
         let (reason, message) = by_kubelet.or(condition.map(|it| (&it.reason, &it.message)))?;
         Some(Failure::of_pod(

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use topo_collectives::verdict::Verdict;
 use topo_crds::{
-    JOB_TOPOLOGY_LABEL, JobPhase, JobTopologyStatus, MemberPhase, Owner, PodTopologyStatus,
+    Eviction, JOB_TOPOLOGY_LABEL, JobPhase, JobTopologyStatus, MemberPhase, Owner,
+    PodTopologyStatus,
 };
 use topo_topology::alignment::{Alignment, Share};
 use topo_topology::{Finding, Severity};
@@ -124,6 +125,7 @@ pub struct Trouble {
     /// By pod, the codes of those that it causes.
     pub causes: BTreeMap<String, Vec<String>>,
     pub verdicts: Vec<Verdict>,
+    pub evictions: Vec<Eviction>,
 }
 
 impl Trouble {
@@ -142,6 +144,7 @@ impl Trouble {
             is_independent: status.independent,
             causes: causes.collect(),
             verdicts: status.verdicts.clone(),
+            evictions: status.evictions.clone(),
             findings,
         }
     }

@@ -22,6 +22,13 @@ test("the cluster has every GPU in its state, and the worst problem first", asyn
   expect(page.url()).not.toContain("token");
 });
 
+test("a node lists its devices' faults", async ({ page }) => {
+  await visit(page, "?node=h100-1");
+  await expect(page.getByRole("table", { name: "Fault history" }).getByRole("row").nth(1)).toContainText(
+    /GPU 2.*GpuXid.*Xid 48.*It goes on.*A GPU reset/,
+  );
+});
+
 test("a job is a grid of ranks by rails, with its odd one marked", async ({ page }) => {
   await visit(page);
   await find(page, "TUNE", "job default/job-tune");

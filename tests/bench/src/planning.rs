@@ -47,6 +47,7 @@ fn cluster() -> Vec<Node> {
             island: 0,
             is_free: is_idle || random.bool(),
             has_warning: random.u8(..100) == 0,
+            is_degraded: false,
         }));
         Node {
             name: format!("gpu-{number}"),

@@ -55,6 +55,14 @@ const EFFECTS: [Code; 4] = [
     Code::WorseThanPeers,
 ];
 
+/// The findings with which nothing goes over RDMA.
+const WITHOUT_RDMA: [Code; 4] = [
+    Code::NoRdma,
+    Code::RoceInterfaceMissing,
+    Code::RdmaDeviceHidden,
+    Code::NicNotMoved,
+];
+
 /// The verdict on a pod or a job. Verdicts sort worst first.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -90,15 +98,30 @@ impl Alignment {
         }
     }
 
-    /// The worst verdict of these findings. It sorts them so that the first is its reason.
+    /// The worst verdict of these findings. It sorts them so that the first is the worst problem:
+    /// a device's fault, then the want of RDMA, and then the rest by their verdicts.
     pub fn conclude(findings: &mut Vec<Finding>) -> Self {
         findings.sort();
         findings.dedup();
-        let is_effect = |finding: &Finding| EFFECTS.iter().any(|code| code.matches(finding));
-        findings.sort_by_cached_key(|finding| {
-            (Self::of(finding), finding.severity, is_effect(finding))
+        let is_among =
+            |codes: &[Code], finding: &Finding| codes.iter().any(|code| code.matches(finding));
+        let cuts_off = |it: &Finding| it.severity != Severity::Info && is_among(&WITHOUT_RDMA, it);
+        // A variable may be why.
+        let lacks_nic = findings
+            .iter()
+            .any(|it| cuts_off(it) && Code::NoRdma.matches(it));
+        findings.sort_by_cached_key(|it| {
+            let is_fault = it.severity == Severity::Error && Self::of(it) == Self::Degraded;
+            let is_rdma = cuts_off(it) || lacks_nic && Code::VariableConflict.matches(it);
+            (
+                !is_fault,
+                !is_rdma,
+                Self::of(it),
+                it.severity,
+                is_among(&EFFECTS, it),
+            )
         });
-        findings.first().map_or(Self::Aligned, Self::of)
+        findings.iter().map(Self::of).min().unwrap_or(Self::Aligned)
     }
 }
 

@@ -64,7 +64,7 @@ pub struct PodView {
     /// The containers that hold GPUs. Empty until the node has reported them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub containers: Vec<ContainerView>,
-    /// What is wrong or worth knowing. The first is the reason for the alignment.
+    /// What is wrong or worth knowing. The first is the worst problem.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
 }

@@ -17,6 +17,7 @@ pub fn explain(topology: &Topology, chosen: &[&Pair], free: &[&Pair]) -> Vec<Str
     let shared = chosen.iter().filter(|pair| pair.shared_nic).count();
     let is_partitioned = chosen.iter().any(|pair| pair.partition.is_some());
     let lines = [
+        degraded(topology, chosen, free),
         connection(topology, &gpus),
         numa_nodes(chosen),
         branches(&gpus).filter(|_| chosen.iter().all(|pair| pair.path != PathClass::Unknown)),
@@ -33,6 +34,22 @@ pub fn explain(topology: &Topology, chosen: &[&Pair], free: &[&Pair]) -> Vec<Str
         )),
     ];
     lines.into_iter().flatten().collect()
+}
+
+fn degraded(topology: &Topology, chosen: &[&Pair], free: &[&Pair]) -> Option<String> {
+    let all = topology.pairs.iter().zip(topology.degradations());
+    let degraded = all.filter(|(pair, it)| it.is_some() && free.contains(pair));
+    match (
+        degraded.clone().count(),
+        degraded.filter(|(pair, _)| chosen.contains(pair)).count(),
+    ) {
+        (0, _) => None,
+        (all, 0) => Some(format!("It passes over {}.", counted(all, "degraded pair"))),
+        (_, taken) => Some(format!(
+            "For want of others, it takes {}.",
+            counted(taken, "degraded pair")
+        )),
+    }
 }
 
 fn connection(topology: &Topology, gpus: &[&Gpu]) -> Option<String> {

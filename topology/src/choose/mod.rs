@@ -2,15 +2,16 @@
 //!
 //! Choices are compared by these criteria, each deciding only where all before it are equal:
 //!
-//! 1. the best NVLink or xGMI connection between the chosen GPUs;
-//! 2. the fewest NUMA nodes, then root ports, then PCIe switches;
-//! 3. the best paths to the NICs;
-//! 4. the fewest GPUs that share their NIC;
-//! 5. the fewest GPUs, which keeps partitions together;
-//! 6. what is left is least scattered over GPUs, NVLink islands, NUMA nodes and root ports;
-//! 7. the lowest rails.
+//! 1. the fewest degraded pairs;
+//! 2. the best NVLink or xGMI connection between the chosen GPUs;
+//! 3. the fewest NUMA nodes, then root ports, then PCIe switches;
+//! 4. the best paths to the NICs;
+//! 5. the fewest GPUs that share their NIC;
+//! 6. the fewest GPUs, which keeps partitions together;
+//! 7. what is left is least scattered over GPUs, NVLink islands, NUMA nodes and root ports;
+//! 8. the lowest rails.
 //!
-//! The first five depend only on which GPUs are used, and grow with each GPU added. So the search
+//! The first narrows the request. The next five depend only on which GPUs are used, and grow with each GPU added. So the search
 //! runs over sets of GPUs and drops a set as soon as no completion can match the best so far.
 
 mod explain;
@@ -58,7 +59,7 @@ pub fn choose<'a>(
     required: &[impl AsRef<str>],
     count: usize,
 ) -> Result<Vec<&'a Pair>, ChooseError> {
-    let is_required = membership(topology, required)?;
+    let mut is_required = membership(topology, required)?;
     let mut is_free = membership(topology, free)?;
     for (free, required) in is_free.iter_mut().zip(&is_required) {
         *free |= required;
@@ -72,6 +73,13 @@ pub fn choose<'a>(
         return Err(ChooseError::TooManyRequired { wanted, required });
     }
 
+    let degradations = topology.degradations().into_iter().enumerate();
+    let sound =
+        Vec::from_iter(degradations.map(|(at, it)| is_required[at] || is_free[at] && it.is_none()));
+    match total(&sound) >= count {
+        true => is_free = sound,
+        false => is_required = sound,
+    }
     let problem = Problem::new(topology, &is_free, &is_required, count);
     let takes = problem.gpus.iter().zip(search::best_takes(&problem));
     let mut chosen: Vec<usize> = takes

@@ -12,7 +12,7 @@ use crate::{
 };
 
 const FORGET: &str = "If it was removed on purpose, delete layout.json in the node's state folder \
-    and restart Topo's pod there.";
+    and restart Topo's pod there, which also clears the devices' fault histories.";
 const EXCLUDE: &str = "If a paired NIC serves storage or the front end, add it to nics.exclude.";
 const RDMA_DRIVERS: &str = "RDMA driver (such as mlx5_ib, bnxt_re, ionic_rdma or efa)";
 /// The most that the kubelet's Topology Manager takes by default.

@@ -33,6 +33,7 @@ pub(super) fn list(machine: &Machine, bindings: &[Binding]) -> Vec<Pair> {
             healthy: true,
             cause: None,
             reason: None,
+            remedy: None,
         };
         if let Some(fault) = Fault::of_gpu(gpu) {
             whole.withdraw(fault.code(), fault.reason(&[]));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Remedy;
+use super::{LinkCounter, RecoveryAction};
 use crate::{Code, Gpu, Nic, NotOffered, join};
 
 /// After these, NVIDIA's catalogue calls for a reset or a reboot.
@@ -18,7 +18,7 @@ pub enum Fault {
     GpuOffBus,
     GpuLost,
     GpuResetting,
-    GpuNeeds(Remedy),
+    GpuNeeds(RecoveryAction),
     Xid(u32),
     DoubleBitEcc,
     /// In this hardware block.
@@ -29,6 +29,9 @@ pub enum Fault {
     NicMissing,
     NicNoRdma,
     NicNotReturned,
+    NicFlapping,
+    NicErrors(LinkCounter),
+    Repeated,
 }
 
 impl Fault {
@@ -61,7 +64,26 @@ impl Fault {
 
     /// Whether it happens at one moment, where the other faults last.
     pub fn is_error(&self) -> bool {
-        matches!(self, Self::Xid(_) | Self::DoubleBitEcc | Self::Ras(_))
+        matches!(
+            self,
+            Self::Xid(_)
+                | Self::DoubleBitEcc
+                | Self::Ras(_)
+                | Self::NicFlapping
+                | Self::NicErrors(_)
+        )
+    }
+
+    /// The others come of how the node's software is run.
+    pub fn is_of_hardware(&self) -> bool {
+        !matches!(
+            self,
+            Self::GpuNoDriver
+                | Self::GpuUnreadable
+                | Self::GpuNeeds(RecoveryAction::FabricManager)
+                | Self::NicNoRdma
+                | Self::NicNotReturned
+        )
     }
 
     /// amdgpu resets a GPU by itself; NVIDIA's driver does not.
@@ -79,7 +101,7 @@ impl Fault {
             Self::GpuUnreadable => Code::DeviceUnreadable,
             Self::GpuLost => Code::GpuLost,
             Self::GpuResetting => Code::GpuResetting,
-            Self::GpuNeeds(Remedy::FabricManager) => Code::FabricNotReady,
+            Self::GpuNeeds(RecoveryAction::FabricManager) => Code::FabricNotReady,
             Self::GpuNeeds(_) => Code::GpuNeedsRecovery,
             Self::Xid(_) => Code::GpuXid,
             Self::DoubleBitEcc | Self::Ras(_) => Code::GpuUncorrectableError,
@@ -88,6 +110,9 @@ impl Fault {
             Self::NicMissing => Code::NicMissing,
             Self::NicNoRdma => Code::NicNoRdma,
             Self::NicNotReturned => Code::NicNotReturned,
+            Self::NicFlapping => Code::NicFlapping,
+            Self::NicErrors(_) => Code::NicErrors,
+            Self::Repeated => Code::RepeatedFaults,
         }
     }
 
@@ -100,11 +125,17 @@ impl Fault {
             Self::GpuUnreadable => "the GPU cannot be opened".into(),
             Self::GpuLost => "the driver has lost the GPU".into(),
             Self::GpuResetting => "the driver is resetting the GPU".into(),
-            Self::GpuNeeds(Remedy::Drain) => "the driver asks for the GPU to be drained".into(),
-            Self::GpuNeeds(Remedy::Reset) => "the driver asks for a reset of the GPU".into(),
-            Self::GpuNeeds(Remedy::Reboot) => "the driver asks for a reboot".into(),
-            Self::GpuNeeds(Remedy::Replacement) => "the GPU has failed to remap its memory".into(),
-            Self::GpuNeeds(Remedy::FabricManager) => {
+            Self::GpuNeeds(RecoveryAction::Drain) => {
+                "the driver asks for the GPU to be drained".into()
+            }
+            Self::GpuNeeds(RecoveryAction::Reset) => {
+                "the driver asks for a reset of the GPU".into()
+            }
+            Self::GpuNeeds(RecoveryAction::Reboot) => "the driver asks for a reboot".into(),
+            Self::GpuNeeds(RecoveryAction::Replacement) => {
+                "the GPU has failed to remap its memory".into()
+            }
+            Self::GpuNeeds(RecoveryAction::FabricManager) => {
                 "the GPU has not joined its NVLink fabric".into()
             }
             Self::Xid(number) => format!("the GPU reported Xid {number}"),
@@ -117,6 +148,13 @@ impl Fault {
             Self::NicMissing => format!("NIC missing: {names}"),
             Self::NicNoRdma => format!("no RDMA on {names}"),
             Self::NicNotReturned => format!("not back from a pod: {names}"),
+            Self::NicFlapping => format!("the link of {names} keeps going down"),
+            Self::NicErrors(counter) => format!(
+                "the link of {names} has too many errors ({})",
+                counter.name()
+            ),
+            Self::Repeated if nics.is_empty() => "the GPU has had too many faults in a day".into(),
+            Self::Repeated => format!("the NIC {names} has had too many faults in a day"),
         }
     }
 }

@@ -2,36 +2,138 @@
 
 use super::holds::{Stage, Upgrade};
 use super::record::Outage;
-use super::{Fault, MaintenanceHolds, Remedy, Rules, WITHHOLD_ANNOTATION};
+use super::{Fault, MaintenanceHolds, RecoveryAction, Remedy, Rules, WITHHOLD_ANNOTATION};
 use crate::Severity::{Error, Info, Warning};
-use crate::{Code, Finding, Topology, join, printable};
+use crate::{Code, Finding, Nic, Topology, join, printable};
 
 const STRAYS_SHOWN: usize = 5;
+const CHECK_LINK: &str = "Clean or replace its cable and transceivers, and check its switch port.";
 
-pub fn of_outage(subject: &str, outage: &Outage, rules: &Rules) -> Vec<Finding> {
-    let standing = outage.standing.as_ref();
-    let mut findings = Vec::from_iter(standing.and_then(|fault| of_fault(subject, fault)));
-    let (cause, wait) = (&outage.cause, outage.wait(rules).as_secs());
-    if cause.is_error() {
-        let fix = match outage.awaits_reset {
-            true => reset(subject),
-            false => format!(
-                "It returns once it has been well for {wait} s. If this recurs, have it serviced."
-            ),
+/// A GPU or a NIC.
+pub struct Device<'a> {
+    pub subject: &'a str,
+    pub nic: Option<&'a Nic>,
+}
+
+impl Device<'_> {
+    pub fn add_outage(&self, all: &mut Vec<Finding>, outage: &Outage, rules: &Rules) {
+        let (cause, wait) = (&outage.cause, outage.wait(rules).as_secs());
+        if !outage.is_open() && !cause.is_error() {
+            let message = format!(
+                "Its fault ({}) is over. It counts as healthy once it has been well for {wait} s.",
+                cause.code().name()
+            );
+            return all.push(Info.finding(Code::Recovering, self.subject, message));
+        }
+        let fix = self.advice(outage, wait);
+        if fix.is_some() || cause.is_error() {
+            let sequel = outage.standing.iter().filter(|fault| *fault != cause);
+            let facts = [cause]
+                .into_iter()
+                .chain(sequel)
+                .map(|fault| fault.reason(self.nic.as_slice()));
+            let finding =
+                Error.finding(cause.code(), self.subject, sentence(join(facts, ", and ")));
+            add_with_sole_advice(all, Finding { fix, ..finding });
+        }
+    }
+
+    pub fn add_quarantine(&self, all: &mut Vec<Finding>, rules: &Rules) {
+        let message = format!(
+            "It has had {} or more faults in a day, so it stays out of service.",
+            rules.repeat_limit.max(1)
+        );
+        let inspect = if self.nic.is_some() {
+            CHECK_LINK
+        } else {
+            "Have the GPU inspected."
         };
-        findings.push(
+        let fix = format!(
+            "{inspect} It returns when it is replaced, or after `kubectl topo release NODE {}`.",
+            self.subject
+        );
+        add_with_sole_advice(
+            all,
             Error
-                .finding(cause.code(), subject, sentence(cause))
+                .finding(Code::RepeatedFaults, self.subject, message)
                 .fix(fix),
         );
-    } else if standing.is_none() {
-        let message = format!(
-            "Its fault ({}) is over. It counts as healthy once it has been well for {wait} s.",
-            cause.code().name()
-        );
-        findings.push(Info.finding(Code::Recovering, subject, message));
     }
-    findings
+
+    pub fn weakness(&self, fault: &Fault) -> Finding {
+        let message = sentence(fault.reason(self.nic.as_slice()))
+            + " A job on it may stall or fail, so it goes to new pods last until it has been steady for an hour.";
+        Warning
+            .finding(fault.code(), self.subject, message)
+            .fix(CHECK_LINK)
+    }
+
+    /// None where the scan or the layout reports the fault, and says what to do.
+    fn advice(&self, outage: &Outage, wait: u64) -> Option<String> {
+        let gpu = self.subject;
+        let advice = match (outage.remedy, &outage.standing) {
+            (_, Some(Fault::GpuNeeds(RecoveryAction::Replacement))) => "Have the GPU replaced.",
+            (_, Some(Fault::NicDown)) => return None,
+            (Some(Remedy::Inspection), None) if self.nic.is_some() => CHECK_LINK,
+            (Some(Remedy::Inspection), None) => {
+                "Its errors do not stop, so have the GPU inspected."
+            }
+            (Some(Remedy::Inspection), _) => {
+                "A reboot has not mended it. Power-cycle the node, and if the fault stays, have the device inspected."
+            }
+            // The driver resets no GPU that a process has open, and NVML opens all of them or none.
+            (Some(Remedy::GpuReset), _) => {
+                return Some(format!(
+                    "End its pod, run `kubectl topo withhold NODE all {gpu} --reason reset` so that Topo closes the GPUs, \
+                 then `nvidia-smi -r -i {gpu}` on the node, and `kubectl topo release NODE all {gpu}`."
+                ));
+            }
+            (
+                _,
+                Some(
+                    Fault::GpuMissing
+                    | Fault::GpuNoDriver
+                    | Fault::NicMissing
+                    | Fault::NicNoRdma
+                    | Fault::SysfsHung,
+                ),
+            ) => return None,
+            (Some(Remedy::Reboot), _) | (_, Some(Fault::GpuOffBus | Fault::GpuLost)) => {
+                "Drain and reboot the node."
+            }
+            (None, Some(Fault::GpuResetting)) => "If that lasts, drain and reboot the node.",
+            (None, Some(Fault::GpuNeeds(RecoveryAction::Drain))) => {
+                "End the pods that use the node's GPUs."
+            }
+            (None, Some(Fault::GpuNeeds(RecoveryAction::FabricManager))) => {
+                "If that lasts, check that Fabric Manager runs and has the driver's version: on the node \
+                 (nvidia-fabricmanager), or on the NVLink switches of a multi-node rack."
+            }
+            (None, Some(Fault::NvmlHung)) => {
+                "Look for its errors in the kernel log. If that lasts, reboot the node."
+            }
+            (None, Some(_)) => return None,
+            (None, None) => {
+                return Some(format!(
+                    "It returns by itself once it has been well for {wait} s."
+                ));
+            }
+        };
+        Some(advice.to_owned())
+    }
+}
+
+/// The device's other errors come of the same fault, so they lose their own advice.
+fn add_with_sole_advice(all: &mut Vec<Finding>, new: Finding) {
+    let is_same_fault = |old: &Finding| old.severity == Error && old.subject == new.subject;
+    all.retain(|old| !is_same_fault(old) || old.code != new.code);
+    for old in all
+        .iter_mut()
+        .filter(|old| is_same_fault(old) && new.fix.is_some())
+    {
+        old.fix = None;
+    }
+    all.push(new);
 }
 
 pub fn of_orders(topology: &Topology, holds: &MaintenanceHolds) -> Vec<Finding> {
@@ -40,24 +142,23 @@ pub fn of_orders(topology: &Topology, holds: &MaintenanceHolds) -> Vec<Finding> 
         .as_ref()
         .filter(|_| !topology.machine.gpus.is_empty());
     let mut findings = Vec::from_iter(upgrade.map(of_upgrade));
-    let gpus = topology
-        .machine
-        .gpus
-        .iter()
-        .filter(|gpu| holds.withholds_gpu(gpu));
+    let (machine, withheld) = (&topology.machine, &holds.withheld);
+    let gpus = machine.gpus.iter().filter(|gpu| withheld.has_gpu(gpu));
+    let gpus = gpus.map(|gpu| (gpu.address.to_string(), withheld.reason(None, Some(gpu))));
     let partitions = topology
         .pairs
         .iter()
-        .filter(|pair| pair.partition.is_some() && holds.withholds_pair(pair));
-    let withheld = gpus
-        .map(|gpu| gpu.address.to_string())
-        .chain(partitions.map(|pair| pair.id.clone()));
-    findings.extend(withheld.map(|subject| {
-        let message =
-            format!("The node's annotation {WITHHOLD_ANNOTATION} keeps it from new pods.");
-        Info.finding(Code::PairWithheld, subject, message)
+        .filter(|pair| pair.partition.is_some() && withheld.has_pair(pair, None));
+    let partitions = partitions.map(|pair| (pair.id.clone(), withheld.reason(Some(pair), None)));
+    findings.extend(gpus.chain(partitions).map(|(subject, reason)| {
+        let fact = format!("The node's annotation {WITHHOLD_ANNOTATION} keeps it from new pods");
+        Info.finding(
+            Code::PairWithheld,
+            subject,
+            join([&*fact].into_iter().chain(reason), ": ") + ".",
+        )
     }));
-    let strays = holds.strays(topology);
+    let strays = withheld.strays(topology);
     if !strays.is_empty() {
         let shown = strays.iter().take(STRAYS_SHOWN);
         let shown = shown.map(|entry| printable(&entry.chars().take(63).collect::<String>()));
@@ -78,7 +179,7 @@ pub fn of_orders(topology: &Topology, holds: &MaintenanceHolds) -> Vec<Finding> 
 }
 
 fn of_upgrade(Upgrade { stage, mark }: &Upgrade) -> Finding {
-    let drain = "If the operator waits for pods with pairs to end, drain them.";
+    let drain = "If the upgrade waits for pods with pairs that Topo does not evict, end them.";
     let (severity, effect, fix) = match stage {
         Stage::AwaitsJobs => (Info, "Topo offers no pairs", drain),
         Stage::UnderWay => (
@@ -98,42 +199,8 @@ fn of_upgrade(Upgrade { stage, mark }: &Upgrade) -> Finding {
         .fix(fix)
 }
 
-fn of_fault(subject: &str, fault: &Fault) -> Option<Finding> {
-    let fix = match fault {
-        Fault::GpuOffBus | Fault::GpuLost => "Drain and power-cycle the node.".into(),
-        Fault::GpuResetting => "If that lasts, drain and reboot the node.".into(),
-        Fault::GpuNeeds(Remedy::Drain) => "End the pods that use the node's GPUs.".into(),
-        Fault::GpuNeeds(Remedy::Reset) => reset(subject),
-        Fault::GpuNeeds(Remedy::Reboot) => "Drain and reboot the node.".into(),
-        Fault::GpuNeeds(Remedy::Replacement) => "Have the GPU replaced.".into(),
-        Fault::GpuNeeds(Remedy::FabricManager) => {
-            "If that lasts, check that Fabric Manager runs and has the driver's version: on the node \
-             (nvidia-fabricmanager), or on the NVLink switches of a multi-node rack."
-                .into()
-        }
-        Fault::NvmlHung => {
-            "Look for its errors in the kernel log. If that lasts, reboot the node.".into()
-        }
-        // The scan and the layout report the others.
-        _ => return None,
-    };
-    Some(
-        Error
-            .finding(fault.code(), subject, sentence(fault))
-            .fix(fix),
-    )
-}
-
-/// The driver resets no GPU that a process has open, and NVML opens all of them or none.
-fn reset(gpu: &str) -> String {
-    format!(
-        "End its pod, set the node's annotation {WITHHOLD_ANNOTATION} to `all,{gpu}` so that Topo closes \
-         the GPUs, run `nvidia-smi -r -i {gpu}`, and restore the annotation. Or reboot the node."
-    )
-}
-
-fn sentence(fault: &Fault) -> String {
-    let mut sentence = fault.reason(&[]) + ".";
+fn sentence(clause: String) -> String {
+    let mut sentence = clause + ".";
     if let Some(first) = sentence.get_mut(..1) {
         first.make_ascii_uppercase();
     }

@@ -2,25 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Gpu, Pair, PciAddress, Topology};
-
-/// The Node annotation that lists the pairs and GPUs that new pods may not have.
-pub const WITHHOLD_ANNOTATION: &str = "topo.io/withhold";
-const EVERYTHING: &str = "all";
+use super::{Releases, Withholding};
+use crate::Gpu;
 
 /// With these, NVIDIA's driver manager and MIG manager stop the GPUs' other clients.
 const NVIDIA_PAUSES: [&str; 2] = ["paused-for-driver-upgrade", "paused-for-mig-change"];
 /// While it is `false`, the GPUs' clients that are not NVIDIA's own should leave, as for a reset.
 const NVIDIA_CLIENT_LABEL: &str = "nvidia.com/gpu.deploy.client";
 /// AMD's operator sets the first for an upgrade, and an admin the second for partitioning.
-const AMD_TAINTS: [&str; 2] = ["amd-gpu-driver-upgrade", "amd-dcm"];
+const AMD_TAINTS: [&str; 2] = [AMD_UPGRADE_TAINT, "amd-dcm"];
+const AMD_UPGRADE_TAINT: &str = "amd-gpu-driver-upgrade";
+const NVIDIA_UPGRADE_LABEL: &str = "nvidia.com/gpu-driver-upgrade-state";
 
 /// Why pairs that may be sound are not for new pods.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct MaintenanceHolds {
     pub(super) upgrade: Option<Upgrade>,
-    /// The entries of the annotation, in lower case.
-    withheld: BTreeSet<String>,
+    pub(super) withheld: Withholding,
+    pub(super) releases: Releases,
 }
 
 /// A vendor's operator at work on the driver. Of several, the greatest counts.
@@ -40,11 +39,12 @@ pub(super) enum Stage {
 }
 
 impl MaintenanceHolds {
-    /// From a Node's labels, the keys of its taints, and its [`WITHHOLD_ANNOTATION`].
+    /// From a Node's labels, the keys of its taints, and its annotations.
     pub fn new(
         labels: &BTreeMap<String, String>,
         taints: &BTreeSet<String>,
-        withhold: &str,
+        withheld: Withholding,
+        releases: Releases,
     ) -> Self {
         let by_labels = labels.iter().filter_map(|(key, value)| {
             Some(Upgrade {
@@ -59,13 +59,10 @@ impl MaintenanceHolds {
                 stage: Stage::UnderWay,
                 mark: format!("taint {key}"),
             });
-        let entries = withhold.split(|c: char| c == ',' || c.is_whitespace());
         Self {
             upgrade: by_labels.chain(by_taint).max(),
-            withheld: entries
-                .filter(|entry| !entry.is_empty())
-                .map(canonical)
-                .collect(),
+            withheld,
+            releases,
         }
     }
 
@@ -73,7 +70,7 @@ impl MaintenanceHolds {
     #[must_use]
     pub fn and(mut self, other: &Self) -> Self {
         self.upgrade = self.upgrade.max(other.upgrade.clone());
-        self.withheld.extend(other.withheld.iter().cloned());
+        self.withheld.extend(&other.withheld);
         self
     }
 
@@ -86,26 +83,41 @@ impl MaintenanceHolds {
 
     /// Whether the whole GPU is withheld.
     pub fn withholds_gpu(&self, gpu: &Gpu) -> bool {
-        names_of(gpu).any(|name| self.withheld.contains(&name))
+        self.withheld.has_gpu(gpu)
     }
+}
 
-    /// Whether the GPU is named beside `all`. NVML keeps every GPU open, so no reset works without that.
-    pub(super) fn announce_reset(&self, gpu: &Gpu) -> bool {
-        let mut own = names_of(gpu).filter(|name| name != EVERYTHING);
-        self.withheld.contains(EVERYTHING) && own.any(|name| self.withheld.contains(&name))
-    }
+/// Which of a Node's GPU pods a vendor's operator evicts for a driver upgrade.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum UpgradeEviction {
+    /// None.
+    #[default]
+    None,
+    /// None so far, but the upgrade is one that unloads the driver.
+    Ahead,
+    /// Those that have a controller, as NVIDIA's does.
+    Controlled,
+    /// All, as AMD's does.
+    All,
+}
 
-    pub(super) fn withholds_pair(&self, pair: &Pair) -> bool {
-        self.withheld.contains(&canonical(&pair.id))
-    }
-
-    /// The entries that name nothing.
-    pub(super) fn strays(&self, topology: &Topology) -> Vec<&str> {
-        let pairs = topology.pairs.iter().map(|pair| canonical(&pair.id));
-        let gpus = topology.machine.gpus.iter().flat_map(names_of);
-        let known: BTreeSet<String> = pairs.chain(gpus).chain([EVERYTHING.into()]).collect();
-        let strays = self.withheld.iter().filter(|entry| !known.contains(*entry));
-        strays.map(String::as_str).collect()
+impl UpgradeEviction {
+    /// What follows on this, once the Node has these labels and taints.
+    #[must_use]
+    pub fn next<'a>(
+        self,
+        label: impl Fn(&str) -> Option<&'a str>,
+        has_taint: impl Fn(&str) -> bool,
+    ) -> Self {
+        match label(NVIDIA_UPGRADE_LABEL) {
+            _ if has_taint(AMD_UPGRADE_TAINT) => Self::All,
+            Some("cordon-required" | "wait-for-jobs-required") => Self::Ahead,
+            Some("pod-deletion-required" | "drain-required") => Self::Controlled,
+            // Where the operator finds no pod of its own, it is here within a second. It also comes here,
+            // past the other states, to restart the driver's pod under jobs that go on.
+            Some("pod-restart-required") if self != Self::None => Self::Controlled,
+            _ => Self::None,
+        }
     }
 }
 
@@ -134,22 +146,5 @@ fn upgrade_stage(key: &str, value: &str) -> Option<Stage> {
         "upgrade-failed" => Some(Stage::Failed),
         // A node in `upgrade-required` only waits for its turn, perhaps for days.
         _ => None,
-    }
-}
-
-fn names_of(gpu: &Gpu) -> impl Iterator<Item = String> {
-    let uuid = gpu.uuid.as_deref().map(canonical);
-    [EVERYTHING.to_owned(), gpu.address.to_string()]
-        .into_iter()
-        .chain(uuid)
-}
-
-/// lspci, nvidia-smi and sysfs each write an address in their own way.
-fn canonical(name: &str) -> String {
-    let name = name.to_ascii_lowercase();
-    let (device, partition) = name.split_at(name.find("-p").unwrap_or(name.len()));
-    match device.parse::<PciAddress>() {
-        Ok(address) => format!("{address}{partition}"),
-        Err(_) => name,
     }
 }

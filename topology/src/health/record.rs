@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Rules};
+use super::{Fault, Remedy, Rules};
 
 /// Each relapse doubles the wait, this many times at most.
 const MOST_DOUBLINGS: u32 = 6;
@@ -45,16 +45,35 @@ pub struct Outage {
     /// How many strikes the device has with this outage; 0 if it cost none.
     strike: u32,
     well_since: Option<Duration>,
+    /// Since when the device has shown some fault without a break.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standing_since: Option<Duration>,
+    /// When its first error came, and its latest. An error from before Topo's time has neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errors: Option<(Duration, Duration)>,
+    /// Present while it is a lasting one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
+    /// The number of its episode in the device's history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub episode: Option<u32>,
 }
 
 impl Record {
     pub fn note_error(&mut self, error: Fault, now: Duration) {
+        let outage = self.note_old_error(error, now);
+        outage.errors = Some((outage.errors.map_or(now, |(first, _)| first), now));
+    }
+
+    /// For one that may have come at any time since the driver was loaded.
+    pub fn note_old_error(&mut self, error: Fault, now: Duration) -> &mut Outage {
         let outage = self.go_out(&error, true, now);
         let is_graver = error.calls_for_reset() && !outage.cause.calls_for_reset();
         outage.awaits_reset |= error.calls_for_reset();
         if is_graver || !outage.cause.is_error() {
             outage.cause = error;
         }
+        outage
     }
 
     pub fn note_state(&mut self, state: State, rules: &Rules, now: Duration) {
@@ -68,6 +87,10 @@ impl Record {
                 }
             }
         }
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        self.has_started && self.outage.is_none()
     }
 
     /// The device is in an admin's or an operator's hands, who may say that they reset it.
@@ -93,6 +116,7 @@ impl Record {
             outage.cause = fault.clone();
         }
         outage.standing = Some(fault);
+        outage.standing_since.get_or_insert(now);
     }
 
     fn note_well(&mut self, is_sure: bool, rules: &Rules, now: Duration) {
@@ -101,7 +125,7 @@ impl Record {
         let Some(outage) = &mut self.outage else {
             return;
         };
-        outage.standing = None;
+        (outage.standing, outage.standing_since) = (None, None);
         outage.awaits_reset &= !is_sure;
         if outage.awaits_reset {
             return;
@@ -124,6 +148,10 @@ impl Record {
             awaits_reset: false,
             strike: 0,
             well_since: None,
+            standing_since: None,
+            errors: None,
+            remedy: None,
+            episode: None,
         });
         if costs_strike && outage.strike == 0 {
             self.strikes = self.strikes.saturating_add(1);
@@ -135,6 +163,20 @@ impl Record {
 }
 
 impl Outage {
+    /// Whether it began before the device had worked, after a boot or after work on it.
+    pub fn is_part_of_start(&self) -> bool {
+        self.strike == 0
+    }
+
+    /// Whether the device is still faulty, and is not merely waiting to return.
+    pub fn is_open(&self) -> bool {
+        self.standing.is_some() || self.awaits_reset || self.remedy.is_some()
+    }
+
+    pub fn has_error_at(&self, now: Duration) -> bool {
+        self.errors.is_some_and(|(_, latest)| latest == now)
+    }
+
     /// How long the device must be well before it returns.
     pub fn wait(&self, rules: &Rules) -> Duration {
         let first = match self.cause.is_error() {

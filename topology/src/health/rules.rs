@@ -36,6 +36,10 @@ pub struct Rules {
     pub quiet_period: Duration,
     /// How long a driver may take to answer for a device.
     pub driver_timeout: Duration,
+    /// How long a fault that may pass by itself must stand before it calls for a remedy.
+    pub lasting_after: Duration,
+    /// How many faults in a day keep a device out until an admin releases it. 0: no number does.
+    pub repeat_limit: u32,
 }
 
 impl Default for Rules {
@@ -52,6 +56,8 @@ impl Default for Rules {
             settle_time: Duration::from_secs(10),
             quiet_period: Duration::from_secs(120),
             driver_timeout: Duration::from_secs(15),
+            lasting_after: Duration::from_secs(60),
+            repeat_limit: 3,
         }
     }
 }

@@ -15,6 +15,44 @@ pub struct HealthSignals {
     pub hung: BTreeSet<PciAddress>,
     /// The NICs that Topo has moved into pods and cannot put back.
     pub not_returned: BTreeSet<NicAddress>,
+    /// By NIC, those of its link's counters that it has.
+    pub links: BTreeMap<NicAddress, BTreeMap<LinkCounter, u64>>,
+    /// By a device's address, what tells it from its replacement.
+    pub serials: BTreeMap<String, String>,
+}
+
+/// A count of trouble on a link. None can be raised by a program or by a distant peer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LinkCounter {
+    /// InfiniBand: the link has gone down.
+    LinkDowned,
+    /// Ethernet: the same.
+    CarrierDown,
+    /// The link has had to train again.
+    Recoveries,
+    /// A lane has carried a bad symbol.
+    SymbolErrors,
+    /// A packet was damaged.
+    ReceiveErrors,
+    /// Physical errors have passed the port's own limit.
+    IntegrityErrors,
+    /// The receive buffer has overrun again and again.
+    BufferOverruns,
+}
+
+impl LinkCounter {
+    /// Its file's name in sysfs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LinkDowned => "link_downed",
+            Self::CarrierDown => "carrier_down_count",
+            Self::Recoveries => "link_error_recovery",
+            Self::SymbolErrors => "symbol_error",
+            Self::ReceiveErrors => "port_rcv_errors",
+            Self::IntegrityErrors => "local_link_integrity_errors",
+            Self::BufferOverruns => "excessive_buffer_overrun_errors",
+        }
+    }
 }
 
 /// One GPU's signs.
@@ -57,7 +95,7 @@ pub enum Nvml {
     /// It answers, under a driver too old to say whether it needs anything.
     Answers,
     /// The driver asks for this.
-    Needs(Remedy),
+    Needs(RecoveryAction),
     /// Every query fails.
     Lost,
     /// A query does not return.
@@ -70,7 +108,7 @@ pub enum Nvml {
 
 /// What NVIDIA's driver asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Remedy {
+pub enum RecoveryAction {
     /// That the GPU's work ends.
     Drain,
     /// A reset of the GPU.

@@ -13,13 +13,17 @@ const LEVELS: usize = 4;
 
 /// The domains used on each level, the smallest kind first, and then the nodes' own costs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cost([u32; LEVELS + 4]);
+pub struct Cost([u32; LEVELS + 5]);
 
 impl Cost {
-    pub fn of_node(own: [usize; 4]) -> Self {
+    pub fn of_node(own: [usize; 5]) -> Self {
         let mut cost = Self::default();
         cost.0[LEVELS..].copy_from_slice(&own.map(|part| part as u32));
         cost
+    }
+
+    pub fn has_degraded_pairs(self) -> bool {
+        self.0[LEVELS] > 0
     }
 }
 

@@ -55,6 +55,8 @@ pub struct Slot {
     pub is_free: bool,
     /// A finding is about its GPU, one of its NICs, or the node as a whole.
     pub has_warning: bool,
+    /// It is slow or unsteady.
+    pub is_degraded: bool,
 }
 
 impl NodeKind {
@@ -83,13 +85,16 @@ impl Node {
         };
         let islands = crate::choose::islands_of(&machine.gpus);
         let island = |pair: &Pair| machine.gpus.iter().position(|gpu| gpu.address == pair.gpu);
-        let slots = Vec::from_iter(pairs.iter().map(|pair| Slot {
-            rail: pair.rail,
-            numa_node: pair.numa_node,
-            island: island(pair).map_or(0, |gpu| islands[gpu] as u32),
-            is_free: pair.healthy && !is_taken(pair),
-            has_warning: has_warning(topology, pair),
-        }));
+        let slots = Vec::from_iter(pairs.iter().zip(topology.degradations()).map(
+            |(pair, degradation)| Slot {
+                rail: pair.rail,
+                numa_node: pair.numa_node,
+                island: island(pair).map_or(0, |gpu| islands[gpu] as u32),
+                is_free: pair.healthy && !is_taken(pair),
+                has_warning: has_warning(topology, pair),
+                is_degraded: degradation.is_some(),
+            },
+        ));
         Some(Self {
             name: name.to_owned(),
             kind,
@@ -113,24 +118,25 @@ impl Node {
         warned.any(|slot| rails.is_empty() || rails.contains(&slot.rail))
     }
 
+    /// How many of the free pairs on these rails are degraded.
+    pub(super) fn degraded(&self, rails: &[u32]) -> usize {
+        let slots = self.slots.iter();
+        slots
+            .filter(|slot| slot.is_degraded && slot.is_free && rails.contains(&slot.rail))
+            .count()
+    }
+
     pub(super) fn is_wholly_free(&self) -> bool {
         self.room == self.slots.len()
     }
 }
 
 fn has_warning(topology: &Topology, pair: &Pair) -> bool {
-    let is_about = |pair: &Pair, subject: &str| {
-        pair.gpu.to_string() == subject || pair.nics.iter().any(|nic| nic.to_string() == subject)
-    };
     let findings = topology.machine.findings.iter();
     findings
         .filter(|it| it.severity != Severity::Info)
         .any(|it| {
-            is_about(pair, &it.subject)
-                || !topology
-                    .pairs
-                    .iter()
-                    .any(|other| is_about(other, &it.subject))
+            pair.has(&it.subject) || !topology.pairs.iter().any(|other| other.has(&it.subject))
         })
 }
 

@@ -134,7 +134,7 @@ impl<'a> Rails<'a> {
     }
 
     /// What speaks against using this set on the node at a position, the most important first.
-    pub fn cost(&self, at: usize, set: &RailSet, pairs: usize) -> [usize; 4] {
+    pub fn cost(&self, at: usize, set: &RailSet, pairs: usize) -> [usize; 5] {
         let (node, before) = (self.nodes[at], &self.free[at]);
         let mut after = before.clone();
         for (nth, &rail) in set.rails.iter().enumerate() {
@@ -148,9 +148,10 @@ impl<'a> Rails<'a> {
         let is_broken = |(before, after): &(&[usize], &[usize])| {
             is_whole(before) && !is_whole(after) && after.iter().any(|&free| free > 0)
         };
-        let left = node.room - pairs;
+        let (left, rails) = (node.room - pairs, self.numbers(set));
         [
-            node.has_warning(&self.numbers(set)).into(),
+            node.degraded(&rails),
+            node.has_warning(&rails).into(),
             (node.is_wholly_free() && left > 0).into(),
             blocks.filter(is_broken).count(),
             left,

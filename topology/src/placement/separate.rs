@@ -149,11 +149,16 @@ impl<'a> Search<'a> {
                 nodes: chosen.iter().map(|&node| pool.positions[node]).collect(),
             })
         };
+        // Degraded pairs are worse than a further NUMA node, but not than a further domain.
+        let mut put_off = Vec::new();
         let mut tiers = candidates.chunk_by(|(_, a), (_, b)| a.spread == b.spread);
-        tiers.find_map(|tier| {
-            let choices = BTreeSet::from_iter(tier.iter().filter_map(solve));
+        let sound = tiers.find_map(|tier| {
+            let mut choices = Vec::from_iter(BTreeSet::from_iter(tier.iter().filter_map(solve)));
+            let first = choices.iter().position(|it| it.cost.has_degraded_pairs());
+            put_off.extend(choices.drain(first.unwrap_or(choices.len())..));
             choices.into_iter().find_map(&mut accept)
-        })
+        });
+        sound.or_else(|| put_off.into_iter().find_map(accept))
     }
 
     /// A job on several kinds of node is misaligned, so a set keeps to the job's kinds if it may use one.

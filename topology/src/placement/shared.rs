@@ -135,8 +135,8 @@ impl Supply {
     }
 }
 
-/// Over how many NUMA nodes the pods are split in all, and how many nodes they use.
-fn extent(cluster: &Cluster, placement: &Placement) -> (usize, usize) {
+/// How many degraded pairs the pods get, over how many NUMA nodes they are split in all, and how many nodes they use.
+fn extent(cluster: &Cluster, placement: &Placement) -> (usize, usize, usize) {
     let numa_nodes = |pod: &Assignment| {
         let slots = cluster.nodes[pod.node].slots.iter();
         let own = slots.filter(|slot| pod.rails.contains(&slot.rail));
@@ -144,7 +144,10 @@ fn extent(cluster: &Cluster, placement: &Placement) -> (usize, usize) {
     };
     let pods = placement.iter().flatten();
     let nodes = BTreeSet::from_iter(pods.clone().map(|pod| pod.node));
-    (pods.map(numa_nodes).sum(), nodes.len())
+    let degraded = pods
+        .clone()
+        .map(|pod| cluster.nodes[pod.node].degraded(&pod.rails));
+    (degraded.sum(), pods.map(numa_nodes).sum(), nodes.len())
 }
 
 fn free(node: &Node, rail: u32) -> usize {

@@ -26,7 +26,7 @@ pub use error::ReadError;
 pub use overlay::Overlay;
 pub use platform::platform;
 pub use sysfs::{
-    Known, NvidiaInformation, NvmlGpu, VirtualFunction, amd_readings, port_reading,
+    Known, NvidiaInformation, NvmlGpu, VirtualFunction, amd_readings, health_signals, port_reading,
     virtual_functions, vitals,
 };
 pub use tree::{Folder, Tree};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{GpuSample, Throttle};
 use crate::Severity::{Error, Info, Warning};
-use crate::{Code, Finding, Gpu, PciAddress, Topology};
+use crate::{Code, Finding, Gpu, Pair, PciAddress, Topology};
 
 /// From this utilisation on, a GPU is in high use.
 const BUSY_PERCENT: f32 = 50.0;
@@ -15,13 +15,6 @@ const IDLE_SECONDS: u32 = 120;
 /// A GPU is compared with its peers by its mean over this time, and over this many samples at least.
 const RECENT_SECONDS: u32 = 60;
 const FEWEST_SAMPLES: u32 = 3;
-/// Why a pair is kept from new pods although nothing is wrong with it.
-const NO_FAULTS: [Code; 4] = [
-    Code::PairWithheld,
-    Code::GpuHeldElsewhere,
-    Code::DriverStarting,
-    Code::DriverUpgrade,
-];
 
 /// A GPU in one word, the most urgent first.
 #[derive(
@@ -59,9 +52,11 @@ impl GpuState {
 impl Topology {
     /// The code of what makes a GPU abnormal.
     pub fn fault_of(&self, gpu: PciAddress) -> Option<&str> {
-        let pairs = self.pairs.iter().filter(|pair| pair.gpu == gpu);
-        let mut causes = pairs.filter_map(|pair| pair.cause.as_deref());
-        let cause = causes.find(|cause| NO_FAULTS.iter().all(|code| code.name() != *cause));
+        let cause = self
+            .pairs
+            .iter()
+            .filter(|pair| pair.gpu == gpu)
+            .find_map(Pair::fault);
         let is_its_error = |finding: &&Finding| {
             finding.severity == Error && finding.subject.parse().ok() == Some(gpu)
         };

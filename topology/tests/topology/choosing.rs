@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use topo_sim::random_machine;
-use topo_topology::{ChooseError, Gpu, Pair, PciAddress, Topology, choose};
+use topo_topology::{ChooseError, Code, Gpu, Pair, PciAddress, Severity, Topology, choose};
 
 use crate::machines::*;
 
@@ -43,6 +43,22 @@ fn small_requests_pack_one_numa_node_and_leave_the_other_whole() {
     );
     assert_eq!(pick(&topology, &[2, 3, 6, 7], &[], 4), [2, 3, 6, 7]);
     assert_eq!(pick(&topology, &[0, 1, 2, 4, 5], &[7], 2), [4, 7]);
+}
+
+#[test]
+fn degraded_pairs_go_last_even_where_they_are_the_tightest_fit() {
+    let mut topology = topology(&named("mi300x"));
+    let above = *topology.machine.gpus[1].location.pcie_path.last().unwrap();
+    topology.machine.findings.extend([
+        Severity::Warning.finding(Code::NicSlow, &topology.pairs[0].nics[0], ""),
+        Severity::Warning.finding(Code::PcieLinkSlow, above, ""),
+        Severity::Warning.finding(Code::NicInterruptsFar, &topology.pairs[2].nics[0], ""),
+    ]);
+    let all = Vec::from_iter(0..8);
+    assert_eq!(pick(&topology, &all, &[], 2), [2, 3]);
+    assert_eq!(pick(&topology, &all, &[1], 2), [1, 2]);
+    assert_eq!(pick(&topology, &[0, 1, 2, 4], &[], 2), [2, 4]);
+    assert_eq!(pick(&topology, &all, &[], 7), [0, 2, 3, 4, 5, 6, 7]);
 }
 
 #[test]
@@ -112,6 +128,12 @@ fn the_choice_is_the_best_of_all_subsets() {
             assert!(required.iter().all(|pair| chosen.contains(pair)));
             assert!(chosen.iter().all(|pair| free.contains(pair)));
 
+            let pairs = topology.pairs.iter().zip(topology.degradations());
+            let degraded = Vec::from_iter(pairs.filter_map(|(pair, it)| it.and(Some(pair))));
+            // Degraded pairs are no remainder worth keeping together, while there are others.
+            let mut sound = free.clone();
+            sound.retain(|pair| required.contains(pair) || !degraded.contains(pair));
+            let free = if sound.len() >= count { sound } else { free };
             let judge = Judge::new(&topology, &free);
             let subsets =
                 (0_u32..1 << free.len()).filter(|bits| bits.count_ones() as usize == count);
@@ -122,8 +144,14 @@ fn the_choice_is_the_best_of_all_subsets() {
             };
             let allowed = subsets.map(|bits| Vec::from_iter(members(bits)));
             let allowed = allowed.filter(|set| required.iter().all(|pair| set.contains(pair)));
-            let best = allowed.map(|set| judge.score(&set)).min().unwrap();
-            assert_eq!(judge.score(&chosen), best, "seed {seed}, {gpus} GPUs");
+            let score = |set: &[&Pair]| {
+                (
+                    set.iter().filter(|pair| degraded.contains(pair)).count(),
+                    judge.score(set),
+                )
+            };
+            let best = allowed.map(|set| score(&set)).min().unwrap();
+            assert_eq!(score(&chosen), best, "seed {seed}, {gpus} GPUs");
         }
     }
 }

@@ -1,134 +1,14 @@
 //! When pairs turn unhealthy, and when they return.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
-use topo_sim::Description;
-use topo_topology::health::{
-    HealthSignals, Ledger, MaintenanceHolds, NicDown, Nvml, Remedy, Rules, Vitals,
-};
+use topo_topology::health::{NicDown, Nvml, RecoveryAction, Rules, UpgradeEviction};
 use topo_topology::read::{self, Folder};
-use topo_topology::{Layout, Machine, NotOffered, Policy, Severity, Topology};
+use topo_topology::{NotOffered, Severity};
 
 use crate::machines::*;
-
-const SETTLE: u64 = 10;
-const GRACE: u64 = 30;
-const QUIET: u64 = 120;
-
-/// A machine and its agent, under the default rules.
-#[derive(Clone)]
-struct Node {
-    machine: Machine,
-    layout: Layout,
-    signals: HealthSignals,
-    holds: MaintenanceHolds,
-    rules: Rules,
-    ledger: Ledger,
-    now: Duration,
-}
-
-impl Node {
-    fn new(name: &str, nvml: Option<Nvml>) -> Self {
-        Self::of(&named(name), nvml)
-    }
-
-    fn of(description: &Description, nvml: Option<Nvml>) -> Self {
-        let machine = machine(description);
-        let vitals = Vitals {
-            nvml,
-            ..Vitals::default()
-        };
-        let gpus = machine.gpus.iter().map(|gpu| (gpu.address, vitals.clone()));
-        Self {
-            layout: Layout::plan(machine.clone(), &Policy::default()),
-            signals: HealthSignals {
-                gpus: gpus.collect(),
-                ..HealthSignals::default()
-            },
-            machine,
-            holds: MaintenanceHolds::default(),
-            rules: Rules::default(),
-            ledger: Ledger::default(),
-            now: Duration::from_secs(100),
-        }
-    }
-
-    /// Four GPUs, of which the first two share the first NIC.
-    fn nvidia(nvml: Nvml) -> Self {
-        let mut node = Self::new("pcie-4gpu-2nic", Some(nvml));
-        assert_eq!(node.after(0), NONE);
-        node
-    }
-
-    fn gpu(&mut self, index: usize) -> &mut Vitals {
-        let address = self.machine.gpus[index].address;
-        self.signals.gpus.get_mut(&address).unwrap()
-    }
-
-    fn xid(&mut self, index: usize, xid: u32) {
-        *self.gpu(index).xids.entry(xid).or_default() += 1;
-    }
-
-    fn set_link(&mut self, index: usize, up: bool) {
-        self.machine.nics[index].ports[0].up = Some(up);
-    }
-
-    fn order(&mut self, labels: &[(&str, &str)], taints: &[&str], withhold: &str) {
-        let labels: BTreeMap<_, _> = labels
-            .iter()
-            .map(|&(key, value)| (key.into(), value.into()))
-            .collect();
-        self.holds = MaintenanceHolds::new(
-            &labels,
-            &taints.iter().map(|&key| key.into()).collect(),
-            withhold,
-        );
-    }
-
-    fn restart_agent(&mut self) {
-        self.ledger = serde_json::from_slice(&serde_json::to_vec(&self.ledger).unwrap()).unwrap();
-        for vitals in self.signals.gpus.values_mut() {
-            vitals.xids.clear();
-            vitals.double_bit_errors = 0;
-        }
-    }
-
-    fn scan(&mut self, seconds_later: u64) -> Topology {
-        self.now += Duration::from_secs(seconds_later);
-        self.layout = self
-            .layout
-            .update(self.machine.clone(), &Policy::default(), &[]);
-        let mut topology = self.layout.topology();
-        self.ledger.observe(
-            &topology.machine,
-            &self.signals,
-            &self.holds,
-            &self.rules,
-            self.now,
-        );
-        self.ledger
-            .judge(&mut topology, &self.holds, &self.rules, self.now);
-        topology
-    }
-
-    /// The unhealthy pairs as `POSITION CAUSE`.
-    fn after(&mut self, seconds: u64) -> Vec<String> {
-        let pairs = self.scan(seconds).pairs.into_iter().enumerate();
-        let unhealthy = pairs.filter(|(_, pair)| !pair.healthy);
-        unhealthy
-            .map(|(position, pair)| format!("{position} {}", pair.cause.unwrap()))
-            .collect()
-    }
-
-    /// How long it takes from now until every pair is healthy.
-    fn seconds_to_return(&mut self) -> u64 {
-        (0..10_000)
-            .find(|&second| self.after(second.min(1)).is_empty())
-            .unwrap()
-    }
-}
+use crate::watched_node::{GRACE, Node, QUIET, SETTLE};
 
 #[test]
 fn a_lost_gpu_stays_listed_and_leaves_the_others_as_they_were() {
@@ -139,7 +19,7 @@ fn a_lost_gpu_stays_listed_and_leaves_the_others_as_they_were() {
         ("1 GpuLost", |node| node.gpu(1).nvml = Some(Nvml::Lost)),
         ("1 DriverHung", |node| node.gpu(1).nvml = Some(Nvml::Hung)),
         ("1 GpuNeedsRecovery", |node| {
-            node.gpu(1).nvml = Some(Nvml::Needs(Remedy::Reboot))
+            node.gpu(1).nvml = Some(Nvml::Needs(RecoveryAction::Reboot))
         }),
     ];
     for (expected, lose) in losses {
@@ -183,7 +63,7 @@ fn harmless_xids_take_out_nothing_and_an_nvlink_error_goes_by_the_recovery_actio
         node.xid(0, xid);
         assert_eq!(node.after(1), NONE, "{xid}");
     }
-    node.gpu(0).nvml = Some(Nvml::Needs(Remedy::Reset));
+    node.gpu(0).nvml = Some(Nvml::Needs(RecoveryAction::Reset));
     node.xid(1, 156);
     assert_eq!(node.after(1), ["0 GpuNeedsRecovery", "1 GpuXid"]);
 }
@@ -199,7 +79,7 @@ fn the_chart_ignores_the_same_xids_as_the_default_rules() {
 
 #[test]
 fn pairs_wait_for_fabric_manager_and_need_no_further_wait_at_boot() {
-    let waiting = Some(Nvml::Needs(Remedy::FabricManager));
+    let waiting = Some(Nvml::Needs(RecoveryAction::FabricManager));
     let mut node = Node::new("hgx-h100", waiting);
     let all = Vec::from_iter((0..8).map(|pair| format!("{pair} FabricNotReady")));
     assert_eq!([node.after(0), node.after(3600)], [all.clone(), all]);
@@ -219,7 +99,11 @@ fn pairs_wait_for_fabric_manager_and_need_no_further_wait_at_boot() {
 fn an_error_is_over_once_the_driver_has_asked_for_nothing_for_the_quiet_period() {
     let mut node = Node::nvidia(Nvml::Well);
     node.xid(2, 95);
-    for state in [Nvml::Needs(Remedy::Reset), Nvml::Closed, Nvml::Unknown] {
+    for state in [
+        Nvml::Needs(RecoveryAction::Reset),
+        Nvml::Closed,
+        Nvml::Unknown,
+    ] {
         node.gpu(2).nvml = Some(state);
         assert_eq!([node.after(0), node.after(3600)], [["2 GpuXid"]; 2]);
     }
@@ -259,6 +143,7 @@ fn under_an_old_driver_a_grave_error_lasts_until_the_gpu_can_have_been_reset() {
 #[test]
 fn each_relapse_doubles_the_wait_until_a_day_has_passed_without_one() {
     let mut node = Node::nvidia(Nvml::Well);
+    node.rules.repeat_limit = 0;
     let mut relapse_after = |seconds| {
         node.gpu(0).off_bus = true;
         node.scan(seconds);
@@ -644,7 +529,17 @@ fn under_random_faults_a_pair_is_out_when_it_must_be_and_never_flaps() {
         }
         (node.machine, node.signals) = (start.machine.clone(), start.signals.clone());
         node.scan(0);
-        assert_eq!(node.after(64 * QUIET), NONE, "seed {seed}");
+        let out = node.after(64 * QUIET);
+        assert!(
+            out.iter().all(|it| it.ends_with("RepeatedFaults")),
+            "seed {seed}"
+        );
+        assert!(
+            node.ledger
+                .devices(&start.layout.topology())
+                .iter()
+                .all(|it| it.history.len() <= 8)
+        );
     }
 }
 
@@ -661,4 +556,31 @@ fn gpus_are_left_alone_for_partitioning_and_resets_but_not_for_a_plugin_that_is_
         &[("nvidia.com/gpu.deploy.device-plugin", "false")],
         &[]
     ));
+}
+
+#[test]
+fn pods_are_evicted_for_an_upgrade_that_unloads_the_driver_and_not_for_a_restart_of_its_pod() {
+    use UpgradeEviction::{Ahead, All, Controlled, None};
+    let stages = |states: &str| {
+        let stages = states.split(' ').scan(None, |stage, state| {
+            let state = format!("{state}-required");
+            *stage = stage.next(
+                |key| (key == "nvidia.com/gpu-driver-upgrade-state").then_some(&*state),
+                |_| false,
+            );
+            Some(*stage)
+        });
+        Vec::from_iter(stages)
+    };
+    let whole = "upgrade cordon wait-for-jobs pod-deletion pod-restart validation";
+    assert_eq!(
+        stages(whole),
+        [None, Ahead, Ahead, Controlled, Controlled, None]
+    );
+    assert_eq!(stages("upgrade pod-restart validation"), [None; 3]);
+    let tainted = |taint| None.next(|_| Option::None, |key| key == taint);
+    assert_eq!(
+        ["amd-gpu-driver-upgrade", "amd-dcm"].map(tainted),
+        [All, None]
+    );
 }

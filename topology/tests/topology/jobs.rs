@@ -3,7 +3,7 @@
 use topo_topology::alignment::{
     Alignment, Blame, CrossRail, Peer, Share, compare, roll_up, spread,
 };
-use topo_topology::{LinkLayer, Machine, PathClass, Severity, join};
+use topo_topology::{Code, LinkLayer, Machine, PathClass, Severity, join};
 
 use crate::machines::paired;
 use crate::pods::{ALL, H100, pairs, vendor};
@@ -144,4 +144,20 @@ fn a_job_may_take_a_quarter_more_racks_than_it_needs() {
             "{racks}"
         );
     }
+}
+
+#[test]
+fn the_reason_is_the_worst_problem_and_the_alignment_the_worst_verdict() {
+    use Severity::{Error, Warning};
+    let ranked = [
+        (Error, Code::GpuXid),
+        (Warning, Code::NoRdma),
+        (Warning, Code::RoceInterfaceMissing),
+        (Error, Code::RailsDiffer),
+        (Warning, Code::NicSlow),
+    ];
+    let ranked = ranked.map(|(severity, code)| severity.finding(code, "", ""));
+    let mut findings = Vec::from_iter(ranked.iter().rev().cloned());
+    assert_eq!(Alignment::conclude(&mut findings), Alignment::Misaligned);
+    assert_eq!(findings, ranked);
 }

@@ -11,7 +11,7 @@ use topo_topology::{Code, Pair, Severity, join, ranges};
 
 use crate::machines::*;
 
-/// A pair is `.` if free, `!` if free with a warning, and `x` if taken. The rack and the block may follow.
+/// A pair is `.` if free, `!` if free with a warning, `~` if free and degraded, and `x` if taken. The rack and the block may follow.
 fn node(number: usize, drawing: &str) -> Node {
     let mut words = drawing.split(' ');
     let pairs = words.next().unwrap();
@@ -21,6 +21,7 @@ fn node(number: usize, drawing: &str) -> Node {
         island: 0,
         is_free: mark != 'x',
         has_warning: mark == '!',
+        is_degraded: mark == '~',
     };
     Node {
         name: number.to_string(),
@@ -29,7 +30,7 @@ fn node(number: usize, drawing: &str) -> Node {
             ..NodeKind::default()
         },
         slots: pairs.chars().enumerate().map(slot).collect(),
-        room: pairs.matches(['.', '!']).count(),
+        room: pairs.matches(['.', '!', '~']).count(),
         domains: words.map(|value| Some(value.to_owned())).collect(),
     }
 }
@@ -67,6 +68,17 @@ fn a_job_gets_common_rails_and_leaves_whole_nodes_and_blocks_free() {
     assert_eq!(outcome(&all, 2, 4), "0 2 on 0-3");
     assert_eq!(outcome(&all, 1, 8), "0 on 0-7");
     assert_eq!(outcome(&cluster(&["!...", "x..!"]), 2, 1), "0 1 on 1");
+}
+
+#[test]
+fn degraded_pairs_come_after_a_further_numa_node_and_before_a_further_rack() {
+    assert_eq!(outcome(&cluster(&["~~!!!!!!"]), 1, 2), "0 on 2-3");
+    assert_eq!(outcome(&cluster(&["~.~."]), 1, 2), "0 on 1,3");
+    assert_eq!(outcome(&cluster(&["~.~."]), 1, 4), "0 on 0-3");
+    assert_eq!(
+        outcome(&cluster(&["~. a", "~. a", ".. b", ".. c"]), 2, 2),
+        "0 1 on 0-1"
+    );
 }
 
 #[test]

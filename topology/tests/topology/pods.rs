@@ -268,7 +268,7 @@ fn a_sick_device_degrades_its_holder_alone_and_names_no_other_pod() {
         (pairs(sick, &[2]), "Degraded GpuDoubleBooked"),
         (vendor(sick, &[3], &[3]), "Degraded NicDown"),
         (vendor(sick, &[4], &ALL), "Aligned"),
-        (vendor(sick, &[1], &[7]), "Misaligned NicFar GpuXid"),
+        (vendor(sick, &[1], &[7]), "Misaligned GpuXid NicFar"),
     ]);
     assert!(!format!("{:?}", pairs(sick, &ALL).view()).contains("secret"));
 }
@@ -297,7 +297,18 @@ fn topos_own_choice_is_never_split_and_is_far_only_where_its_node_says_so() {
     for seed in 0..1000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (gpus, partitions) = (random.u8(2..=8), random.u32(1..=3));
-        let node = &paired(topo_sim::random_machine(&mut random, gpus, partitions));
+        let mut node = paired(topo_sim::random_machine(&mut random, gpus, partitions));
+        // It would rather split a pod than give it a degraded pair.
+        let degraded = Vec::from_iter(
+            node.degradations()
+                .into_iter()
+                .flatten()
+                .map(|it| it.code.clone()),
+        );
+        node.machine
+            .findings
+            .retain(|it| !degraded.contains(&it.code));
+        let node = &node;
         let free = Vec::from_iter(node.pairs.iter().map(|pair| &pair.id));
         for count in [0; 3].map(|_| random.usize(1..=free.len())) {
             let view = granted(node, choose(node, &free, &NONE, count).unwrap()).view();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use topo_sim::random_machine;
-use topo_topology::health::{HealthSignals, Ledger, MaintenanceHolds, Rules};
+use topo_topology::health::{HealthSignals, Ledger, MaintenanceHolds, Now, Rules};
 use topo_topology::{Layout, Machine, Pair, Policy, Port, Topology};
 
 use crate::machines::*;
@@ -63,7 +63,10 @@ impl Node {
             &HealthSignals::default(),
             &holds,
             &rules,
-            self.now,
+            Now {
+                uptime: self.now,
+                ..Now::default()
+            },
         );
         self.ledger.judge(&mut topology, &holds, &rules, self.now);
         topology

@@ -371,7 +371,11 @@ mod tests {
     fn nothing_is_looked_up_while_every_gpu_is_withheld() {
         let mut node = Node::new();
         assert_eq!(node.offered_before_and_after_the_lookup(), [0, 4]);
-        node.holds = MaintenanceHolds::new(&Default::default(), &Default::default(), "all");
+        node.holds = topo_formats::NodeFacts {
+            withhold: "all".into(),
+            ..Default::default()
+        }
+        .holds();
         node.nvidia.generation += 1;
         node.offered_by_scan();
         assert!(

@@ -10,7 +10,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use topo_common::Scraper;
-use topo_crds::{ConditionStatus, NodeTopologyStatus};
+use topo_crds::{ConditionStatus, MODEL_LABEL, NodeTopologyStatus, node_labels};
+use topo_topology::Code;
 use topo_topology::health::HealthSignals;
 
 use crate::telemetry::Measurement;
@@ -33,6 +34,7 @@ pub fn render(
 ) -> Result<String, std::fmt::Error> {
     let mut registry = Registry::with_prefix("topo");
     if let Some(status) = status {
+        add_pairs(&mut registry, status);
         add_health(&mut registry, status);
         add_errors(&mut registry, signals.unwrap_or(&HealthSignals::default()));
     }
@@ -48,7 +50,7 @@ pub fn render(
     Ok(text)
 }
 
-fn add_health(registry: &mut Registry, status: &NodeTopologyStatus) {
+fn add_pairs(registry: &mut Registry, status: &NodeTopologyStatus) {
     let pairs = gauges(
         registry,
         "pair_healthy",
@@ -58,6 +60,72 @@ fn add_health(registry: &mut Registry, status: &NodeTopologyStatus) {
         let reason = pair.cause.as_deref().unwrap_or_default();
         let labels = labels!(pair = pair.id, gpu = pair.gpu, reason = reason);
         pairs.get_or_create(labels).set(pair.healthy.into());
+    }
+    let degraded = gauges(
+        registry,
+        "pair_degraded",
+        "1 for each pair that is offered, but slow or unsteady",
+    );
+    for (pair, finding) in status
+        .topology
+        .pairs
+        .iter()
+        .zip(status.topology.degradations())
+    {
+        if let Some(finding) = finding {
+            degraded
+                .get_or_create(labels!(
+                    pair = pair.id,
+                    gpu = pair.gpu,
+                    reason = finding.code
+                ))
+                .set(1);
+        }
+    }
+    let withheld = gauges(
+        registry,
+        "pair_withheld",
+        "1 for each pair that an admin has withheld, faulty or not",
+    );
+    let orders = status
+        .topology
+        .machine
+        .findings
+        .iter()
+        .filter(|it| Code::PairWithheld.matches(it));
+    for pair in &status.topology.pairs {
+        if orders
+            .clone()
+            .any(|it| it.subject == pair.id || pair.has(&it.subject))
+        {
+            withheld
+                .get_or_create(labels!(pair = pair.id, gpu = pair.gpu))
+                .set(1);
+        }
+    }
+    let free = gauges(registry, "pairs_free", "How many pairs a new pod can get");
+    if let Some(model) = node_labels(&status.topology).remove(MODEL_LABEL).flatten() {
+        free.get_or_create(labels!(model = model))
+            .set(status.summary.free.into());
+    }
+}
+
+fn add_health(registry: &mut Registry, status: &NodeTopologyStatus) {
+    let remedies = gauges(
+        registry,
+        "remedy_required",
+        "1 for each GPU or NIC that has a lasting fault",
+    );
+    for own in &status.device_health {
+        if let Some((remedy, fault)) = own.remedy.zip(own.lasting_fault()) {
+            remedies
+                .get_or_create(labels!(
+                    device = own.device,
+                    remedy = remedy,
+                    reason = fault.cause
+                ))
+                .set(1);
+        }
     }
     let conditions = gauges(
         registry,

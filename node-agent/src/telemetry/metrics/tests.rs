@@ -1,3 +1,4 @@
+use serde_json::json;
 use topo_crds::Condition;
 use topo_sim::{Description, Options};
 use topo_topology::health::{Nvml, RasCounts, Vitals};
@@ -18,14 +19,22 @@ fn generated_page_of_metrics_is_current() {
     machine
         .findings
         .push(Severity::Info.finding(Code::SmtOn, "node", ""));
-    let topology = Topology::of(machine, &Policy::default());
+    let mut topology = Topology::of(machine, &Policy::default());
     let (gpu, nic) = (topology.pairs[0].gpu, topology.pairs[0].nics[0].clone());
+    let findings = &mut topology.machine.findings;
+    findings.extend([
+        Severity::Warning.finding(Code::NicSlow, &nic, ""),
+        Severity::Info.finding(Code::PairWithheld, gpu, ""),
+    ]);
+    let fault = json!({"cause": "GpuLost", "reason": "", "since": "2026-01-01T00:00:00Z", "remedy": "Reboot"});
+    let health = json!([{"device": gpu, "remedy": "Reboot", "history": [fault]}]);
     let held = Allocation {
         gpus: vec![gpu],
         ..Allocation::default()
     };
     let status = NodeTopologyStatus {
         conditions: vec![Condition::new("Ready", true, "", "")],
+        device_health: serde_json::from_value(health).unwrap(),
         ..NodeTopologyStatus::new(topology, None, vec![held])
     };
     let vitals = Vitals {

@@ -117,7 +117,7 @@ impl Placer {
             .is_some_and(|node| node.taints.iter().any(|taint| taint.is_unreachable()))
     }
 
-    fn leads(&self) -> bool {
+    pub fn leads(&self) -> bool {
         self.leads_since.is_some()
     }
 
@@ -166,6 +166,7 @@ impl Model {
         if self.placer.leads() == leads {
             return;
         }
+        self.remediator.stand_down();
         let placer = &mut self.placer;
         placer.leads_since = leads.then_some(now);
         (placer.reservations, placer.sites, placer.waiting) = Default::default();
@@ -197,7 +198,10 @@ impl Model {
                 gone.map(|(name, _)| name).collect()
             }
         };
-        changed.iter().for_each(|node| self.placer.touch(node, now));
+        for node in changed {
+            self.placer.touch(&node, now);
+            self.reconsider_remedies_on(&node, now);
+        }
     }
 
     pub(super) fn template_changed(&mut self, change: Change<ClaimTemplate>, now: Instant) {

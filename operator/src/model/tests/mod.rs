@@ -7,6 +7,7 @@ mod objects;
 mod placement;
 mod pods;
 mod random;
+mod remediation;
 mod retention;
 mod scheduler;
 mod server;

@@ -10,8 +10,8 @@ use topo_topology::placement::PodPlan;
 
 use crate::model::{Action, Model, Subject, Write};
 use crate::records::{
-    Change, ClaimTemplate, Fields, Key, NodeRecord, NodeReport, PodRecord, StoredJob, StoredPod,
-    Update, Version, WorkloadFields,
+    Change, ClaimTemplate, Fields, Key, MetadataFields, NodeRecord, NodeReport, PodRecord,
+    RemediationState, StoredJob, StoredPod, Update, Version, WorkloadFields, declines_eviction,
 };
 use crate::settings::{PlacementMode, Settings};
 use crate::workload::OwnerKind;
@@ -27,17 +27,30 @@ pub enum Kind {
     OwnerRecord(OwnerKind),
     PodView,
     JobView,
+    Namespace,
+    State,
 }
 
 impl Kind {
     pub fn all() -> Vec<Self> {
         let views = [Self::NodeReport, Self::PodView, Self::JobView];
         let links = OwnerKind::ALL.map(Self::OwnerRecord);
-        [&[Self::Pod, Self::Node, Self::Template][..], &views, &links].concat()
+        [
+            &[
+                Self::Pod,
+                Self::Node,
+                Self::Template,
+                Self::Namespace,
+                Self::State,
+            ][..],
+            &views,
+            &links,
+        ]
+        .concat()
     }
 
     fn key(self, name: &str) -> Key {
-        let is_global = matches!(self, Self::Node | Self::NodeReport);
+        let is_global = matches!(self, Self::Node | Self::NodeReport | Self::Namespace);
         Key::new(if is_global { "" } else { NAMESPACE }, name)
     }
 }
@@ -49,6 +62,8 @@ pub struct Server {
     pub writes: usize,
     /// As a policy might.
     pub refuses_reservations: bool,
+    /// As a disruption budget might.
+    pub refuses_evictions: bool,
     pub now: Instant,
     pub start: Instant,
     pub version: u64,
@@ -83,6 +98,7 @@ impl Server {
             events: Vec::new(),
             writes: 0,
             refuses_reservations: false,
+            refuses_evictions: false,
             now: start,
             start,
             version: 0,
@@ -106,10 +122,13 @@ impl Server {
     }
 
     /// Null deletes the object. A write that changes nothing gets no new version, and no echo.
-    pub fn put(&mut self, kind: Kind, name: &str, object: Value) -> Version {
+    pub fn put(&mut self, kind: Kind, name: &str, mut object: Value) -> Version {
         let (id, key) = ((kind, name.to_owned()), kind.key(name));
         if *self.get(kind, name) != object {
             self.version += 1;
+            if kind == Kind::State && !object.is_null() {
+                object["metadata"] = json!({"resourceVersion": self.version.to_string()});
+            }
             self.versions.insert(id.clone(), self.version);
             let change = if object.is_null() {
                 self.objects.remove(&id);
@@ -162,6 +181,10 @@ impl Server {
                 let link = |it: WorkloadFields| it.record(kind);
                 Update::OwnerRecord(kind, read(change, link))
             }
+            Kind::Namespace => Update::Namespace(read(change, |it: MetadataFields| {
+                declines_eviction(&it.metadata).then_some(())
+            })),
+            Kind::State => Update::RemediationState(read(change, RemediationState::new)),
             Kind::PodView => Update::PodView(read(change, |view| Some(StoredPod::read(&view)))),
             Kind::JobView => Update::JobView(read(change, |view| Some(StoredJob::read(&view)))),
         };
@@ -178,11 +201,22 @@ impl Server {
         if self.refuses_reservations && matches!(write.action, Action::Reserve(_)) {
             return self.model.failed(write, self.now);
         }
-        self.writes += 1;
         let name = &*write.subject.key().name;
+        let is_refused = match &write.action {
+            Action::TryEviction(_) | Action::EvictFor(..) => self.refuses_evictions,
+            Action::PutState(state, _) => {
+                self.versions.get(&(Kind::State, name.into())) != Some(&state.version)
+            }
+            _ => false,
+        };
+        if is_refused {
+            return self.model.refused(write, self.now);
+        }
+        self.writes += 1;
         let kind = match write.subject {
             Subject::Node(_) | Subject::Reservations(_) => Kind::NodeReport,
-            Subject::Gate(_) | Subject::Plan(_) => Kind::Pod,
+            Subject::Gate(_) | Subject::Plan(_) | Subject::Remedy(_) => Kind::Pod,
+            Subject::RemediationState(_) => Kind::State,
             Subject::Pod(_) => Kind::PodView,
             Subject::Job(_) => Kind::JobView,
         };
@@ -220,6 +254,28 @@ impl Server {
                 }
             }),
             Action::Evict(_) => self.put(kind, name, Value::Null),
+            Action::TryEviction(_) => None,
+            Action::EvictFor(_, news) => {
+                self.events.push(*news.clone());
+                self.terminate(name);
+                None
+            }
+            Action::Announce(news) => {
+                self.events.push(*news.clone());
+                None
+            }
+            Action::SetCondition(_, condition) => self.edit(kind, name, |pod| {
+                pod["status"]["conditions"] = json!([condition])
+            }),
+            Action::PutState(state, news) => {
+                self.events.extend(news.as_deref().cloned());
+                let mut object = state.patch();
+                object["data"]
+                    .as_object_mut()
+                    .unwrap()
+                    .retain(|_, value| !value.is_null());
+                self.put(kind, name, object)
+            }
             Action::MarkStale(is_stale) => self.edit(kind, name, |node| {
                 let mark = is_stale.then(|| Condition::new(STALE, true, "", ""));
                 node["status"]["conditions"] = json!(Vec::from_iter(mark));

@@ -74,6 +74,11 @@ export function JobGrid({ namespace, name, address }: { namespace: string; name:
           </span>
         )}
       </div>
+      {job.evictions.map(({ podUid, time, pod, node, pair, reason }) => (
+        <p key={podUid} class="quiet">
+          At {time} Topo set out to evict {pod} from {node}. Its pair {pair} had a lasting fault: {reason}.
+        </p>
+      ))}
       <div class="scroll">
         <table>
           <thead>

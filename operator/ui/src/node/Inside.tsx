@@ -6,6 +6,7 @@ import { Badge } from "../frame/Problems";
 import { Unavailable } from "../frame/states";
 import { Cpus } from "./Cpus";
 import { Branches } from "./devices";
+import { History } from "./History";
 import { Mark, type Share, sharesOf } from "./shares";
 import { type Device, branchesOf } from "./tree";
 
@@ -62,6 +63,7 @@ export function Inside({ node: name, pod }: { node: string; pod: string | undefi
         ))}
         {homeless.length > 0 && box("No known NUMA node", homeless)}
       </div>
+      <History node={node} />
     </section>
   );
 }

@@ -35,6 +35,8 @@ fn an_agent_writes_only_what_is_its_nodes(cluster: &TestCluster) -> Result<()> {
     let status = json!({"status": {"mode": "Observing"}});
     let topology = json!({"apiVersion": "topo.io/v1alpha1", "kind": "NodeTopology", "metadata": {"name": "c"}});
     let event = |host: &str, node: &str| json!({"metadata": {"name": "e"}, "source": {"host": host}, "involvedObject": {"kind": "Node", "name": node}});
+    let conditions =
+        |kind: &str| json!({"status": {"conditions": [{"type": kind, "status": "Unknown"}]}});
     let cases = [
         (TOPOLOGIES, "a/status", status.clone(), "done"),
         (
@@ -77,6 +79,27 @@ fn an_agent_writes_only_what_is_its_nodes(cluster: &TestCluster) -> Result<()> {
             json!({"spec": {"taints": [{"key": "x", "effect": "NoExecute"}]}}),
             "four labels",
         ),
+        (NODES, "a/status", conditions("TopoRebootRequired"), "done"),
+        (
+            NODES,
+            "b/status",
+            conditions("TopoRebootRequired"),
+            "only that node's objects",
+        ),
+        (NODES, "a/status", conditions("Ready"), "three conditions"),
+        (
+            NODES,
+            "a/status",
+            conditions("KernelDeadlock"),
+            "three conditions",
+        ),
+        (
+            NODES,
+            "a/status",
+            json!({"status": {"capacity": {"cpu": "999"}}}),
+            "three conditions",
+        ),
+        (NODES, "a/status", label("topo.io/allocate"), "four labels"),
         (EVENTS, "", event("a", "a"), "done"),
         (EVENTS, "", event("a", "b"), "that Node or a pod"),
         (EVENTS, "", event("b", "b"), "that Node or a pod"),
@@ -105,7 +128,12 @@ pub fn try_write(
     name: &str,
     body: &Value,
 ) -> Result<String> {
-    let (requests, patch) = (Request::new(kind), Patch::Merge(body));
+    // Any other patch would replace the whole list.
+    let patch = match body["status"]["conditions"].is_array() {
+        true => Patch::Strategic(body),
+        false => Patch::Merge(body),
+    };
+    let requests = Request::new(kind);
     let params = PatchParams::default().dry_run();
     let request = match name.split_once('/') {
         _ if name.is_empty() => requests.create(

@@ -44,10 +44,12 @@ fn every_example_runs_after_helm_template_and_kubectl_apply() -> Result<()> {
         .context("it drifts")?;
 
     the_taint_goes_once_pairs_are_offered(cluster)?;
-    // Those of DRA have a test of their own.
+    // Those of DRA have a test of their own, and NVSentinel's is no manifest but a chart's values.
     for file in manifests_in(&workspace().join("examples"))?
         .iter()
-        .filter(|file| !file.with_file_name("").ends_with("dra"))
+        .filter(|file| {
+            !file.with_file_name("").ends_with("dra") && !file.ends_with("nvsentinel.yaml")
+        })
     {
         let text = fs::read_to_string(file)?;
         define_foreign_kinds(cluster, &text)?;

@@ -14,6 +14,7 @@ use topo_testbed::{NAMESPACE, Node};
 
 use crate::cluster::{PAIR, TestCluster, eventually, finding_codes};
 use crate::pod::Pod;
+use crate::remediation::remedies;
 use crate::scenarios::scenarios;
 
 const NVIDIA_GPUS: [&str; 4] = [
@@ -67,7 +68,7 @@ fn a_fatal_xid_is_told_once_and_outlives_the_agent(
     nvidia.trouble(0, |gpu| gpu.events.push(Event::Xid(48)))?;
     nvidia.expect_out("an Xid", &[("17", "GpuXid")])?;
     nvidia.trouble(0, |gpu| gpu.recovery_action = 1)?;
-    nvidia.expect_finding("GpuNeedsRecovery")?;
+    eventually(|| remedies(cluster, "nvidia"), "TopoGpuResetRequired")?;
 
     let id = cluster.status("nvidia")?.topology.pairs.remove(0).id;
     nvidia.expect_metric(&format!(
@@ -97,6 +98,7 @@ fn a_fatal_xid_is_told_once_and_outlives_the_agent(
     nvidia.expect_metric(r#"reason="GpuXid"} 0"#)?;
     nvidia.trouble(0, |gpu| gpu.recovery_action = 0)?;
     nvidia.expect_out("the reset", &[])?;
+    eventually(|| remedies(cluster, "nvidia"), "")?;
     eventually(|| nvidia.event_reasons(), ["GpuXid", "PairHealthy"])?;
     objects
         .iter()

@@ -152,7 +152,7 @@ fn a_new_pod_gets_its_view(cluster: &TestCluster) -> Result<()> {
     pod.delete()
 }
 
-/// It must leave no label and no socket.
+/// It must leave no label, condition or socket.
 pub fn uninstall(cluster: &TestCluster) -> Result<()> {
     let labelled = || {
         anyhow::Ok(
@@ -179,6 +179,11 @@ pub fn uninstall(cluster: &TestCluster) -> Result<()> {
         .run()?;
     eventually(|| cluster.names("topo:pods"), [""; 0])?;
     assert_eq!((labelled()?, sockets()?), (0, 0));
+    assert!(
+        !cluster
+            .field("nodes", "..conditions[*].type")?
+            .contains("Topo")
+    );
     for node in cluster.nodes() {
         let ready = |status| reason(status, "Ready");
         cluster.expect(node.name(), ready, "Uninstalled")?;

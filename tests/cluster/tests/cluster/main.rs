@@ -28,6 +28,7 @@ mod placement;
 mod plugin;
 mod pod;
 mod release;
+mod remediation;
 mod restarts;
 mod runtime;
 mod scenarios;

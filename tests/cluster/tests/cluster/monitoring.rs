@@ -54,3 +54,25 @@ fn the_rules_and_the_dashboard_come_through_helm_unchanged() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+#[ignore = "fetches Helm"]
+fn each_alert_links_to_its_own_section_of_the_runbook() -> Result<()> {
+    let values = "--set=monitoring.rules=true,monitoring.runbookUrl=https://example.com/runbook";
+    let object: Value =
+        serde_yaml::from_str(&template(&[values, "-s", "templates/monitoring.yaml"])?)?;
+    let runbook = fs::read_to_string(workspace().join("docs/runbook.md"))?;
+    let cases = fs::read_to_string(workspace().join("tests/cluster/alerts.yaml"))?;
+    for rule in object["spec"]["groups"][0]["rules"].as_array().unwrap() {
+        let name = rule["alert"].as_str().unwrap();
+        assert_eq!(
+            rule["annotations"]["runbook_url"],
+            format!("https://example.com/runbook#{}", name.to_lowercase())
+        );
+        assert!(
+            runbook.contains(&format!("## {name}\n")) && cases.contains(name),
+            "{name}"
+        );
+    }
+    Ok(())
+}

@@ -1,5 +1,6 @@
 //! The list of targets.
 
+mod annotations;
 mod archive;
 mod counters;
 mod evidence;
@@ -20,7 +21,7 @@ use anyhow::Result;
 use crate::{Seeds, Target};
 
 /// Every target.
-pub const TARGETS: [Target; 22] = [
+pub const TARGETS: [Target; 23] = [
     sysfs::FILES,
     sysfs::CONFIG_SPACE,
     sysfs::GPU_METRICS,
@@ -40,6 +41,7 @@ pub const TARGETS: [Target; 22] = [
     nri::TARGET,
     exec::TARGET,
     settings::TARGET,
+    annotations::TARGET,
     smi::NVIDIA,
     smi::ROCM,
     values::TARGET,

@@ -137,6 +137,7 @@ impl Interfaces<'_> {
         tree.attribute(&directory, "mtu", 1500);
         tree.attribute(&directory, "operstate", if up { "up" } else { "down" });
         tree.attribute(&directory, "carrier", u8::from(up));
+        tree.attribute(&directory, "carrier_down_count", 0);
         Ok(directory)
     }
 

@@ -22,7 +22,7 @@ pub use amd_use::amd_readings;
 pub use nvidia::{NvidiaInformation, NvmlGpu};
 pub use port_counters::port_reading;
 pub use virtual_functions::{VirtualFunction, virtual_functions};
-pub use vitals::vitals;
+pub use vitals::{health_signals, vitals};
 
 use super::tree::{Tree, trimmed};
 use super::{ReadError, identify, limits};

@@ -1,6 +1,9 @@
 //! An RDMA port's counters, under each driver's names for them.
 
-use super::{pci, rdma};
+use std::collections::BTreeMap;
+
+use super::rdma;
+use crate::health::LinkCounter;
 use crate::read::tree::Tree;
 use crate::samples::{Count, PortReading};
 use crate::{LinkLayer, Nic};
@@ -56,18 +59,10 @@ const ETHERNET_EVENTS: [(Count, &str); 12] = [
 /// Reads those of the known counters that the port has. All of one kind add up, so a kind is left
 /// out once one of its counters has stopped.
 pub fn port_reading(tree: &dyn Tree, nic: &Nic, port: u32) -> PortReading {
-    let Some(name) = &nic.rdma_device else {
+    let Some(folder) = port_folder(nic, port) else {
         return Vec::new();
     };
-    let folder = match nic.address.pci() {
-        Some(address) => pci::file(address, &format!("infiniband/{name}/ports/{port}")),
-        None => format!("{}/{name}/ports/{port}", rdma::DEVICES),
-    };
-    let value = |file: &str| {
-        let value = tree.text(&format!("{folder}/{file}"))?.parse::<u64>().ok();
-        // Pollara's mark for a value that it does not have.
-        value.filter(|&value| value != u64::MAX)
-    };
+    let value = |file: &str| number(tree, &format!("{folder}/{file}"));
     let counter = |(count, file)| Some((count, file, value(file)?));
     let mut reading = PortReading::new();
     let bytes = BYTES
@@ -93,4 +88,54 @@ pub fn port_reading(tree: &dyn Tree, nic: &Nic, port: u32) -> PortReading {
     }
     reading.retain(|(count, ..)| !stopped.contains(count));
     reading
+}
+
+/// Those that tell of the link's health, each for all of the NIC's ports together.
+pub fn link_counters(tree: &dyn Tree, nic: &Nic) -> BTreeMap<LinkCounter, u64> {
+    use LinkCounter::*;
+    let of_ports = |counter: LinkCounter| {
+        let folders = nic
+            .ports
+            .iter()
+            .filter_map(|port| port_folder(nic, port.number));
+        let values = folders
+            .filter_map(|folder| number(tree, &format!("{folder}/counters/{}", counter.name())));
+        Some((counter, values.reduce(u64::saturating_add)?))
+    };
+    // An IPoIB interface also loses its carrier when the subnet manager changes.
+    let of_interface = |name| {
+        Some((
+            CarrierDown,
+            number(
+                tree,
+                &format!("sys/class/net/{name}/{}", CarrierDown.name()),
+            )?,
+        ))
+    };
+    match nic.link_layer {
+        Some(LinkLayer::Infiniband) => {
+            let all = [
+                LinkDowned,
+                Recoveries,
+                SymbolErrors,
+                ReceiveErrors,
+                IntegrityErrors,
+                BufferOverruns,
+            ];
+            all.into_iter().filter_map(of_ports).collect()
+        }
+        _ => nic.netdev.iter().filter_map(of_interface).collect(),
+    }
+}
+
+fn port_folder(nic: &Nic, port: u32) -> Option<String> {
+    Some(format!("{}/ports/{port}", rdma::folder_of(nic)?))
+}
+
+fn number(tree: &dyn Tree, file: &str) -> Option<u64> {
+    // Pollara's mark for a value that it does not have.
+    tree.text(file)?
+        .parse()
+        .ok()
+        .filter(|&value| value != u64::MAX)
 }

@@ -72,6 +72,15 @@ pub(super) fn nics(
     Ok(nics)
 }
 
+/// That of its RDMA device.
+pub(super) fn folder_of(nic: &Nic) -> Option<String> {
+    let name = nic.rdma_device.as_ref()?;
+    Some(match nic.address.pci() {
+        Some(address) => pci::file(address, &format!("infiniband/{name}")),
+        None => format!("{DEVICES}/{name}"),
+    })
+}
+
 fn card_of(tree: &dyn Tree, nic: &Nic) -> Option<(PciAddress, String)> {
     let (address, name) = (nic.address.pci()?, nic.rdma_device.as_ref()?);
     let guid = tree.text(&pci::file(

@@ -1,12 +1,45 @@
-//! What sysfs says about a GPU's health.
+//! What sysfs says about the devices' health.
 
-use super::pci;
-use crate::health::{RasCounts, Vitals};
+use super::{pci, port_counters, rdma};
+use crate::health::{HealthSignals, RasCounts, Vitals};
 use crate::read::tree::Tree;
-use crate::{Gpu, GpuVendor};
+use crate::{Gpu, GpuVendor, Machine};
 
 /// What amdgpu shows in place of the counters while it recovers a GPU.
 const IN_RECOVERY: &str = "Query currently inaccessible";
+const MAX_SERIAL: usize = 64;
+
+/// Reads what sysfs knows of the health of a machine's GPUs and NICs.
+pub fn health_signals(tree: &dyn Tree, machine: &Machine) -> HealthSignals {
+    // A GPU of a virtual machine is the guest's business.
+    let gpus = machine
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.driver.as_deref() == Some(gpu.vendor.driver()));
+    let nics = machine.nics.iter();
+    let of_gpus = gpus.clone().filter(|gpu| gpu.vendor == GpuVendor::Amd);
+    let of_gpus = of_gpus.map(|gpu| (gpu.address.to_string(), pci::file(gpu.address, "unique_id")));
+    let of_nics = nics.clone().filter_map(|nic| {
+        Some((
+            nic.address.to_string(),
+            rdma::folder_of(nic)? + "/node_guid",
+        ))
+    });
+    // A virtual function may show zeros.
+    let is_set = |id: &String| {
+        id.len() <= MAX_SERIAL && id.contains(|c: char| c.is_ascii_hexdigit() && c != '0')
+    };
+    let serial =
+        |(device, file): (String, String)| Some((device, tree.text(&file).filter(is_set)?));
+    HealthSignals {
+        gpus: gpus.map(|gpu| (gpu.address, vitals(tree, gpu))).collect(),
+        links: nics
+            .map(|nic| (nic.address.clone(), port_counters::link_counters(tree, nic)))
+            .collect(),
+        serials: of_gpus.chain(of_nics).filter_map(serial).collect(),
+        ..HealthSignals::default()
+    }
+}
 
 /// Reads what sysfs knows of the GPU's vitals.
 pub fn vitals(tree: &dyn Tree, gpu: &Gpu) -> Vitals {

@@ -45,11 +45,12 @@ pub fn check(cluster: &TestCluster) -> Result<()> {
         let expression = expression
             .replace("$node", ".*")
             .replace("$namespace", ".*")
-            .replace("$__rate_interval", "1m");
-        ensure!(
-            !query(cluster, &expression)?.is_empty(),
-            "{expression} gives nothing"
-        );
+            .replace("$__rate_interval", "1m")
+            .replace("$__range", "5m")
+            .replace("$__interval_ms", "2000")
+            .replace("$__interval", "2s");
+        eventually(|| Ok(query(cluster, &expression)?.is_empty()), false)
+            .context(expression.clone())?;
     }
 
     for target in ask(cluster, "targets")?["activeTargets"]

@@ -225,6 +225,8 @@ fn the_operator_may_only_lift_its_gate(cluster: &TestCluster) -> Result<()> {
     let mut hooks: Value =
         serde_json::from_str(&cluster.raw(&format!("{WEBHOOKS}/topo-operator"))?)?;
     hooks["webhooks"][0]["matchConditions"].take();
+    let condition =
+        |kind: &str| json!({"status": {"conditions": [{"type": kind, "status": "True"}]}});
     for (list, name, patch, expected) in [
         (
             PODS,
@@ -255,6 +257,24 @@ fn the_operator_may_only_lift_its_gate(cluster: &TestCluster) -> Result<()> {
             "plain",
             json!({"metadata": {"annotations": {"a": "b"}}}),
             "its own gate",
+        ),
+        (
+            PODS,
+            "plain/status",
+            condition(topo_crds::PAIR_FAULTY),
+            "done",
+        ),
+        (
+            PODS,
+            "plain/status",
+            condition("DisruptionTarget"),
+            "its own condition",
+        ),
+        (
+            PODS,
+            "plain/status",
+            json!({"status": {"message": "x"}}),
+            "its own condition",
         ),
         (
             WEBHOOKS,
