@@ -203,13 +203,7 @@ impl Node {
             ..Rules::default()
         };
         let (mut ledger, holds) = (Ledger::default(), MaintenanceHolds::default());
-        ledger.observe(
-            &topology.machine,
-            &self.signals,
-            &holds,
-            &rules,
-            Default::default(),
-        );
+        ledger.observe(&topology, &self.signals, &holds, &rules, Default::default());
         ledger.judge(&mut topology, &holds, &rules, Duration::ZERO);
         Ok(Observation {
             topology,

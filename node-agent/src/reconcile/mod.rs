@@ -181,7 +181,7 @@ impl Agent {
         };
         let (health, now) = (&mut self.state.health, now());
         let (before, machine) = (health.clone(), &plan.inventory.topology.machine);
-        health.observe(machine, &scan.signals, holds, rules, now);
+        health.observe(&plan.inventory.topology, &scan.signals, holds, rules, now);
         if self.report.table.answered {
             health.note_holders(machine, &self.report.table.allocations, now);
         }

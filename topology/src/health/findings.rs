@@ -181,7 +181,7 @@ pub fn of_orders(topology: &Topology, holds: &MaintenanceHolds) -> Vec<Finding> 
 fn of_upgrade(Upgrade { stage, mark }: &Upgrade) -> Finding {
     let drain = "If the upgrade waits for pods with pairs that Topo does not evict, end them.";
     let (severity, effect, fix) = match stage {
-        Stage::AwaitsJobs => (Info, "Topo offers no pairs", drain),
+        Stage::AwaitsJobs | Stage::AwaitsNicDriver => (Info, "Topo offers no pairs", drain),
         Stage::UnderWay => (
             Info,
             "Topo offers no pairs and leaves the GPUs alone",

@@ -35,8 +35,10 @@ impl GpuRecord {
         now: Duration,
     ) {
         self.note_errors(vitals, rules, now);
-        if vitals.nvml == Some(Nvml::Closed) {
-            self.record.hand_over(holds.withheld.announces_reset(gpu));
+        let is_closed = vitals.nvml == Some(Nvml::Closed);
+        if is_closed || holds.withholds_gpu(gpu) {
+            self.record
+                .hand_over(is_closed && holds.withheld.announces_reset(gpu));
         }
         self.starting = vitals.starting;
         let state = match is_hung && !vitals.off_bus {

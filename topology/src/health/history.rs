@@ -89,7 +89,7 @@ pub struct DeviceHistory {
     /// The episode that lasts until an admin releases the device.
     #[serde(skip_serializing_if = "Option::is_none")]
     quarantine: Option<u32>,
-    /// It called for a reset or a reboot, has had a reboot, and has not worked since.
+    /// It called for a reset or a reboot, has had a reboot, and has not worked for long since.
     #[serde(skip_serializing_if = "is_false")]
     pub was_rebooted: bool,
 }
@@ -123,19 +123,35 @@ impl History {
         }
     }
 
+    /// Ends every episode but a quarantine.
+    pub fn end_outages(&mut self, now: Now) {
+        for own in self.0.values_mut() {
+            own.follow(std::iter::empty(), &[], |_| false, now);
+        }
+    }
+
+    /// `latest` is when that was last done, since one cause can take the devices one after another.
+    pub fn drop_common_strikes(&mut self, latest: &mut Option<Timestamp>, now: Timestamp) {
+        latest.take_if(|time| !is_recent(*time, now));
+        let is_struck = |own: &&DeviceHistory| own.strikes.iter().any(|time| is_recent(*time, now));
+        let struck = self.0.values().filter(is_struck).count();
+        if struck >= COMMON_CAUSE.0 || struck > 0 && latest.is_some() {
+            *latest = Some(now);
+            for own in self.0.values_mut() {
+                own.strikes.retain(|time| !is_recent(*time, now));
+            }
+        }
+    }
+
     /// Quarantines the devices that have reached the limit, once it is clear that their faults are their own.
     pub fn count_strikes(&mut self, limit: u32, reason: impl Fn(&str) -> String, now: Timestamp) {
-        let (devices, moment) = COMMON_CAUSE;
-        let is_recent = |time: &Timestamp| now.duration_since(*time) < moment;
-        let struck = self
-            .0
-            .values()
-            .filter(|own| own.strikes.iter().any(is_recent));
-        let is_common = struck.count() >= devices;
         for (device, own) in &mut self.0 {
-            own.strikes
-                .retain(|time| now.duration_since(*time) < DAY && !(is_common && is_recent(time)));
-            let settled = own.strikes.iter().filter(|time| !is_recent(time)).count();
+            own.strikes.retain(|time| now.duration_since(*time) < DAY);
+            let settled = own
+                .strikes
+                .iter()
+                .filter(|time| !is_recent(**time, now))
+                .count();
             if limit > 0 && settled >= limit as usize && own.quarantine.is_none() {
                 own.quarantine = Some(own.add(Episode {
                     remedy: Some(Remedy::Inspection),
@@ -144,6 +160,10 @@ impl History {
             }
         }
     }
+}
+
+fn is_recent(time: Timestamp, now: Timestamp) -> bool {
+    now.duration_since(time) < COMMON_CAUSE.1
 }
 
 impl DeviceHistory {

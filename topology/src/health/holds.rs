@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Releases, Withholding};
-use crate::Gpu;
+use crate::{Gpu, Nic, Topology};
 
 /// With these, NVIDIA's driver manager and MIG manager stop the GPUs' other clients.
 const NVIDIA_PAUSES: [&str; 2] = ["paused-for-driver-upgrade", "paused-for-mig-change"];
@@ -34,6 +34,8 @@ pub(super) struct Upgrade {
 pub(super) enum Stage {
     /// Jobs still run, and the operator takes further steps before it touches the driver.
     AwaitsJobs,
+    /// On a new node, the kernel's own NIC driver is about to be replaced.
+    AwaitsNicDriver,
     UnderWay,
     Failed,
 }
@@ -78,7 +80,24 @@ impl MaintenanceHolds {
     pub fn forbid_watching(&self) -> bool {
         self.upgrade
             .as_ref()
-            .is_some_and(|upgrade| upgrade.stage != Stage::AwaitsJobs)
+            .is_some_and(|upgrade| upgrade.stage >= Stage::UnderWay)
+    }
+
+    pub(super) fn awaits_nic_driver(&self) -> bool {
+        self.upgrade
+            .as_ref()
+            .is_some_and(|upgrade| upgrade.stage == Stage::AwaitsNicDriver)
+    }
+
+    /// Whether every pair with this NIC is withheld.
+    pub(super) fn withholds_nic(&self, nic: &Nic, topology: &Topology) -> bool {
+        let mut own = topology
+            .pairs
+            .iter()
+            .filter(|pair| pair.nics.contains(&nic.address))
+            .peekable();
+        own.peek().is_some()
+            && own.all(|pair| self.withheld.has_pair(pair, topology.machine.gpu(pair.gpu)))
     }
 
     /// Whether the whole GPU is withheld.
@@ -123,9 +142,8 @@ impl UpgradeEviction {
 
 /// What a label of NVIDIA's GPU or Network Operator says.
 fn upgrade_stage(key: &str, value: &str) -> Option<Stage> {
-    // On a new node, the kernel's own NIC driver is about to be replaced.
     if key == "network.nvidia.com/operator.mofed.wait" {
-        return (value == "true").then_some(Stage::AwaitsJobs);
+        return (value == "true").then_some(Stage::AwaitsNicDriver);
     }
     if key == NVIDIA_CLIENT_LABEL && value == "false" {
         return Some(Stage::UnderWay);

@@ -12,9 +12,9 @@ use super::link::LinkRecord;
 use super::marks::Marks;
 use super::port_wait::PortWait;
 use super::record::{Outage, Record, State};
+use super::remedy::START_TIME;
 use super::{
-    Change, DeviceHealth, Fault, HealthSignals, MaintenanceHolds, NicDown, Releases, Remedy, Rules,
-    Vitals,
+    Change, DeviceHealth, Fault, HealthSignals, MaintenanceHolds, Releases, Remedy, Rules, Vitals,
 };
 use crate::{Allocation, Finding, Gpu, Machine, Nic, NicAddress, NicRole, PciAddress, Topology};
 
@@ -40,6 +40,9 @@ pub struct Ledger {
     pub(super) port_wait: PortWait,
     #[serde(skip_serializing_if = "History::is_empty")]
     pub(super) history: History,
+    /// When devices last failed together, if that was a moment ago.
+    #[serde(rename = "commonCauseAt", skip_serializing_if = "Option::is_none")]
+    common_cause_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Marks::is_empty")]
     marks: Marks,
     /// Those that have been carried out.
@@ -68,12 +71,13 @@ impl Ledger {
     /// Takes in how the machine is `now`. To see the same again changes only what time changes.
     pub fn observe(
         &mut self,
-        machine: &Machine,
+        topology: &Topology,
         signals: &HealthSignals,
         holds: &MaintenanceHolds,
         rules: &Rules,
         now: Now,
     ) {
+        let machine = &topology.machine;
         for gpu in &machine.gpus {
             if !self.gpus.contains_key(&gpu.address) {
                 self.port_wait.note_new_gpu(gpu.address);
@@ -81,6 +85,10 @@ impl Ledger {
         }
         self.port_wait.observe(machine, rules, now.uptime);
         if holds.forbid_watching() {
+            // No device has been looked at since the boot.
+            if self.gpus.is_empty() {
+                self.history.end_outages(now);
+            }
             let gpus = self.gpus.values_mut().map(|gpu| &mut gpu.record);
             for record in gpus.chain(self.nics.values_mut()) {
                 record.hand_over(true);
@@ -100,6 +108,17 @@ impl Ledger {
             .iter()
             .filter(|nic| nic.role == NicRole::Compute || nic.rail.is_some())
         {
+            if holds.awaits_nic_driver() || holds.withholds_nic(nic, topology) {
+                let record = self.nics.entry(nic.address.clone()).or_default();
+                record.hand_over(false);
+            }
+            if let Some(link) = self
+                .links
+                .get_mut(&nic.address)
+                .filter(|_| holds.awaits_nic_driver())
+            {
+                link.look_away(rules, now.uptime);
+            }
             self.observe_nic(nic, signals, rules, now);
         }
         let reason = |device: &str| {
@@ -109,6 +128,8 @@ impl Ledger {
                 .find(|nic| nic.address.to_string() == device);
             Fault::Repeated.reason(nic.as_slice())
         };
+        self.history
+            .drop_common_strikes(&mut self.common_cause_at, now.time);
         self.history
             .count_strikes(rules.repeat_limit, reason, now.time);
     }
@@ -252,9 +273,9 @@ impl Ledger {
         // One tenant must not be able to keep a pair from all others.
         let may_be_staged = link.is_in_tenants_hands();
         let counts = |fault: &Fault| match fault {
-            Fault::NicDown | Fault::NicFlapping => {
-                !may_be_staged && rules.nic_down == NicDown::Unhealthy
-            }
+            Fault::NicFlapping => !may_be_staged,
+            // Work on one leaf switch would quarantine that rail on every node.
+            Fault::NicDown => false,
             fault => fault.is_of_hardware(),
         };
         let outages = record.outage.iter_mut().chain(&mut link.record.outage);
@@ -264,7 +285,7 @@ impl Ledger {
 
 /// A reboot that has not helped is not asked for again.
 fn prescribe(record: &mut Record, history: &mut DeviceHistory, rules: &Rules, now: Now) {
-    history.was_rebooted &= !record.is_in_service();
+    history.was_rebooted &= now.uptime < START_TIME || !record.is_in_service();
     if let Some(outage) = &mut record.outage {
         outage.remedy = match Remedy::of(outage, rules, now.uptime) {
             Some(_) if history.was_rebooted => Some(Remedy::Inspection),

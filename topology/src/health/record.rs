@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, Remedy, Rules};
+use crate::is_false;
 
 /// Each relapse doubles the wait, this many times at most.
 const MOST_DOUBLINGS: u32 = 6;
@@ -16,7 +17,7 @@ pub enum State {
     Well,
     /// It shows no fault, but nothing says that it has had the reset that an error calls for.
     SeemsWell,
-    /// The driver that could tell is not being asked, so the time does not count as well.
+    /// The driver that could tell is not being asked, so the time counts neither as well nor as faulty.
     Unknown,
     Faulty(Fault),
 }
@@ -45,7 +46,10 @@ pub struct Outage {
     /// How many strikes the device has with this outage; 0 if it cost none.
     strike: u32,
     well_since: Option<Duration>,
-    /// Since when the device has shown some fault without a break.
+    /// Somebody has worked on the device, and it has not started since.
+    #[serde(default, skip_serializing_if = "is_false")]
+    is_handed_over: bool,
+    /// Since when it has been seen, without a break, with faults that have the same remedy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standing_since: Option<Duration>,
     /// When its first error came, and its latest. An error from before Topo's time has neither.
@@ -83,7 +87,7 @@ impl Record {
             State::SeemsWell => self.note_well(false, rules, now),
             State::Unknown => {
                 if let Some(outage) = &mut self.outage {
-                    outage.well_since = None;
+                    (outage.well_since, outage.standing_since) = (None, None);
                 }
             }
         }
@@ -99,6 +103,7 @@ impl Record {
         self.faulty_since = None;
         if let Some(outage) = &mut self.outage {
             outage.awaits_reset &= !is_reset;
+            (outage.is_handed_over, outage.standing_since) = (true, None);
         }
     }
 
@@ -115,7 +120,15 @@ impl Record {
         if !outage.cause.is_error() {
             outage.cause = fault.clone();
         }
-        outage.standing = Some(fault);
+        let remedy = Remedy::if_lasting(&fault);
+        if outage
+            .standing
+            .replace(fault)
+            .and_then(|it| Remedy::if_lasting(&it))
+            != remedy
+        {
+            outage.standing_since = None;
+        }
         outage.standing_since.get_or_insert(now);
     }
 
@@ -129,6 +142,10 @@ impl Record {
         outage.awaits_reset &= !is_sure;
         if outage.awaits_reset {
             return;
+        }
+        // The errors until now came of the fault that has been mended.
+        if matches!(outage.remedy, Some(Remedy::GpuReset | Remedy::Reboot)) {
+            outage.errors = outage.errors.map(|(_, latest)| (latest, latest));
         }
         let since = *outage.well_since.get_or_insert(now);
         if now.saturating_sub(since) >= outage.wait(rules) {
@@ -148,6 +165,7 @@ impl Record {
             awaits_reset: false,
             strike: 0,
             well_since: None,
+            is_handed_over: false,
             standing_since: None,
             errors: None,
             remedy: None,
@@ -157,15 +175,16 @@ impl Record {
             self.strikes = self.strikes.saturating_add(1);
             outage.strike = self.strikes;
         }
+        outage.is_handed_over &= !costs_strike;
         outage.well_since = None;
         outage
     }
 }
 
 impl Outage {
-    /// Whether it began before the device had worked, after a boot or after work on it.
+    /// Whether the device has not worked yet, after a boot or after work on it.
     pub fn is_part_of_start(&self) -> bool {
-        self.strike == 0
+        self.strike == 0 || self.is_handed_over
     }
 
     /// Whether the device is still faulty, and is not merely waiting to return.

@@ -6,7 +6,7 @@ use topo_topology::health::{
     LinkCounter, MaintenanceHolds, NicDown, Nvml, RasCounts, RecoveryAction, Releases, Withholding,
 };
 use topo_topology::read::{self, Folder};
-use topo_topology::{Allocation, Severity, Topology, join};
+use topo_topology::{Allocation, NotOffered, Severity, Topology, join};
 
 use crate::machines::*;
 use crate::watched_node::{GRACE, Node, QUIET};
@@ -395,6 +395,130 @@ fn a_reboot_that_has_not_helped_is_not_asked_for_again() {
     node.gpu(0).off_bus = true;
     node.scan(0);
     assert_eq!(node.first(4), "out GpuMissing Reboot");
+
+    node.reboot();
+    node.gpu(0).off_bus = false;
+    assert_eq!(node.first(60), "well");
+    node.gpu(0).off_bus = true;
+    node.scan(60);
+    assert_eq!(
+        node.first(4),
+        "out GpuMissing Inspection",
+        "it has worked for a moment only"
+    );
+}
+
+#[test]
+fn a_reboot_answers_the_call_for_it_while_an_upgrade_has_failed() {
+    let mut node = node("hgx-h100");
+    node.gpu(0).off_bus = true;
+    node.scan(0);
+    node.scan(4);
+    node.order(
+        &[("nvidia.com/gpu-driver-upgrade-state", "upgrade-failed")],
+        &[],
+        "",
+    );
+    assert_eq!(node.history(), "GpuMissing!");
+    node.reboot();
+    assert_eq!(node.history(), "GpuMissing");
+}
+
+#[test]
+fn work_on_a_device_or_its_driver_calls_for_no_reboot_and_costs_no_strike() {
+    type Step = fn(&mut Node);
+    let withhold: Step = |node| node.order(&[], &[], "all");
+    let cases: [(Step, Step); 4] = [
+        (withhold, |node| {
+            node.machine.gpus[0].not_offered = Some(NotOffered::NoDriver)
+        }),
+        (withhold, |node| node.gpu(0).off_bus = true),
+        (withhold, |node| drop(node.machine.nics.remove(0))),
+        (
+            |node| {
+                node.order(
+                    &[("network.nvidia.com/operator.mofed.wait", "true")],
+                    &[],
+                    "",
+                )
+            },
+            |node| node.machine.nics[0].rdma = false,
+        ),
+    ];
+    for (begin, work) in cases {
+        let mut node = node("mi300x");
+        node.rules.repeat_limit = 1;
+        let whole = node.clone();
+        begin(&mut node);
+        node.scan(1);
+        work(&mut node);
+        node.scan(1);
+        assert_eq!(node.scan(HOUR).pairs[0].remedy, None);
+        (node.machine, node.signals, node.holds) = (whole.machine, whole.signals, whole.holds);
+        assert_eq!(
+            [node.first(1), node.first(60), node.history()],
+            ["well", "well", ""]
+        );
+    }
+}
+
+#[test]
+fn only_the_time_in_which_a_fault_is_seen_makes_it_a_lasting_one() {
+    let mut hung = node("hgx-h100");
+    for (state, seconds, expected) in [
+        (Nvml::Hung, 0, "out DriverHung"),
+        (Nvml::Unknown, HOUR, "out DriverHung"),
+        (Nvml::Hung, 0, "out DriverHung"),
+        (Nvml::Hung, 60, "out DriverHung Reboot"),
+        (Nvml::Unknown, 1, "out DriverHung Reboot"),
+        (Nvml::Hung, 1, "out DriverHung Reboot"),
+    ] {
+        hung.gpu(0).nvml = Some(state);
+        assert_eq!(hung.first(seconds), expected);
+    }
+
+    let mut down = node("mi300x");
+    down.set_link(0, false);
+    (0..3).for_each(|_| drop(down.scan(HOUR)));
+    down.machine.nics[0].rdma = false;
+    assert_eq!(
+        [down.first(1), down.first(60)],
+        ["out NicNoRdma Inspection", "out NicNoRdma Reboot"]
+    );
+
+    let mut upgraded = node("mi300x");
+    upgraded.gpu(0).off_bus = true;
+    upgraded.scan(1);
+    upgraded.order(&[], &["amd-gpu-driver-upgrade"], "");
+    upgraded.scan(1);
+    upgraded.order(&[], &[], "");
+    assert_eq!(
+        [upgraded.first(HOUR), upgraded.first(599), upgraded.first(1)],
+        ["out GpuMissing", "out GpuMissing", "out GpuMissing Reboot"]
+    );
+}
+
+#[test]
+fn the_errors_before_a_reset_call_for_no_inspection_after_it() {
+    let mut node = node("hgx-h100");
+    node.gpu(0).nvml = Some(Nvml::Needs(RecoveryAction::Reset));
+    for _ in 0..2 {
+        node.xid(0, 48);
+        assert_eq!(node.first(HOUR), "out GpuXid GpuReset");
+    }
+    node.gpu(0).nvml = Some(Nvml::Well);
+    assert_eq!([node.first(1), node.first(QUIET)], ["out GpuXid", "well"]);
+}
+
+#[test]
+fn outages_of_a_switch_quarantine_no_nic() {
+    let mut node = node("mi300x");
+    for _ in 0..5 {
+        node.flap(0, 300);
+        node.scan(1);
+        node.scan(HOUR);
+    }
+    assert_eq!(node.first(0), "well");
 }
 
 #[test]
@@ -436,7 +560,12 @@ fn a_repeat_offender_stays_out_over_a_reboot_until_it_is_released_or_replaced() 
 #[test]
 fn faults_that_many_devices_have_at_once_quarantine_none() {
     let mut node = node("hgx-h100");
-    (0..4).for_each(|_| node.passing_xid(&[0, 1, 2]));
+    for _ in 0..4 {
+        (0..3).for_each(|gpu| node.xid(gpu, 39));
+        node.scan(1);
+        node.passing_xid(&[3]);
+        node.scan(HOUR);
+    }
     assert_eq!(node.after(0), NONE);
 }
 

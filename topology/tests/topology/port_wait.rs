@@ -59,7 +59,7 @@ impl Node {
         let mut topology = self.layout.insert(layout).topology();
         let (holds, rules) = (MaintenanceHolds::default(), self.rules.clone());
         self.ledger.observe(
-            &topology.machine,
+            &topology,
             &HealthSignals::default(),
             &holds,
             &rules,

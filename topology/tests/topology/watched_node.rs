@@ -124,13 +124,8 @@ impl Node {
             uptime: self.now,
             time: Timestamp::UNIX_EPOCH + self.past + self.now,
         };
-        self.ledger.observe(
-            &topology.machine,
-            &self.signals,
-            &self.holds,
-            &self.rules,
-            now,
-        );
+        self.ledger
+            .observe(&topology, &self.signals, &self.holds, &self.rules, now);
         self.ledger
             .note_holders(&topology.machine, &self.allocations, now);
         self.ledger

@@ -17,6 +17,7 @@ use crate::records::Key;
 const GATHERING: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(5);
 const VIEW_TIME: Duration = Duration::from_millis(500);
+const VIEW_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_EVICTIONS_IN_VIEW: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +34,7 @@ pub enum Obstacle {
     Breaker,
     DisruptionBudget,
     Limit,
+    JobNotSaved,
 }
 
 pub struct Case {
@@ -53,6 +55,8 @@ pub enum Stage {
     /// It would let the pod go. Only such a pod takes a permit, so that protected pods use up no limit.
     Evictable,
     AwaitsPermit,
+    /// Since this time.
+    AwaitsView(Instant),
     Evicted,
 }
 
@@ -142,7 +146,7 @@ impl Model {
             }
             _ => {}
         }
-        if is_for_fault && !self.has_permit(&case.pod_uid) {
+        if is_for_fault && !self.has_permit(&case.pod_uid, now) {
             if let Some(until) = self.limit_reached(&case.node, now) {
                 case.stage = Stage::Evictable;
                 return Err((Obstacle::Limit, Some(until)));
@@ -152,7 +156,15 @@ impl Model {
             return Ok(NextStep::Nothing);
         }
         if is_for_fault && !self.is_in_job_view(key, now) {
-            return Ok(NextStep::LookAgain(now + VIEW_TIME));
+            let since = match case.stage {
+                Stage::AwaitsView(since) => since,
+                _ => now,
+            };
+            case.stage = Stage::AwaitsView(since);
+            return match now < since + VIEW_TIMEOUT {
+                true => Ok(NextStep::LookAgain(now + VIEW_TIME)),
+                false => Err((Obstacle::JobNotSaved, Some(now + RETRY))),
+            };
         }
         let message = format!("Topo evicts the pod. {}", self.account(key, case.grounds));
         Ok(NextStep::Do(Action::EvictFor(
@@ -281,7 +293,21 @@ impl Model {
             _ => return false,
         };
         self.advance(key, uid, Stage::Refused(now + RETRY));
+        if matches!(action, Action::EvictFor(Grounds::Fault, _)) {
+            self.take_back(key, uid, now);
+        }
         true
+    }
+
+    /// A budget with room for one pod passes the dry runs of all. The others return their permits, and leave the job's view.
+    fn take_back(&mut self, key: &Key, pod_uid: &str, now: Instant) {
+        self.queue_state(now);
+        if let Some(job) = self.job_of(key) {
+            let mut others = self.evictions(&job).to_vec();
+            others.retain(|it| it.pod_uid != pod_uid);
+            self.remediator.evictions.insert(job.clone(), others);
+            self.queue.add(Subject::Job(job), now);
+        }
     }
 
     fn advance(&mut self, key: &Key, pod_uid: &str, stage: Stage) {
@@ -319,6 +345,7 @@ impl Obstacle {
             Self::DisruptionBudget => {
                 "the API server refuses, as it does for a PodDisruptionBudget"
             }
+            Self::JobNotSaved => "the API server does not store the job's JobTopology",
             Self::Limit => "it has evicted as many pods in the last hour as it may",
         }
         .to_owned()

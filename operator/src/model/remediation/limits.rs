@@ -82,8 +82,11 @@ impl Model {
             &self.remediator.lasting_faults,
         );
         if new.cause.take().is_some() {
-            // A node's clock may be ahead.
-            new.closed_at = faults.values().copied().chain([time]).max();
+            // A node's clock may be ahead, but one that is far ahead must not hide the next faults.
+            let known = faults
+                .values()
+                .filter(|since| since.duration_since(time) <= STORM_TIME);
+            new.closed_at = known.copied().chain([time]).max();
         }
         let unknown = faults
             .iter()
@@ -111,12 +114,18 @@ impl Model {
             (new.is_open, new.cause) = (true, Some(cause));
             return NextStep::Do(Action::PutState(Box::new(new), Some(Box::new(news))));
         }
-        let mut waiting = Vec::from_iter(
-            self.remediator
-                .cases
-                .values()
-                .filter(|it| it.stage == Stage::AwaitsPermit && !self.has_permit(&it.pod_uid)),
-        );
+        let refused = self
+            .remediator
+            .cases
+            .values()
+            .filter(|it| matches!(it.stage, Stage::Refused(_)));
+        for case in refused {
+            new.permits.retain(|permit| permit.pod_uid != case.pod_uid);
+        }
+        let mut waiting =
+            Vec::from_iter(self.remediator.cases.values().filter(|it| {
+                it.stage == Stage::AwaitsPermit && !self.has_permit(&it.pod_uid, now)
+            }));
         waiting.sort_by_key(|case| case.since);
         for case in waiting {
             if self.end_of_limit(&new, &case.node, time).is_none() {
@@ -152,13 +161,13 @@ impl Model {
         );
     }
 
-    pub(super) fn has_permit(&self, pod_uid: &str) -> bool {
+    pub(super) fn has_permit(&self, pod_uid: &str, now: Instant) -> bool {
         let mut permits = self
             .remediator
             .state
             .iter()
             .flat_map(|state| &state.permits);
-        permits.any(|permit| permit.pod_uid == pod_uid)
+        permits.any(|permit| permit.pod_uid == pod_uid && is_counted(permit, self.timestamp(now)))
     }
 
     /// Until when no further pod of this node may be evicted, if none may now.

@@ -64,7 +64,7 @@ impl Server {
         });
     }
 
-    fn evicted(&self) -> Vec<String> {
+    pub fn evicted(&self) -> Vec<String> {
         let mut pods = self.names(Kind::Pod);
         pods.retain(|pod| !self.get(Kind::Pod, pod)["metadata"]["deletionTimestamp"].is_null());
         pods
@@ -210,7 +210,7 @@ fn what_keeps_a_pod_is_told_once_and_its_end_lets_the_pod_go() {
             })
         }),
         ("DisruptionBudget", |server, on| {
-            server.refuses_evictions = on
+            server.disruption_budget = if on { 0 } else { usize::MAX }
         }),
         ("Breaker", |server, on| {
             _ = server.put(
@@ -302,6 +302,53 @@ fn the_breaker_stays_open_until_a_person_closes_it_and_then_the_limits_hold() {
     );
     server.wait(700);
     assert_eq!((server.evicted().len(), server.told("BreakerOpen")), (6, 1));
+}
+
+#[test]
+fn a_clock_that_is_far_ahead_does_not_keep_the_breaker_from_opening_again() {
+    let mut server = cluster(8, true);
+    (0..5).for_each(|node| server.fault(node, Some("Reboot")));
+    server.edit(Kind::NodeReport, "n4", |it| {
+        it["status"]["deviceHealth"][0]["history"][0]["since"] = json!("2100-01-01T00:00:00Z")
+    });
+    server.wait(10);
+    server.close_breaker();
+    server.wait(600);
+    (4..8).for_each(|node| server.fault(node, Some("Reboot")));
+    server.wait(10);
+    assert_eq!(server.told("BreakerOpen"), 2);
+}
+
+#[test]
+fn pods_that_a_budget_keeps_use_up_no_limit_and_are_not_listed_as_evicted() {
+    let mut server = cluster(3, true);
+    server.disruption_budget = 1;
+    (0..3).for_each(|node| server.fault(node, Some("Reboot")));
+    server.wait(60);
+    let permits = text(&server.get(Kind::State, STATE)["data"]["evictions"])
+        .matches("podUid")
+        .count();
+    let listed = items(&server.get(Kind::JobView, "job-train")["status"]["evictions"]);
+    assert_eq!(
+        Vec::from_iter(listed.map(|it| text(&it["pod"]))),
+        server.evicted()
+    );
+    assert_eq!((permits, server.evicted().len()), (1, 1));
+}
+
+#[test]
+fn a_pod_whose_jobs_view_cannot_be_stored_is_told_so() {
+    let mut server = cluster(2, true);
+    server.refuses_job_views = true;
+    server.fault(0, Some("Reboot"));
+    server.wait(60);
+    assert_eq!(
+        (&*server.blocked(), server.told("EvictionBlocked")),
+        ("train-0 JobNotSaved", 1)
+    );
+    server.refuses_job_views = false;
+    server.wait(600);
+    assert_eq!(server.evicted(), ["train-0"]);
 }
 
 #[test]

@@ -62,8 +62,9 @@ pub struct Server {
     pub writes: usize,
     /// As a policy might.
     pub refuses_reservations: bool,
-    /// As a disruption budget might.
-    pub refuses_evictions: bool,
+    /// How many pods may be ending at once.
+    pub disruption_budget: usize,
+    pub refuses_job_views: bool,
     pub now: Instant,
     pub start: Instant,
     pub version: u64,
@@ -98,7 +99,8 @@ impl Server {
             events: Vec::new(),
             writes: 0,
             refuses_reservations: false,
-            refuses_evictions: false,
+            disruption_budget: usize::MAX,
+            refuses_job_views: false,
             now: start,
             start,
             version: 0,
@@ -203,7 +205,10 @@ impl Server {
         }
         let name = &*write.subject.key().name;
         let is_refused = match &write.action {
-            Action::TryEviction(_) | Action::EvictFor(..) => self.refuses_evictions,
+            Action::TryEviction(_) | Action::EvictFor(..) => {
+                self.evicted().len() >= self.disruption_budget
+            }
+            Action::PutJob(..) => self.refuses_job_views,
             Action::PutState(state, _) => {
                 self.versions.get(&(Kind::State, name.into())) != Some(&state.version)
             }

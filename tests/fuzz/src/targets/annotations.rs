@@ -43,13 +43,7 @@ fn run(input: &[u8]) -> Option<()> {
 
     let (mut topology, mut ledger) = (machines::TOPOLOGIES.first()?.clone(), Ledger::default());
     let (holds, rules, now) = (node.holds(), Rules::default(), Now::default());
-    ledger.observe(
-        &topology.machine,
-        &HealthSignals::default(),
-        &holds,
-        &rules,
-        now,
-    );
+    ledger.observe(&topology, &HealthSignals::default(), &holds, &rules, now);
     ledger.judge(&mut topology, &holds, &rules, now.uptime);
     Some(())
 }
