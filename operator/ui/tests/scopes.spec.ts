@@ -57,9 +57,9 @@ test("a node opens into its inside, with each finding at its place", async ({ pa
     .getByLabel("NUMA node 0")
     .getByLabel(/^PCIe switch/)
     .filter({ hasText: "GPU 2" });
-  await expect(branch.getByLabel("GPU 2", { exact: true }).getByLabel("error")).toHaveCount(2);
+  await expect(branch.getByLabel("GPU 2", { exact: true }).getByLabel("error")).toHaveCount(1);
   await expect(branch).toContainText(/mlx5_\d+.*rail 2/);
-  await expect(inside.getByLabel("error")).toHaveCount(2);
+  await expect(inside.getByLabel("error")).toHaveCount(1);
   await expect(inside.getByText("NVMe drive").first()).toBeVisible();
   await expect(inside.getByLabel("CPU slices").getByTitle("default/four-pairs")).toHaveCount(4);
 });

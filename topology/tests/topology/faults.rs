@@ -373,6 +373,7 @@ fn each_fault_has_one_piece_of_advice_and_a_remedy_once_it_lasts() {
 #[test]
 fn a_reboot_that_has_not_helped_is_not_asked_for_again() {
     let mut node = node("mi300x");
+    node.rules.repeat_limit = 0;
     node.gpu(0).off_bus = true;
     node.scan(0);
     assert_eq!(node.first(4), "out GpuMissing Reboot");

@@ -72,7 +72,7 @@ fn pods_of_other_plugins_have_views_at_once() -> Result<()> {
         cluster.expect_pod("alone", "Aligned")?.summary.nics,
         Some(0)
     );
-    cluster.expect_pod("split", "Misaligned NumaSplit RoceInterfaceMissing")?;
+    cluster.expect_pod("split", "Misaligned RoceInterfaceMissing NumaSplit")?;
     let names = cluster.kubectl([
         "get",
         "podtopologies,jobtopologies",

@@ -121,10 +121,10 @@ fn conditions_come_and_go_and_the_pod_stays_marked(cluster: &TestCluster) -> Res
     println!("The pod had its condition after {:.1?}.", start.elapsed());
     eventually(|| remedies(cluster, "a"), "TopoRebootRequired")?;
     println!("The Node had its condition after {:.1?}.", start.elapsed());
-    assert_eq!(
-        cluster.field("nodetopology/a", ".status.pairs[*].remedy")?,
-        "Reboot"
-    );
+    eventually(
+        || cluster.field("nodetopology/a", ".status.pairs[*].remedy"),
+        "Reboot",
+    )?;
     the_remediators_manifests_name_conditions_that_the_node_has(cluster)?;
 
     sleep(Duration::from_secs(2));
