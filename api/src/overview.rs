@@ -37,6 +37,9 @@ pub struct NodeOutline {
     /// The model of its first GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// The name of the nodes that share its leaf switches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaf_group: Option<String>,
     /// Its agent is not ready, so its report may be out of date.
     #[serde(default, skip_serializing_if = "is_false")]
     pub stale: bool,

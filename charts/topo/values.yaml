@@ -44,8 +44,12 @@ rdma:
 
 network:
   # RoCE needs an interface in the pod. `none` leaves that to the host's network or your CNI.
-  # `move` moves the NIC's interface in, and puts it back.
+  # `ipvlan` adds an interface on the NIC, with an address from `ranges`. `move` moves the NIC's own
+  # interface in, and puts it back.
   mode: none
+  # For `ipvlan`: one IPv4 range for each rail, or one for all, such as `{cidr: 10.128.0.0/16}`. Each
+  # may have a `gateway` to the others. A node takes 16 addresses of each.
+  ranges: []
 
 imex:
   # The IMEX channel that every container with pairs gets, for NVLink between the nodes of a rack such as
@@ -122,13 +126,17 @@ remediation:
   driverUpgrades: evict
 
 fabric:
+  # Each agent learns its NICs' switch ports: it listens for LLDP on Ethernet, and asks the first
+  # switch on InfiniBand.
+  discovery: true
   # Between NICs on different rails, traffic is `routed` through a spine, or the rails are
   # `isolated`. A job whose nodes use different rails gets a warning, or an error. On a
-  # `flat` fabric, and on EFA, rails do not matter.
+  # `flat` fabric, and on EFA, rails do not matter. Discovery recognises a flat one by itself.
   crossRail: routed
   # Node labels that name a rack, a block or an NVLink domain, with a value that no other has. A job
   # in more of them than it needs gets a warning. Labels that its nodes lack do not count.
   domainLabels:
+    - topo.io/leaf-group
     - topo.io/rack
     - topo.io/block
     - topology.kubernetes.io/rack

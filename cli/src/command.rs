@@ -7,7 +7,7 @@ use crate::input::Input;
 use crate::operator::Location;
 use crate::output::Format;
 use crate::{
-    collectives, doctor, export, pin, report, selftest, snapshot, top, ui, verify, withhold,
+    collectives, doctor, export, fabric, pin, report, selftest, snapshot, top, ui, verify, withhold,
 };
 
 /// Help that ends in these commands, each under what it is for.
@@ -136,10 +136,18 @@ pub enum Command {
     /// Print a topology file for NCCL or RCCL.
     #[command(after_help = examples! { "For NCCL_TOPO_FILE" => "kubectl topo nccl-topo gpu-7 > topology.xml", })]
     NcclTopo(export::NcclTopo),
-    /// Print the Jobs that measure each rail between two nodes, from GPU memory.
+    /// Show the leaf groups, each leaf's rail, and the cables that are in a wrong port.
     #[command(after_help = examples! {
-        "Start them" => "kubectl topo verify gpu-7 gpu-8 --image REGISTRY/perftest | kubectl create -f -",
-        "Read the result" => "kubectl logs -f job/topo-verify-client",
+        "The cluster" => "kubectl topo fabric",
+        "An InfiniBand fabric without Topo" => "sudo ibnetdiscover | kubectl-topo fabric --from -",
+    })]
+    Fabric(fabric::Options),
+    /// Measure every rail of many idle nodes from GPU memory, or print the Jobs that do so for two.
+    #[command(after_help = examples! {
+        "Every idle node" => "kubectl topo verify --all --image REGISTRY/perftest",
+        "One leaf group" => "kubectl topo verify -l topo.io/leaf-group=leaf-1 --image REGISTRY/perftest",
+        "Two nodes" => "kubectl topo verify gpu-7 gpu-8 --image REGISTRY/perftest | kubectl create -f -",
+        "Their result" => "kubectl logs -f job/topo-verify-client",
     })]
     Verify(verify::Options),
     /// Save a machine for a bug report, without host names, serial numbers, MACs or GUIDs.

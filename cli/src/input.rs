@@ -87,7 +87,7 @@ fn paired(machine: Machine) -> NodeTopologyStatus {
     NodeTopologyStatus::new(Topology::of(machine, &Policy::default()), None, Vec::new())
 }
 
-fn label(path: &Path) -> String {
+pub fn label(path: &Path) -> String {
     match path == "-" {
         true => "standard input".to_owned(),
         false => path.display().to_string(),

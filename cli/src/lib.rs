@@ -6,6 +6,7 @@ mod command;
 mod complete;
 mod doctor;
 mod export;
+mod fabric;
 mod find;
 mod history;
 mod input;
@@ -40,7 +41,7 @@ use topo_topology::placement::JobSize;
 
 use crate::command::{Command, Options};
 
-/// The exit status when `doctor` finds an error, or `selftest` fails.
+/// The exit status when `doctor` finds an error, or `selftest` or `verify` fails.
 const SICK: u8 = 1;
 /// The exit status for input that cannot be used.
 const UNUSABLE: u8 = 2;
@@ -95,7 +96,14 @@ fn run(options: Options) -> Result<ExitCode> {
         Command::Pin(command) => command.run(cluster, format)?,
         Command::Udev(command) => command.run(cluster, format)?,
         Command::NcclTopo(command) => command.run(cluster, format)?,
-        Command::Verify(command) => command.run(namespace, format)?,
+        Command::Fabric(command) => command.run(cluster, format)?,
+        Command::Verify(command) => {
+            let (text, passed) = command.run(namespace, format)?;
+            if !passed {
+                status = ExitCode::from(SICK);
+            }
+            text
+        }
         Command::Snapshot(command) => command.run(cluster, format)?,
         Command::Pod { name: None } => list::pods(namespace, format)?,
         Command::Pod { name: Some(name) } => pod::run(&find::pod(namespace, &name)?, format)?,

@@ -179,6 +179,15 @@ pub fn pair_row(topology: &Topology, pair: &Pair) -> Row {
             "INTERFACE",
             join(nics().filter_map(|nic| nic.netdev.as_ref()), ","),
         ),
+        (
+            "SWITCH:PORT",
+            join(
+                nics()
+                    .flat_map(|nic| &nic.neighbors)
+                    .map(|it| format!("{}:{}", it.switch_name(), it.port)),
+                ",",
+            ),
+        ),
         ("PATH", pair.path.to_string()),
         ("CPUS", pair.cpus.to_string()),
     ]

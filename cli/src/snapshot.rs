@@ -64,6 +64,16 @@ impl Options {
 fn anonymous(object: NodeTopology) -> Result<String> {
     let mut status = status_of(object)?;
     (status.instance_id, status.reservations) = (None, Vec::new());
+    // Switches' names tell of the site.
+    let machine = &mut status.topology.machine;
+    machine
+        .nics
+        .iter_mut()
+        .for_each(|nic| nic.neighbors.clear());
+    machine
+        .findings
+        .retain(|it| !Code::NicMiscabled.matches(it) && !Code::LeafDown.matches(it));
+    status.fabric = None;
     let mut renamed = Vec::<(String, String)>::new();
     let overlays = [
         Code::OverlayApplied,

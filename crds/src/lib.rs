@@ -21,8 +21,8 @@ pub use job_topology::{
     MemberPhase, Owner, PlacementState, Retention, Workload,
 };
 pub use labels::{
-    ALLOCATE_LABEL, INDEPENDENT_ANNOTATION, JOB_LABEL, JOB_TOPOLOGY_LABEL, MODEL_LABEL, PLACEMENT,
-    REMEDIATION, VENDOR_LABEL, node_labels,
+    ALLOCATE_LABEL, INDEPENDENT_ANNOTATION, JOB_LABEL, JOB_TOPOLOGY_LABEL, LEAF_GROUP_LABEL,
+    MODEL_LABEL, PLACEMENT, REMEDIATION, VENDOR_LABEL, leaf_group, node_labels,
 };
 pub use node_topology::{Mode, NodeTopology, NodeTopologyStatus, STALE, Summary};
 pub use pod_topology::{PodSummary, PodTopology, PodTopologyStatus};

@@ -4,6 +4,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use topo_topology::fabric::NodeWiring;
 use topo_topology::health::DeviceHealth;
 use topo_topology::placement::Reservation;
 use topo_topology::{Allocation, AllocationApi, NicRole, PathClass, Topology};
@@ -16,7 +17,7 @@ pub const STALE: &str = "Stale";
 
 object! {
     /// One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those.
-    /// It is named after its Node and owned by it. The node's agent writes all but the reservations and one condition.
+    /// It is named after its Node and owned by it. The node's agent writes all but `fabric`, the reservations and one condition.
     NodeTopology("nodetopologies", ClusterResourceScope) {
         /// What the node's agent has found. A value that the machine does not give is absent.
         status: NodeTopologyStatus
@@ -37,6 +38,9 @@ pub struct NodeTopologyStatus {
     /// How the node offers its pairs: `devicePlugin` or `dra`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocation_api: Option<AllocationApi>,
+    /// How Topo gives pods their RoCE interfaces here: `move` or `ipvlan`. Absent if it does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network_mode: Option<String>,
     /// The Node's provider ID, or without one its machine's UUID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance_id: Option<String>,
@@ -49,6 +53,9 @@ pub struct NodeTopologyStatus {
     /// The hardware and its pairs.
     #[serde(flatten)]
     pub topology: Topology,
+    /// The node's place in the fabric, from the operator. Absent while no NIC knows its neighbour.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fabric: Option<NodeWiring>,
     /// The GPUs and paired NICs that have had faults.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub device_health: Vec<DeviceHealth>,
@@ -97,6 +104,16 @@ impl NodeTopologyStatus {
             allocations,
             ..Self::default()
         }
+    }
+
+    /// Whether the agent is there, and well.
+    pub fn is_current(&self) -> bool {
+        let has = |kind: &str, status| {
+            self.conditions
+                .iter()
+                .any(|it| it.kind == kind && it.status == status)
+        };
+        !has(STALE, ConditionStatus::True) && !has("Ready", ConditionStatus::False)
     }
 
     /// Whether the agent is well and the kubelet has the pairs.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::timeout;
 use topo_formats::claims::Question;
-use topo_formats::{Loan, MoveError, MoveErrors, MovedNics};
+use topo_formats::{IpvlanHolders, Loan, MoveError, MoveErrors, MovedNics};
 
 use crate::agent;
 use crate::state::Shared;
@@ -36,8 +36,11 @@ pub async fn keep(shared: &Shared, socket: &Path) -> Result<()> {
 }
 
 async fn ask(shared: &Shared, socket: &Path, wanted: &[Loan]) -> MoveErrors {
-    let moved = MovedNics::addresses(&shared.store);
-    if wanted.is_empty() && moved.is_empty() {
+    let (moved, with_ipvlan) = (
+        MovedNics::addresses(&shared.store),
+        IpvlanHolders::pods(&shared.store),
+    );
+    if wanted.is_empty() && moved.is_empty() && with_ipvlan.is_empty() {
         return MoveErrors::new();
     }
     let answer = timeout(
@@ -46,11 +49,13 @@ async fn ask(shared: &Shared, socket: &Path, wanted: &[Loan]) -> MoveErrors {
     )
     .await;
     answer.context("timed out").flatten().unwrap_or_else(|error| {
+        let is_due = |loan: &&Loan| !moved.contains(&loan.nic) && !with_ipvlan.contains(&loan.pod_uid);
+        let due = wanted.iter().filter(is_due);
         let error = MoveError {
             cause: format!("Topo's agent does not answer ({error})"),
             fix: "Read the log of Topo's pod on the node. The NIC follows once the agent is back.".to_owned(),
+            pod_uids: due.clone().filter(|loan| loan.is_ipvlan).map(|loan| loan.pod_uid.clone()).collect(),
         };
-        let due = wanted.iter().filter(|loan| !moved.contains(&loan.nic));
         due.map(|loan| (loan.nic.clone(), error.clone())).collect()
     })
 }

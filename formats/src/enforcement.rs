@@ -21,7 +21,7 @@ pub struct Enforcement {
     pub memlock: Option<u64>,
     /// The memlock limit in bytes that the runtime gives by itself.
     pub inherited_memlock: u64,
-    /// Whether NICs are moved into pods.
+    /// How pods get their RoCE interfaces.
     pub network_mode: NetworkMode,
 }
 
@@ -47,6 +47,19 @@ pub enum NetworkMode {
     None,
     /// Topo moves the interface in.
     Move,
+    /// Topo adds an ipvlan interface on it.
+    Ipvlan,
+}
+
+impl NetworkMode {
+    /// As the settings spell it, unless Topo does nothing.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::None => None,
+            Self::Move => Some("move"),
+            Self::Ipvlan => Some("ipvlan"),
+        }
+    }
 }
 
 /// The setting `rdma.memlock`.

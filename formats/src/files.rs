@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use topo_topology::fabric::{Neighbors, NodeWiring};
 use topo_topology::health::{Ledger, MaintenanceHolds, Releases, Withholding};
 use topo_topology::read::{NvmlGpu, VirtualFunction};
 use topo_topology::{AllocationApi, Layout, Topology};
@@ -119,6 +120,12 @@ pub struct AgentState {
     /// The devices' faults, and their history.
     #[serde(default, skip_serializing_if = "Ledger::is_empty")]
     pub health: Ledger,
+    /// The switch ports that the NICs were last known to reach.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub neighbors: Neighbors,
+    /// What the operator last said of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wiring: Option<NodeWiring>,
     /// What NVIDIA's software has said. It holds for one boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvidia: Option<NvidiaFacts>,

@@ -1,5 +1,6 @@
 //! Topo's settings, and the files and messages between the agent and the device plugin.
 
+mod addresses;
 mod allocations;
 pub mod claims;
 mod enforcement;
@@ -11,11 +12,12 @@ mod resources;
 mod settings;
 mod store;
 
+pub use addresses::{AddressPlan, AddressPool, AddressPools};
 pub use allocations::{AllocationReport, AllocationTable, Leftover};
 pub use enforcement::{CpuMode, Enforcement, Memlock, MemlockError, NetworkMode, RuntimeReport};
 pub use files::{AgentState, Inventory, NodeFacts, NvidiaFacts, counter_file};
 pub use health::Time;
-pub use nics::{Loan, MoveError, MoveErrors, MovedNics};
+pub use nics::{IpvlanHolders, Loan, MoveError, MoveErrors, MovedNics};
 pub use quantity::thousandths;
 pub use resources::{
     DEFAULT_RESOURCE, GPU_DRIVERS, NETWORK_ANNOTATIONS, is_vendor_resource, may_register,

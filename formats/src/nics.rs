@@ -1,4 +1,4 @@
-//! Moving NICs into pods. The plugin says which belong where, and the agent moves them.
+//! Giving pods their NICs' interfaces. The plugin says which belong where, and the agent sees to it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,6 +21,9 @@ pub struct Loan {
     pub pod_uid: String,
     /// The file of the pod's network namespace.
     pub namespace: PathBuf,
+    /// The NIC stays on the host, and the pod gets an ipvlan interface on it.
+    #[serde(default)]
+    pub is_ipvlan: bool,
 }
 
 /// Why a NIC is not where it should be.
@@ -30,6 +33,9 @@ pub struct MoveError {
     pub cause: String,
     /// What to do about it, as a sentence.
     pub fix: String,
+    /// The pods whose ipvlan interfaces it concerns. Empty for a move.
+    #[serde(default)]
+    pub pod_uids: Vec<String>,
 }
 
 /// The NICs that could not be moved.
@@ -52,5 +58,30 @@ impl MovedNics {
 
 impl StateFile for MovedNics {
     const NAME: &str = "moved.json";
+    const VERSION: u32 = 1;
+}
+
+/// The record of the pods' ipvlan interfaces, for those who need only whose they are.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct IpvlanHolders {
+    interfaces: Vec<Holder>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Holder {
+    pod_uid: String,
+}
+
+impl IpvlanHolders {
+    /// The UIDs of the pods on record. An unreadable record names none.
+    pub fn pods(store: &Store) -> Vec<String> {
+        let record = store.read::<Self>().ok().flatten().unwrap_or_default();
+        record.interfaces.into_iter().map(|it| it.pod_uid).collect()
+    }
+}
+
+impl StateFile for IpvlanHolders {
+    const NAME: &str = "ipvlan.json";
     const VERSION: u32 = 1;
 }

@@ -9,7 +9,7 @@ use topo_topology::health::Rules;
 use topo_topology::{AllocationApi, Code, ParseError, PathClass, Policy, checks};
 
 use crate::health::HealthValues;
-use crate::{CpuMode, DEFAULT_RESOURCE, Memlock, MemlockError, NetworkMode};
+use crate::{AddressPlan, CpuMode, DEFAULT_RESOURCE, Memlock, MemlockError, NetworkMode};
 
 /// Settings that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +26,9 @@ pub enum SettingsError {
     /// The IMEX channel is malformed.
     #[error("imex.channel: {0:?} is neither none nor a channel's number")]
     ImexChannel(String),
+    /// The address ranges cannot be used.
+    #[error("network.ranges: {0}")]
+    Ranges(String),
     /// A check to ignore is not one.
     #[error("checks.ignore: {0:?} is not the code of a check")]
     Check(String),
@@ -52,11 +55,14 @@ impl Config {
     /// Parses the JSON, and checks the base and every profile.
     pub fn parse(json: &[u8]) -> Result<Self, SettingsError> {
         let config: Self = serde_json::from_slice(json)?;
-        config.for_node(&BTreeMap::new())?;
+        let mut plans = vec![config.for_node(&BTreeMap::new())?.address_plan];
         for profile in &config.profiles {
-            config.for_node(&profile.node_selector)?;
+            plans.push(config.for_node(&profile.node_selector)?.address_plan);
         }
-        Ok(config)
+        match AddressPlan::mistake(&plans) {
+            Some(mistake) => Err(SettingsError::Ranges(mistake)),
+            None => Ok(config),
+        }
     }
 
     /// The settings of a node with these labels. Every profile that matches applies, in order.
@@ -94,8 +100,10 @@ pub struct Settings {
     pub cpu_scope: Scope,
     /// The memlock limit of containers with pairs.
     pub memlock: Memlock,
-    /// Whether NICs are moved into pods.
+    /// How pods get their RoCE interfaces.
     pub network_mode: NetworkMode,
+    /// Where ipvlan interfaces get their addresses.
+    pub address_plan: AddressPlan,
     /// The IMEX channel that all containers with pairs share.
     pub imex_channel: Option<u32>,
     /// When pairs turn unhealthy, and when they return.
@@ -187,6 +195,7 @@ struct RdmaValues {
 #[serde(default, deny_unknown_fields)]
 struct NetworkValues {
     mode: NetworkMode,
+    ranges: AddressPlan,
 }
 
 #[derive(Default, Deserialize)]
@@ -218,6 +227,11 @@ impl TryFrom<Values> for Settings {
         let imex_channel = (values.imex.channel.filter(|text| text != "none"))
             .map(|text| text.parse().map_err(|_| SettingsError::ImexChannel(text)))
             .transpose()?;
+        if values.network.mode == NetworkMode::Ipvlan && values.network.ranges.is_empty() {
+            return Err(SettingsError::Ranges(
+                "the mode ipvlan needs at least one".into(),
+            ));
+        }
         let check = |name: String| {
             let mut codes = checks::CODES.into_iter();
             codes
@@ -249,6 +263,7 @@ impl TryFrom<Values> for Settings {
             cpu_scope: values.cpu.scope,
             memlock: memlock.unwrap_or_default(),
             network_mode: values.network.mode,
+            address_plan: values.network.ranges,
             imex_channel,
             health: values.health.into(),
         })

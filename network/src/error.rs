@@ -44,7 +44,7 @@ impl Error {
     }
 }
 
-/// What forbids a move.
+/// What forbids a move, or an ipvlan interface.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says it")]
 pub enum Refusal {
@@ -75,6 +75,10 @@ pub enum Refusal {
     NameTaken(String),
     #[error("{0} has no IP address")]
     NoAddress(String),
+    #[error("the node has no free address for {0}")]
+    NoFreeAddress(String),
+    #[error("the node's kernel has no ipvlan")]
+    NoIpvlan,
 }
 
 impl Refusal {
@@ -88,14 +92,16 @@ impl Refusal {
             | Self::Member { .. }
             | Self::Stacked { .. }
             | Self::DefaultRoute(_)
-            | Self::NodeAddress(_) => {
-                "run the pod with hostNetwork, or give it a macvlan, ipvlan or SR-IOV interface"
-            }
+            | Self::NodeAddress(_) => "run the pod with hostNetwork, or set network.mode to ipvlan",
             Self::HiddenDefaultRoute(_) => "set net.ipv4.nexthop_compat_mode=1 on the node",
             Self::SharedRoute { .. } => {
                 "give each interface a route of its own, or run the pod with hostNetwork"
             }
             Self::NameTaken(_) => "rename the interface on the host or in the pod's network",
+            Self::NoFreeAddress(_) => {
+                "wait for the node to claim its addresses, or see its findings"
+            }
+            Self::NoIpvlan => "install the kernel's module ipvlan on the node",
             Self::NoAddress(_) => "give the interface an address on the host",
         }
     }

@@ -24,8 +24,8 @@ pub struct Outcome {
 /// Lends the host's NICs to pods. It needs `CAP_SYS_ADMIN`, `CAP_NET_ADMIN` and a writable
 /// `/proc/sys`.
 pub struct Lender {
-    store: Store,
-    host: Namespace,
+    pub(crate) store: Store,
+    pub(crate) host: Namespace,
     node_addresses: Vec<IpAddr>,
 }
 
@@ -107,7 +107,7 @@ impl Round<'_> {
         if record.phase == Phase::Returning {
             return Ok(false);
         }
-        let Some(pod) = self.open_pod(&loan.namespace)? else {
+        let Some(pod) = open_pod(&loan.namespace, self.host)? else {
             return Ok(false);
         };
         if !transfer::has_arrived(record, &pod)? {
@@ -165,7 +165,7 @@ impl Round<'_> {
     }
 
     fn fetch(&self, nic: &NicAddress, record: &Record) -> Result<(), Error> {
-        let Some(pod) = self.open_pod(&record.namespace)? else {
+        let Some(pod) = open_pod(&record.namespace, self.host)? else {
             return Ok(());
         };
         let kept_rules: Vec<_> = (self.ledger.nics.iter())
@@ -174,14 +174,6 @@ impl Round<'_> {
             .flat_map(|setup| &setup.rules)
             .collect();
         transfer::fetch(record, self.host, &pod, &kept_rules)
-    }
-
-    /// None also if the path now leads to the host's namespace, as a reused process ID can.
-    fn open_pod(&self, path: &Path) -> Result<Option<Namespace>, Error> {
-        match open(path)? {
-            Some(pod) if !pod.is(self.host).step("compare namespaces")? => Ok(Some(pod)),
-            _ => Ok(None),
-        }
     }
 
     fn note(&mut self, nic: &NicAddress, record: &Record, phase: Phase) -> Result<(), Error> {
@@ -196,6 +188,14 @@ impl Round<'_> {
     fn forget(&mut self, nic: &NicAddress) -> Result<(), Error> {
         self.ledger.nics.remove(nic);
         Ok(self.store.write(&self.ledger)?)
+    }
+}
+
+/// None also if the path now leads to the host's namespace, as a reused process ID can.
+pub(crate) fn open_pod(path: &Path, host: &Namespace) -> Result<Option<Namespace>, Error> {
+    match open(path)? {
+        Some(pod) if !pod.is(host).step("compare namespaces")? => Ok(Some(pod)),
+        _ => Ok(None),
     }
 }
 

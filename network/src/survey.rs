@@ -68,7 +68,7 @@ impl Survey {
 
     fn check_links(&self) -> Result<(), Refusal> {
         let interface = self.link.name.clone();
-        if matches!(self.link.identity.kind.as_deref(), Some("bond" | "team")) {
+        if self.link.is_bond() {
             return Err(Refusal::Bond(interface));
         }
         let is_master = |other: &&Link| Some(other.index) == self.link.master;

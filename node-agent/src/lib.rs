@@ -24,11 +24,13 @@ use topo_common::MetricsToken;
 use topo_drivers::host::Host;
 use topo_drivers::nvml::LatestReadings;
 use topo_formats::{Config, Store};
+use topo_network::NeighborWatch;
 
 use crate::api_server::{Destination, Outbox};
+use crate::discovery::NeighborHandle;
 use crate::network::NicMover;
 use crate::plugin_report::PluginReport;
-use crate::reconcile::{Agent, Planner};
+use crate::reconcile::{Agent, FabricView, Planner};
 use crate::status::Announcer;
 
 /// Reads a node's GPUs, NICs and CPUs, and publishes its NodeTopology.
@@ -68,6 +70,9 @@ pub struct Options {
     /// Sample the GPUs and NICs this often, for /metrics and the operator.
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=15))]
     sample_interval: Option<u64>,
+    /// Learn which switch port each NIC is cabled to.
+    #[arg(long)]
+    discover_fabric: bool,
     #[command(flatten)]
     folders: telemetry::Folders,
     #[command(flatten)]
@@ -102,6 +107,15 @@ pub async fn run(options: Options) -> Result<()> {
     let store = Store::open(&options.state_dir)?;
     let readings = LatestReadings::new(options.sample_interval.map(Duration::from_secs));
     let host_proc = options.network.host_proc.clone();
+    let neighbors = NeighborWatch::new(
+        host.mount.clone(),
+        options.network.host_namespace(),
+        store.clone(),
+    );
+    let neighbors = options
+        .discover_fabric
+        .then(|| NeighborHandle::start(neighbors))
+        .transpose()?;
     let (plugin, mover) = (
         PluginReport::new(store.clone()),
         Arc::new(NicMover::new(options.network, store.clone())),
@@ -124,6 +138,9 @@ pub async fn run(options: Options) -> Result<()> {
     let (survey_sender, survey) = watch::channel(None);
     let (report_sender, reports) = watch::channel(None);
     let (slice_sender, has_slice) = watch::channel(false);
+    let (wiring_sender, wiring) = watch::channel(None);
+    let (demand, demands) = watch::channel(None);
+    let (block_sender, blocks) = watch::channel(None);
     let (outbox, events) = Outbox::new(name);
     let announcer = Announcer {
         reports: report_sender,
@@ -135,6 +152,13 @@ pub async fn run(options: Options) -> Result<()> {
         kubelet_root: options.kubelet_root,
         layout_is_checked: false,
         survey,
+        fabric: FabricView {
+            neighbors,
+            wiring,
+            demand,
+            blocks,
+            mover: mover.clone(),
+        },
     };
     let agent = Agent::new(config, planner, plugin, scanner, announcer);
     let (startup_taint, token) = (
@@ -147,7 +171,8 @@ pub async fn run(options: Options) -> Result<()> {
         stopped = agent.run(scans.clone(), nodes.clone()) => stopped,
         stopped = plugin_socket::serve(api(), name, mover.clone(), &options.claims_socket) => stopped,
         stopped = api_server::watch_node(api(), name, startup_taint, node_sender) => stopped,
-        stopped = api_server::publish(api(), name, nodes.clone(), reports.clone()) => stopped,
+        stopped = api_server::publish(api(), name, nodes.clone(), reports.clone(), wiring_sender) => stopped,
+        stopped = api_server::claim_address_blocks(api(), name, nodes.clone(), demands, block_sender) => stopped,
         stopped = api_server::publish_conditions(api(), name, nodes.clone(), reports.clone()) => stopped,
         stopped = api_server::publish_slice(api(), name, nodes.clone(), reports.clone(), slice_sender) => stopped,
         stopped = api_server::remove_startup_taint(api(), name, nodes, reports.clone(), has_slice) => stopped,

@@ -1,4 +1,4 @@
-//! Moves NICs into pods and back, as the device plugin asks.
+//! Moves NICs into pods and back, or gives pods ipvlan interfaces on them, as the device plugin asks.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use topo_common::Backoff;
-use topo_formats::{Loan, MoveError, MoveErrors, MovedNics, Store};
+use topo_formats::{AddressPools, IpvlanHolders, Loan, MoveError, MoveErrors, MovedNics, Store};
 use topo_network::{Error, Lender, Outcome};
 use topo_topology::NicAddress;
 use tracing::warn;
@@ -28,15 +28,23 @@ pub struct Options {
     node_addresses: Vec<String>,
 }
 
+impl Options {
+    pub fn host_namespace(&self) -> PathBuf {
+        self.host_proc.join("1/ns/net")
+    }
+}
+
 pub struct NicMover {
     options: Options,
     store: Store,
     last: Mutex<Option<Round>>,
     not_back: watch::Sender<MoveErrors>,
+    pools: watch::Sender<AddressPools>,
 }
 
 struct Round {
     loans: Vec<Loan>,
+    pools: AddressPools,
     not_lent: MoveErrors,
     /// None if nothing has failed.
     retry_at: Option<Instant>,
@@ -50,7 +58,12 @@ impl NicMover {
             store,
             last: Mutex::default(),
             not_back: watch::Sender::default(),
+            pools: watch::Sender::default(),
         }
+    }
+
+    pub fn set_pools(&self, pools: AddressPools) {
+        self.pools.send_replace(pools);
     }
 
     /// The NICs that are due on the host, and are not there.
@@ -71,29 +84,60 @@ impl NicMover {
             ..loan.clone()
         });
         let loans = Vec::from_iter(seen.filter(|loan| loan.namespace.exists()));
+        let pools = self.pools.borrow().clone();
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut backoff, deadline) = match last.as_ref().filter(|last| last.loans == loans) {
+        let (mut backoff, deadline) = match last
+            .as_ref()
+            .filter(|last| last.loans == loans && last.pools == pools)
+        {
             Some(last) if last.retry_at.is_none_or(|time| Instant::now() < time) => {
                 return last.not_lent.clone();
             }
             Some(last) => (last.backoff, Instant::now()),
             None => (RETRIES, Instant::now() + RETURN_TIME),
         };
-        let (not_lent, not_back) = self.try_until(&loans, deadline);
+        let (ipvlans, moves): (Vec<_>, Vec<_>) =
+            loans.iter().cloned().partition(|loan| loan.is_ipvlan);
+        // First, since a NIC cannot move while a pod that has ended has an interface on it.
+        let not_added = self.arrange_ipvlans(&ipvlans, &pools);
+        let (mut not_lent, not_back) = self.try_until(&moves, deadline);
+        not_lent.extend(not_added);
         for (nic, error) in not_lent.iter().chain(&not_back) {
-            warn!("cannot move {nic}: {}", error.cause);
+            warn!("cannot arrange {nic}: {}", error.cause);
         }
         let retry_at =
             (not_lent.len() + not_back.len() > 0).then(|| Instant::now() + backoff.fail());
         self.not_back.send_replace(not_back);
         last.insert(Round {
             loans,
+            pools,
             not_lent,
             retry_at,
             backoff,
         })
         .not_lent
         .clone()
+    }
+
+    fn arrange_ipvlans(&self, loans: &[Loan], pools: &AddressPools) -> MoveErrors {
+        let mut errors = MoveErrors::new();
+        if loans.is_empty() && IpvlanHolders::pods(&self.store).is_empty() {
+            return errors;
+        }
+        let mut add = |loan: &Loan, error: &Error| {
+            let (nic, error) = described((&loan.nic, error));
+            errors
+                .entry(nic)
+                .or_insert(error)
+                .pod_uids
+                .push(loan.pod_uid.clone());
+        };
+        let lender = Lender::open(self.store.clone(), &self.options.host_namespace());
+        match lender.and_then(|mut lender| lender.reconcile_ipvlans(loans, pools)) {
+            Ok(failures) => failures.iter().for_each(|(loan, error)| add(loan, error)),
+            Err(error) => loans.iter().for_each(|loan| add(loan, &error)),
+        }
+        errors
     }
 
     /// Returns the errors of the NICs that are not in their pods, and of those that are not back.
@@ -105,7 +149,7 @@ impl NicMover {
                 .iter()
                 .flat_map(|text| text.parse::<IpAddr>()),
         );
-        let lender = Lender::open(self.store.clone(), &self.options.host_proc.join("1/ns/net"));
+        let lender = Lender::open(self.store.clone(), &self.options.host_namespace());
         match lender.and_then(|lender| lender.sparing(addresses).reconcile(loans)) {
             Ok(Outcome { not_lent, not_back }) => {
                 let is_late = |error: &Error| matches!(error, Error::NotBack(_));
@@ -155,6 +199,7 @@ fn described((nic, error): (&NicAddress, &Error)) -> (NicAddress, MoveError) {
         MoveError {
             cause: error.to_string(),
             fix: format!("{}{rest}.", first.to_uppercase()),
+            pod_uids: Vec::new(),
         },
     )
 }

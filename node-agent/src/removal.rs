@@ -12,12 +12,12 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
-use topo_crds::{Condition, Mode, NodeTopology, node_labels};
-use topo_formats::{CpuMode, Inventory, MovedNics, Store};
+use topo_crds::{Condition, LEAF_GROUP_LABEL, Mode, NodeTopology, node_labels};
+use topo_formats::{CpuMode, Inventory, IpvlanHolders, MovedNics, Store};
 use topo_topology::Topology;
 use tracing::{info, warn};
 
-use crate::api_server::{if_found, persist, remove_conditions};
+use crate::api_server::{if_found, persist, release_address_blocks, remove_conditions};
 use crate::network::NicMover;
 use crate::reconcile::TICK;
 
@@ -48,14 +48,16 @@ pub async fn leave(
     if let Err(error) = tell_the_plugin(store) {
         warn!("cannot tell the device plugin: {error:#}");
     }
-    if !MovedNics::addresses(store).is_empty() {
+    if !MovedNics::addresses(store).is_empty() || !IpvlanHolders::pods(store).is_empty() {
         mover.arrange(&[]);
     }
     let (nodes, objects) = (
         Api::<Node>::all(client.clone()),
-        Api::<NodeTopology>::all(client),
+        Api::<NodeTopology>::all(client.clone()),
     );
-    let patch = Patch::Merge(json!({"metadata": {"labels": node_labels(&Topology::default())}}));
+    let mut labels = node_labels(&Topology::default());
+    labels.insert(LEAF_GROUP_LABEL, None);
+    let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
     let unlabel = async || {
         if_found(
             nodes
@@ -68,7 +70,15 @@ pub async fn leave(
         remove_conditions(&nodes, node).await
     })
     .await;
-    persist("remove the labels", unlabel).await;
+    if let Some(uid) = persist("remove the labels", unlabel)
+        .await
+        .and_then(|node| node.metadata.uid)
+    {
+        persist("release the address blocks", async || {
+            release_address_blocks(client.clone(), &uid).await
+        })
+        .await;
+    }
     // The object stays, and nobody will be left to mark it as stale.
     let gone = Condition {
         last_transition_time: Some(format!("{:.0}", Timestamp::now())),

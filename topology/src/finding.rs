@@ -131,6 +131,20 @@ pub enum Code {
     NoComputeNic,
     /// A paired NIC is down.
     NicDown,
+    /// A NIC is cabled to another switch than the same NIC of the other nodes.
+    NicMiscabled,
+    /// Most nodes have lost their links to one switch.
+    LeafDown,
+    /// In a saved scan of the fabric, a leaf group lacks a rail that other groups have.
+    LeafMissing,
+    /// In a saved scan of the fabric, adapters do not name their hosts.
+    HostsUnnamed,
+    /// Pods on a RoCE node get no interface on their NICs unless they use the host's network.
+    RoceNotSetUp,
+    /// A node has no addresses for `network.mode: ipvlan`.
+    NoRailAddresses,
+    /// A pod has not got its ipvlan interface on a NIC.
+    IpvlanFailed,
     /// A NIC's link was down for a moment. Only a device's history has this.
     NicFlapped,
     /// A NIC's link keeps going down.

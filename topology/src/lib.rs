@@ -4,7 +4,7 @@
 //! [`Layout::topology`] lists the pairs; [`choose`] picks some; a [`Grant`] is what a container
 //! gets for them, and [`confinement`] says on which CPUs it runs. [`alignment`] judges what pods and
 //! jobs have got, and [`samples`] how they use it. [`checks`] judges how the machine is set up.
-//! [`placement`] finds the nodes and rails for a whole job.
+//! [`placement`] finds the nodes and rails for a whole job, and [`fabric`] the leaves that the rails end on.
 
 pub mod alignment;
 mod allocation;
@@ -14,6 +14,7 @@ pub mod confinement;
 mod cpuset;
 mod derive;
 pub mod export;
+pub mod fabric;
 mod finding;
 mod gpu;
 mod grant;
@@ -50,7 +51,8 @@ pub use pci::{Bridge, Location, PciAddress, PciId, PcieLink};
 pub use platform::{FunctionState, NodeMemory, PcieErrors, Platform, Processor};
 pub use policy::Policy;
 pub use text::{
-    ParseError, at_most, counted, field, is_false, join, named_rails, printable, ranges, some_of,
+    ParseError, at_most, counted, field, is_false, join, label_value, named_rails, printable,
+    ranges, some_of,
 };
 pub use topology::{Pair, Topology};
 pub use variables::{DEVICE_VARIABLES, variable_conflicts};

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::fabric::Neighbor;
 use crate::pci::{Location, PciAddress};
 use crate::text::{ParseError, is_false, serialize_as_text};
 
@@ -86,9 +87,15 @@ pub struct Nic {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// Position among the node's compute NICs in PCI order. A GPU's own NIC counts even while it
-    /// has no RDMA device.
+    /// has no RDMA device. NICs whose cables are swapped have the rails that they reach.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rail: Option<u32>,
+    /// Its position, if a swapped cable has put it on another rail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_rail: Option<u32>,
+    /// The switch port that each of a compute NIC's cables ends on. Absent while that is not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub neighbors: Vec<Neighbor>,
 }
 
 impl Nic {
@@ -119,6 +126,8 @@ impl Nic {
             role: NicRole::default(),
             reason: None,
             rail: None,
+            expected_rail: None,
+            neighbors: Vec::new(),
         }
     }
 

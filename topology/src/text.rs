@@ -113,3 +113,10 @@ pub fn at_most<T: ToString>(most: usize, items: impl ExactSizeIterator<Item = T>
         _ => format!("{named} and {rest} more"),
     }
 }
+
+/// As the value of a Kubernetes label: at most 63 letters, digits and inner dashes.
+pub fn label_value(text: &str) -> Option<String> {
+    let text: String = text.chars().take(63).collect();
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    Some(join(words.filter(|word| !word.is_empty()), "-")).filter(|value| !value.is_empty())
+}

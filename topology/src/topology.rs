@@ -44,6 +44,10 @@ impl Topology {
             gpu.not_offered
                 .take_if(|why| matches!(why, NotOffered::NoNic | NotOffered::TooFar));
         }
+        machine
+            .nics
+            .iter_mut()
+            .for_each(|nic| nic.expected_rail = None);
         let from_reading = [
             Code::DeviceUnreadable,
             Code::DeviceFileMissing,
@@ -137,7 +141,7 @@ pub struct Pair {
     /// The device ID that the kubelet sees: the GPU's UUID on NVIDIA and its PCI address on AMD,
     /// followed by `-pN` for partition N.
     pub id: String,
-    /// Its first NIC's position among the compute NICs. Equal machines have equal rails.
+    /// Its first NIC's position among the compute NICs. Equal machines have equal rails, unless cables are swapped.
     pub rail: u32,
     /// PCI address of the GPU.
     pub gpu: PciAddress,

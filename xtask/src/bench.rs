@@ -8,9 +8,10 @@ use topo_image::{Profile, TOPO_IMAGE, build_topo_image, cargo};
 
 use crate::run;
 
-const PARTS: [&str; 8] = [
+const PARTS: [&str; 9] = [
     "choosing",
     "planning",
+    "fabric",
     "replay",
     "reading",
     "collectives",

@@ -8,7 +8,7 @@ use topo_image::Run;
 use crate::run;
 
 /// By their names in Debian and Ubuntu.
-const PACKAGES: [&str; 10] = [
+const PACKAGES: [&str; 15] = [
     // It strips the image's programs.
     "binutils",
     // These show the page.
@@ -16,7 +16,14 @@ const PACKAGES: [&str; 10] = [
     "fonts-liberation",
     // It checks the simulated machines.
     "hwloc-nox",
+    // These play an InfiniBand fabric, and ask it.
+    "ibsim-utils",
+    "infiniband-diags",
     "iproute2",
+    // lldpd needs these. It is unpacked and not installed, since its service would speak on this machine's links.
+    "libbsd0",
+    "libevent-2.1-7",
+    "libsnmp40",
     // These start topo-exec.
     "mpich",
     "openmpi-bin",

@@ -345,6 +345,11 @@ spec:
                             format: int64
                             minimum: 0
                             type: integer
+                          switch_ports:
+                            description: The switch ports that those NICs are cabled to, as `SWITCH port PORT`.
+                            items:
+                              type: string
+                            type: array
                         type: object
                       type: array
                     ended:

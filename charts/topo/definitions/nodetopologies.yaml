@@ -51,7 +51,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those. It is named after its Node and owned by it. The node's agent writes all but the reservations and one condition.
+        description: One node's GPUs, RDMA NICs and CPUs, the pairs that Topo makes of them, and who holds those. It is named after its Node and owned by it. The node's agent writes all but `fabric`, the reservations and one condition.
         properties:
           status:
             description: What the node's agent has found. A value that the machine does not give is absent.
@@ -349,6 +349,53 @@ spec:
               exclusiveRdma:
                 description: The kernel shows each RDMA device in one network namespace only.
                 type: boolean
+              fabric:
+                description: The node's place in the fabric, from the operator. Absent while no NIC knows its neighbour.
+                properties:
+                  cabling:
+                    description: 'How that group is cabled: `RailOptimized`, `Flat`, or `Unknown` with too few nodes.'
+                    type: string
+                  downLeaves:
+                    description: The IDs of those of its leaves to which most nodes have lost their links.
+                    items:
+                      type: string
+                    type: array
+                  leafGroup:
+                    description: The name of the nodes that share its leaves.
+                    type: string
+                  miscabled:
+                    description: Its cables that end on a wrong switch.
+                    items:
+                      description: A cable that ends on a wrong switch.
+                      properties:
+                        fix:
+                          description: Which cable belongs in which port.
+                          type: string
+                        message:
+                          description: Where the cable ends.
+                          type: string
+                        nic:
+                          description: The NIC's address.
+                          type: string
+                        rail:
+                          description: The rail that the switch carries in the node's group.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        switch:
+                          description: The ID of that switch.
+                          type: string
+                      required:
+                      - nic
+                      - switch
+                      - message
+                      - fix
+                      type: object
+                    type: array
+                required:
+                - leafGroup
+                - cabling
+                type: object
               findings:
                 description: What is wrong or worth knowing, worst first.
                 items:
@@ -517,6 +564,9 @@ spec:
               mode:
                 description: '`Allocating` if pods can ask this node for pairs, `Observing` if Topo only looks on. The condition `PairsOffered` says why.'
                 type: string
+              networkMode:
+                description: 'How Topo gives pods their RoCE interfaces here: `move` or `ipvlan`. Absent if it does not.'
+                type: string
               nics:
                 description: The RDMA NICs, paired or not.
                 items:
@@ -596,6 +646,11 @@ spec:
                     driver:
                       description: The kernel driver bound to it.
                       type: string
+                    expectedRail:
+                      description: Its position, if a swapped cable has put it on another rail.
+                      format: int64
+                      minimum: 0
+                      type: integer
                     hostBridge:
                       description: Domain and root bus of the host bridge above the device, such as `0000:00`.
                       type: string
@@ -637,6 +692,28 @@ spec:
                     missing:
                       description: It was here and has left the bus.
                       type: boolean
+                    neighbors:
+                      description: The switch port that each of a compute NIC's cables ends on. Absent while that is not known.
+                      items:
+                        description: The switch port that a NIC is cabled to.
+                        properties:
+                          link:
+                            description: 'Where the NIC has several cables: the bond''s member, or the number of the NIC''s port.'
+                            type: string
+                          name:
+                            description: The switch's name, if it has one of its own.
+                            type: string
+                          port:
+                            description: The port's name or number.
+                            type: string
+                          switch:
+                            description: The switch's GUID on InfiniBand, and its LLDP chassis ID on Ethernet.
+                            type: string
+                        required:
+                        - switch
+                        - port
+                        type: object
+                      type: array
                     netdev:
                       description: Network interface name; for bonded functions, the bond's.
                       type: string
@@ -677,7 +754,7 @@ spec:
                         type: object
                       type: array
                     rail:
-                      description: Position among the node's compute NICs in PCI order. A GPU's own NIC counts even while it has no RDMA device.
+                      description: Position among the node's compute NICs in PCI order. A GPU's own NIC counts even while it has no RDMA device. NICs whose cables are swapped have the rails that they reach.
                       format: int64
                       minimum: 0
                       type: integer
@@ -800,7 +877,7 @@ spec:
                       description: 'What lies between GPU and NIC, best first: `PIX`, `PXB`, `PHB`, `NODE`, `SYS`; or `Unknown`.'
                       type: string
                     rail:
-                      description: Its first NIC's position among the compute NICs. Equal machines have equal rails.
+                      description: Its first NIC's position among the compute NICs. Equal machines have equal rails, unless cables are swapped.
                       format: int64
                       minimum: 0
                       type: integer

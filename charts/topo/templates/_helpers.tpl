@@ -52,6 +52,13 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- end }}
 
+{{/* Not empty if any node may give pods ipvlan interfaces. */}}
+{{- define "topo.usesIpvlan" -}}
+{{- range append (.Values.profiles | default list) .Values }}
+{{- if eq (get (.network | default dict) "mode") "ipvlan" }}yes{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* For what a component needs to clear up, after Helm has removed the rest. This takes the root and the component. */}}
 {{- define "topo.outlastsThePods" -}}
 labels: {{- include "topo.labels" . | nindent 2 }}
@@ -96,4 +103,14 @@ readinessProbe:
 {{- $names = append $names .resourceName }}
 {{- end }}
 {{- compact $names | uniq | join "," }}
+{{- end }}
+
+{{/* The agent checks the rest, and a rolling update stops at one that refuses its settings. */}}
+{{- define "topo.checkAddressRanges" -}}
+{{- range append (.Values.profiles | default list) .Values }}
+{{- $network := merge (dict) (.network | default dict) ($.Values.network | default dict) }}
+{{- if and (eq (get $network "mode") "ipvlan") (not (get $network "ranges")) }}
+{{- fail "network.mode ipvlan needs network.ranges, such as --set 'network.ranges[0].cidr=10.128.0.0/16'" }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -21,6 +21,10 @@ spec:
         apiVersions: ["*"]
         resources: [resourceslices]
         operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: ["*"]
+        resources: [leases]
+        operations: [CREATE, DELETE]
   matchConditions:
     - name: is-an-agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "topo.nodeName" . }}"
@@ -30,7 +34,7 @@ spec:
     - name: resource
       expression: request.resource.resource
     - name: ownLabels
-      expression: '["topo.io/gpu-vendor", "topo.io/gpu-model", "topo.io/link-layer", "topo.io/worst-path"]'
+      expression: '["topo.io/gpu-vendor", "topo.io/gpu-model", "topo.io/link-layer", "topo.io/worst-path", "topo.io/leaf-group"]'
     - name: labels
       expression: dyn(object).metadata.?labels.orValue({})
     - name: oldLabels
@@ -51,7 +55,7 @@ spec:
     - expression: variables.node != ""
       message: a Topo agent's token must be that of a pod on a node
       reason: Forbidden
-    - expression: variables.resource in ["events", "resourceslices"] || object.metadata.name == variables.node
+    - expression: variables.resource in ["events", "resourceslices", "leases"] || object.metadata.name == variables.node
       messageExpression: '"the Topo agent of node " + variables.node + " may write only that node''s objects"'
       reason: Forbidden
     - expression: >-
@@ -65,7 +69,7 @@ spec:
         dyn(object).metadata.?annotations == dyn(oldObject).metadata.?annotations &&
         dyn(object).metadata.?finalizers == dyn(oldObject).metadata.?finalizers &&
         dyn(object).metadata.?ownerReferences == dyn(oldObject).metadata.?ownerReferences
-      message: of its Node, a Topo agent may change only its own four labels, and remove the start-up taint
+      message: of its Node, a Topo agent may change only its own five labels, and remove the start-up taint
       reason: Forbidden
     - expression: >-
         variables.resource != "nodes" ||
@@ -81,6 +85,12 @@ spec:
           slice.spec.pool.name == variables.node &&
           slice.spec.driver == "topo.io" && slice.spec.?nodeName.orValue("") == variables.node)
       message: a Topo agent may write only Topo's ResourceSlice of its own node
+      reason: Forbidden
+    - expression: >-
+        variables.resource != "leases" ||
+        [dyn(object), dyn(oldObject)].all(lease, lease == null ||
+          lease.metadata.name.startsWith("topo-addresses-") && lease.spec.?holderIdentity.orValue("") == variables.node)
+      message: a Topo agent may claim and release only its own node's address blocks
       reason: Forbidden
     - expression: >-
         variables.resource != "events" ||

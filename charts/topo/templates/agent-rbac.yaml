@@ -12,7 +12,7 @@ metadata:
   name: {{ include "topo.nodeName" . }}
   {{- include "topo.outlastsThePods" (list . "node") | nindent 2 }}
 rules:
-  # The agent watches its Node for labels and other GPU plugins, sets four labels on it, and
+  # The agent watches its Node for labels and other GPU plugins, sets five labels on it, and
   # removes the start-up taint.
   - apiGroups: [""]
     resources: [nodes]
@@ -86,3 +86,32 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "topo.nodeName" . }}
     namespace: {{ .Release.Namespace | quote }}
+{{- if include "topo.usesIpvlan" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "topo.nodeName" . }}-addresses
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "topo.outlastsThePods" (list . "node") | nindent 2 }}
+rules:
+  # Each block of the rails' addresses is a Lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "topo.nodeName" . }}-addresses
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "topo.outlastsThePods" (list . "node") | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "topo.nodeName" . }}-addresses
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "topo.nodeName" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,4 +1,5 @@
 {{- include "topo.checkCpuRanges" . -}}
+{{- include "topo.checkAddressRanges" . -}}
 {{- $collectives := .Values.collectives | default dict -}}
 {{- $counters := $collectives.countersDir | default "/run/topo/counters" -}}
 {{- $kubeletRoot := .Values.kubelet.podResourcesDir | clean | dir -}}
@@ -56,6 +57,9 @@ spec:
             {{- end }}
             {{- with include "topo.sampleInterval" . }}
             - --sample-interval={{ . }}
+            {{- end }}
+            {{- if dig "discovery" true (.Values.fabric | default dict) }}
+            - --discover-fabric
             {{- end }}
             - --operator-lease={{ include "topo.operatorName" . }}
             - --host-proc=/host-proc
@@ -160,7 +164,7 @@ spec:
         # A runtime without NRI has no such folder.
         - name: nri
           hostPath: {path: {{ .Values.nri.socketDir | quote }}, type: DirectoryOrCreate}
-        # The way to the host's network namespace and the pods', for NCCL's RAS and for moving NICs.
+        # The way to the host's network namespace and the pods', for NCCL's RAS, LLDP and the pods' RoCE interfaces.
         - name: proc
           hostPath: {path: /proc, type: Directory}
         {{- include "topo.metricsTokenVolume" . | nindent 8 }}

@@ -39,7 +39,7 @@ rules:
   - apiGroups: [topo.io]
     resources: [nodetopologies]
     verbs: [list, watch]
-  # For reservations, and the condition Stale.
+  # For reservations, the node's place in the fabric, and the condition Stale.
   - apiGroups: [topo.io]
     resources: [nodetopologies/status]
     verbs: [patch]

@@ -9,6 +9,7 @@ use serde::Serialize;
 use topo_crds::NodeTopology;
 use topo_topology::checks::fleet::{Group, Portrait, compare};
 use topo_topology::checks::{self, Unknown};
+use topo_topology::fabric::follows_from_leaf;
 use topo_topology::{Code, Finding};
 
 use super::installation;
@@ -24,6 +25,9 @@ pub struct Fleet {
     pub nodes: HashSet<String>,
     #[serde(skip)]
     portraits: Vec<Portrait>,
+    /// The nodes on which Topo gives pods no RoCE interfaces.
+    #[serde(skip)]
+    without_roce: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -69,6 +73,12 @@ impl Fleet {
                         fleet.report(&node, [installation::uninstalled()]);
                     }
                 }
+                if !fleet.without_roce.is_empty() && !installation::has_site_networks(&client).await
+                {
+                    for node in fleet.without_roce.clone() {
+                        fleet.report(&node, [installation::roce_not_set_up()]);
+                    }
+                }
                 let look_at = |node: Node| {
                     if installation::shows_gpus(&node) && !fleet.nodes.contains(&node.name_any()) {
                         fleet.report(&node.name_any(), [installation::agent_missing()]);
@@ -92,7 +102,12 @@ impl Fleet {
         let Some(status) = object.status else {
             return self.report(&name, [installation::agent_missing()]);
         };
-        self.report(&name, installation::with_own(&status));
+        let mut findings = installation::with_own(&status);
+        findings.retain(|it| !follows_from_leaf(it, &status.topology.machine));
+        self.report(&name, findings);
+        if installation::leaves_roce_to_others(&status) {
+            self.without_roce.push(name.clone());
+        }
         self.portraits.push(Portrait::of(&name, &status.topology));
         for check in checks::examine(&status.topology).unknown {
             match self.unknown.iter_mut().find(|known| known.check == check) {

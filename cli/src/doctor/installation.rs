@@ -5,12 +5,12 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Client, Resource};
 use serde::de::IgnoredAny;
-use topo_crds::{Condition, NodeTopologyStatus};
+use topo_crds::{Condition, Mode, NodeTopologyStatus};
 use topo_formats::is_vendor_resource;
 use topo_topology::Severity::{Error, Warning};
-use topo_topology::{Code, Finding};
+use topo_topology::{Code, Finding, LinkLayer};
 
-use crate::cluster::for_each_of;
+use crate::cluster::{for_each, for_each_of};
 
 const SUBJECT: &str = "topo";
 const READ_LOG: &str = "Find Topo's pod on the node with `kubectl get pods -A -o wide -l app.kubernetes.io/name=topo`, and read its events and log.";
@@ -69,6 +69,36 @@ pub async fn is_uninstalled(client: &Client) -> bool {
     let (url, mut is_empty) = (DaemonSet::url_path(&(), None), true);
     let listed = for_each_of(client, &url, own, |_: IgnoredAny| is_empty = false).await;
     matches!(listed, Ok(Some(()))) && is_empty
+}
+
+pub fn leaves_roce_to_others(status: &NodeTopologyStatus) -> bool {
+    let topology = &status.topology;
+    let mut nics = topology
+        .pairs
+        .iter()
+        .flat_map(|pair| &pair.nics)
+        .filter_map(|nic| topology.machine.nic(nic));
+    status.mode == Some(Mode::Allocating)
+        && status.network_mode.is_none()
+        && nics.any(|nic| nic.link_layer == Some(LinkLayer::Ethernet))
+}
+
+/// Whether Multus has a network to attach. False if that cannot be listed.
+pub async fn has_site_networks(client: &Client) -> bool {
+    let (url, mut is_found) = (
+        "/apis/k8s.cni.cncf.io/v1/network-attachment-definitions",
+        false,
+    );
+    let listed = for_each(client, url, |_: IgnoredAny| is_found = true).await;
+    listed.is_ok() && is_found
+}
+
+pub fn roce_not_set_up() -> Finding {
+    let message = "Its NICs are RoCE, and nothing gives a pod an interface on them. A job without hostNetwork will fall back to TCP, or fail.";
+    Warning.finding(Code::RoceNotSetUp, SUBJECT, message).fix(
+        "Upgrade the chart with `--set network.mode=ipvlan --set 'network.ranges[0].cidr=10.128.0.0/16'`, \
+         with a range that is free on the rails' network, or with `--set network.mode=move`.",
+    )
 }
 
 pub fn uninstalled() -> Finding {

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use topo_crds::NodeTopologyStatus;
 use topo_formats::DEFAULT_RESOURCE;
-use topo_topology::{GpuVendor, Grant, LinkLayer, Nic};
+use topo_topology::{AllocationApi, Code, GpuVendor, Grant, LinkLayer, Nic, Topology};
 
 /// A pod that holds all of a node's healthy pairs.
 pub struct End {
     pub node: Option<String>,
     pub resource: String,
+    /// Its pods claim their pairs through DRA.
+    pub claims: bool,
     pub pairs: usize,
     pub vendor: GpuVendor,
     pub link_layer: Option<LinkLayer>,
@@ -74,6 +76,7 @@ impl End {
                 .resource_name
                 .clone()
                 .unwrap_or(DEFAULT_RESOURCE.to_owned()),
+            claims: status.allocation_api == Some(AllocationApi::Dra),
             pairs: healthy.len(),
             vendor: topology
                 .main_gpu()
@@ -88,6 +91,31 @@ impl End {
             rails,
         })
     }
+}
+
+/// The rails that cannot be measured for a fault, with its cause. A NIC that has never been up may have no
+/// cable on purpose, so it counts only if `is_expected` says that other nodes have its rail.
+pub fn dead_rails(topology: &Topology, is_expected: impl Fn(u32) -> bool) -> BTreeMap<u32, String> {
+    let dead = |nic: &Nic| {
+        let rail = nic.rail?;
+        let mut pairs = topology
+            .pairs
+            .iter()
+            .filter(|pair| pair.nics.contains(&nic.address));
+        let is_paired = pairs.clone().next().is_some();
+        let is_down = nic.is_down() && (is_paired || is_expected(rail));
+        let fault = pairs
+            .clone()
+            .find_map(|pair| pair.fault())
+            .filter(|_| pairs.all(|pair| !pair.healthy));
+        Some((
+            rail,
+            fault
+                .map(str::to_owned)
+                .or(is_down.then(|| Code::NicDown.name()))?,
+        ))
+    };
+    topology.machine.nics.iter().filter_map(dead).collect()
 }
 
 /// One of a port's several PCIe links need carry no more than its share.

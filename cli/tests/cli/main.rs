@@ -6,6 +6,7 @@ mod collectives;
 mod commands;
 mod doctor;
 mod drawings;
+mod fabric;
 mod inputs;
 mod jobs;
 mod like_kubectl;

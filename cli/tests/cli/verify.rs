@@ -29,6 +29,7 @@ fn server() -> Server {
     half.topology.pairs[4..]
         .iter_mut()
         .for_each(|pair| pair.healthy = false);
+    half.topology.pairs[7].cause = Some("GpuMissing".into());
     Server::with(&[
         NodeTopology::new("a", Some(whole)),
         NodeTopology::new("b", Some(half)),
@@ -63,7 +64,7 @@ fn run_container(job: &Value) -> (Option<i32>, String, String) {
 #[test]
 fn the_client_judges_each_rail_that_both_nodes_have() {
     let output = server().run("verify a b --image perftest:1 -n ops -o json");
-    assert!(String::from_utf8_lossy(&output.stderr).contains("rail 4-7"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("rail 4-6"));
     let items = &parsed(String::from_utf8(output.stdout).unwrap())["items"];
     assert_eq!(items[2]["metadata"]["namespace"], "ops");
 
@@ -75,6 +76,7 @@ fn the_client_judges_each_rail_that_both_nodes_have() {
         rail 2: FAILED
         Couldn't allocate MR
         rail 3: ok, 391 Gb/s
+        rail 7: FAILED, GpuMissing on b
         --ib-dev=a --ib-port=1 --port=18515 --use_rocm=0 --size=1048576 --qp=4 --duration=10 --report_gbits --output=bandwidth topo-verify
         --ib-dev=b --ib-port=1 --port=18516 --use_rocm=1 --size=1048576 --qp=4 --duration=10 --report_gbits --output=bandwidth topo-verify
         --ib-dev=c --ib-port=1 --port=18517 --use_rocm=2 --size=1048576 --qp=4 --duration=10 --report_gbits --output=bandwidth topo-verify

@@ -100,6 +100,9 @@ pub struct Culprit {
     /// The NICs of that GPU's pair, or for a wrong path the one in use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nics: Vec<String>,
+    /// The switch ports that those NICs are cabled to, as `SWITCH port PORT`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub switch_ports: Vec<String>,
     /// The codes of what is wrong with that hardware, or with its pod's if its GPU is not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<String>,

@@ -289,6 +289,8 @@ fn place(culprit: &Culprit) -> String {
         Some(host).filter(|host| !host.is_empty()),
         culprit.gpu.map(|gpu| format!("GPU {gpu}")),
         (!culprit.nics.is_empty()).then(|| format!("NIC {}", join(&culprit.nics, "+"))),
+        (!culprit.switch_ports.is_empty())
+            .then(|| format!("cabled to {}", join(&culprit.switch_ports, " and "))),
     ];
     match join(parts.into_iter().flatten(), ", ") {
         text if text.is_empty() => text,

@@ -190,14 +190,18 @@ impl Containers {
     }
 
     /// A pod keeps what it has been lent, also while none of its containers runs.
-    pub fn keep_loans(&mut self, moved: &[NicAddress]) {
+    pub fn keep_loans(&mut self, moved: &[NicAddress], with_ipvlan: &[String]) {
         for pod in self.pods.values_mut() {
-            pod.moves_nics |= pod.nics.keys().any(|nic| moved.contains(nic));
+            if with_ipvlan.contains(&pod.uid) {
+                pod.network_mode = NetworkMode::Ipvlan;
+            } else if pod.nics.keys().any(|nic| moved.contains(nic)) {
+                pod.adopt_mode(NetworkMode::Move);
+            }
         }
     }
 
     pub fn run_pod(&mut self, pod: Pod, rules: &Rules) {
-        self.admit(pod).moves_nics |= rules.moves_nics();
+        self.admit(pod).adopt_mode(rules.enforcement.network_mode);
     }
 
     pub fn stop_pod(&mut self, id: &str) {
@@ -231,8 +235,10 @@ impl Containers {
                 .map_or(came_with_cpus, |record| record.preset),
         );
         let pod = self.admit(pod);
-        pod.moves_nics |= new.manifest.is_some() && rules.moves_nics();
-        new.manifest.iter().for_each(|manifest| pod.hold(manifest));
+        if let Some(manifest) = &new.manifest {
+            pod.adopt_mode(rules.enforcement.network_mode);
+            pod.hold(manifest);
+        }
         if pod.failed_creations.get(&new.name) >= Some(&FAILURES_BEFORE_YIELDING) {
             new.cpuset_owner = CpusetOwner::Yielded;
         }
@@ -320,10 +326,11 @@ impl Containers {
             .zip(container.manifest.as_ref())
         {
             pod.hold(manifest);
-            pod.moves_nics |= container
+            let recorded = container
                 .record
                 .as_ref()
-                .map_or(rules.moves_nics(), |record| record.moves_nics);
+                .map(AdjustmentRecord::network_mode);
+            pod.adopt_mode(recorded.unwrap_or(rules.enforcement.network_mode));
         }
         container
     }
@@ -352,7 +359,7 @@ impl Containers {
             pod.pairs.append(&mut known.pairs);
             pod.nics.append(&mut known.nics);
             (pod.created, pod.stopped) = (known.created, known.stopped);
-            (pod.moves_nics, pod.failed_creations) = (known.moves_nics, known.failed_creations);
+            (pod.network_mode, pod.failed_creations) = (known.network_mode, known.failed_creations);
         }
         self.pods.entry(pod.id.clone()).or_insert(pod)
     }
@@ -365,9 +372,5 @@ impl<'a> Rules<'a> {
             topology: &inventory.topology,
             enforcement: inventory.enforcement.as_ref()?,
         })
-    }
-
-    fn moves_nics(&self) -> bool {
-        self.enforcement.network_mode == NetworkMode::Move
     }
 }

@@ -1,6 +1,6 @@
 //! Which NICs belong in which pod's network namespace, and which pods cannot use theirs.
 
-use topo_formats::{Loan, MoveErrors};
+use topo_formats::{Loan, MoveErrors, NetworkMode};
 use topo_topology::{Code, Finding, GrantedNic, LinkLayer, Manifest, Severity, join};
 
 use super::records::Pod;
@@ -10,15 +10,16 @@ impl Containers {
     /// The namespaces are paths on the host.
     pub fn loans(&self, rules: &Rules) -> Vec<Loan> {
         let mut loans = Vec::new();
-        for pod in self.pods.values().filter(|pod| pod.moves_nics) {
+        for pod in self.pods.values() {
             let Some(namespace) = &pod.network else {
                 continue;
             };
-            for nic in pod
-                .nics
-                .values()
-                .filter(|nic| is_needed_inside(nic, rules) && !is_shared(nic, pod, rules))
-            {
+            let is_lent = |nic: &&GrantedNic| match mode(pod, rules) {
+                NetworkMode::None => false,
+                NetworkMode::Move => is_needed_inside(nic, rules) && !is_shared(nic, pod, rules),
+                NetworkMode::Ipvlan => is_roce(nic),
+            };
+            for nic in pod.nics.values().filter(is_lent) {
                 loans.push(Loan {
                     nic: nic.address.clone(),
                     interface: nic.netdev.clone().filter(|_| is_roce(nic)),
@@ -28,6 +29,7 @@ impl Containers {
                         .filter(|_| rules.topology.machine.exclusive_rdma),
                     pod_uid: pod.uid.clone(),
                     namespace: namespace.clone(),
+                    is_ipvlan: pod.network_mode == NetworkMode::Ipvlan,
                 });
             }
         }
@@ -46,12 +48,30 @@ pub fn findings(
     let nics: Vec<&GrantedNic> = nics
         .filter(|nic| pod.network.is_some() && is_needed_inside(nic, rules))
         .collect();
-    if pod.moves_nics {
+    if mode(pod, rules) == NetworkMode::Ipvlan {
+        let failure = |nic: &&GrantedNic| {
+            let error = move_errors
+                .get(&nic.address)
+                .filter(|error| error.pod_uids.contains(&pod.uid))?;
+            let message = format!(
+                "The pod has no interface on {}: {}.",
+                name(nic),
+                error.cause
+            );
+            Some(
+                Severity::Warning
+                    .finding(Code::IpvlanFailed, &nic.address, message)
+                    .fix(&error.fix),
+            )
+        };
+        return nics.iter().filter_map(failure).collect();
+    }
+    if pod.network_mode == NetworkMode::Move {
         let not_moved = |nic: &&GrantedNic| {
             let (cause, fix) = match move_errors.get(&nic.address) {
                 _ if is_shared(nic, pod, rules) => (
                     "other pairs share it",
-                    "Run the pod with hostNetwork, or ask for all pairs of that NIC.",
+                    "Run the pod with hostNetwork, ask for all pairs of that NIC, or set network.mode to ipvlan.",
                 ),
                 Some(error) => (error.cause.as_str(), error.fix.as_str()),
                 None if is_roce(nic) && nic.netdev.is_none() => {
@@ -82,10 +102,18 @@ pub fn findings(
         let message =
             format!("RoCE needs an interface with an address, and the pod has none on {names}.");
         Severity::Warning.finding(Code::RoceInterfaceMissing, "pod", message).fix(
-            "Run the pod with hostNetwork, attach a network on that NIC with Multus, or set network.mode to move.",
+            "Run the pod with hostNetwork, attach a network on that NIC with Multus, or set network.mode to ipvlan or move.",
         )
     };
     vec![finding]
+}
+
+/// An interface is of no use to a pod that cannot see its RDMA device.
+fn mode(pod: &Pod, rules: &Rules) -> NetworkMode {
+    match pod.network_mode {
+        NetworkMode::Ipvlan if rules.topology.machine.exclusive_rdma => NetworkMode::None,
+        mode => mode,
+    }
 }
 
 /// In the kernel's shared mode, InfiniBand and EFA work from any namespace.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use topo_formats::NetworkMode;
 use topo_topology::confinement::Scope;
 use topo_topology::{
     Code, CpuSet, Finding, GrantedNic, Manifest, NicAddress, Pair, PinnedBy, Severity, Topology,
@@ -31,7 +32,7 @@ pub struct Pod {
     pub pairs: BTreeSet<String>,
     pub nics: BTreeMap<NicAddress, GrantedNic>,
     /// Decided as it starts, so that a change of mode takes no interface from a running job.
-    pub moves_nics: bool,
+    pub network_mode: NetworkMode,
     /// By container name, how often in a row the runtime has not created what Topo adjusted.
     pub failed_creations: BTreeMap<String, u32>,
     /// When the runtime announced it. None if it was there before the plugin connected.
@@ -41,6 +42,13 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// The first way in which Topo gives it its interfaces stays.
+    pub fn adopt_mode(&mut self, mode: NetworkMode) {
+        if self.network_mode == NetworkMode::None {
+            self.network_mode = mode;
+        }
+    }
+
     pub fn hold(&mut self, manifest: &Manifest) {
         self.pairs.extend(manifest.ids());
         let nics = manifest.pairs.iter().flat_map(|pair| &pair.nics);
@@ -251,7 +259,18 @@ pub struct AdjustmentRecord {
     pub preset: bool,
     pub memlock: Option<u64>,
     pub moves_nics: bool,
+    pub ipvlan: bool,
     pub pairs: Vec<String>,
+}
+
+impl AdjustmentRecord {
+    pub fn network_mode(&self) -> NetworkMode {
+        match (self.moves_nics, self.ipvlan) {
+            (true, _) => NetworkMode::Move,
+            (_, true) => NetworkMode::Ipvlan,
+            _ => NetworkMode::None,
+        }
+    }
 }
 
 /// Changes to the container that is being created.

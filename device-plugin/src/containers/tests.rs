@@ -485,6 +485,27 @@ fn a_nic_moves_only_to_a_pod_that_has_all_its_pairs() {
 }
 
 #[test]
+fn pods_that_share_a_nic_each_get_an_ipvlan_interface_and_keep_it_through_a_change_of_mode() {
+    let mut node = Node::of(inventory("pcie-4gpu-2nic").topology, CpuMode::Advisory);
+    node.topology
+        .machine
+        .nics
+        .iter_mut()
+        .for_each(|nic| nic.link_layer = Some(topo_topology::LinkLayer::Ethernet));
+    node.enforcement.network_mode = NetworkMode::Ipvlan;
+    for (name, pair) in [("first", 0), ("second", 1)] {
+        let (mut pod, container) = node.spec(name, &[pair], "");
+        pod.network = Some(name.into());
+        node.create((pod, container));
+    }
+    let loans = node.call(|known, rules| known.loans(rules));
+    assert!(matches!(&loans[..], [a, b] if a.nic == b.nic && a.is_ipvlan && b.is_ipvlan));
+    node.enforcement.network_mode = NetworkMode::Move;
+    node.restart_plugin();
+    assert_eq!(node.call(|known, rules| known.loans(rules)), loans);
+}
+
+#[test]
 fn switching_to_move_takes_no_interface_from_under_a_running_job() {
     let mut node = Node::new(CpuMode::Pinned);
     let (mut pod, container) = node.spec("job", &[0], "");

@@ -1,6 +1,6 @@
 //! What the runtime is told to change, and whether anything is left to tell it.
 
-use topo_formats::CpuMode;
+use topo_formats::{CpuMode, NetworkMode};
 
 use super::cpuset::CpuPlan;
 use super::records::{Adjustment, AdjustmentRecord, Container, CpusetOwner, Pinning, Update};
@@ -88,11 +88,13 @@ impl Containers {
             .enforcement
             .memlock
             .filter(|_| has_pairs && is_runtimes);
+        let network_mode = self.pods.get(&container.pod).map(|pod| pod.network_mode);
         let adjustment = Adjustment {
             record: AdjustmentRecord {
                 preset: container.cpuset_owner == CpusetOwner::Unknown,
                 memlock,
-                moves_nics: has_pairs && rules.moves_nics(),
+                moves_nics: has_pairs && network_mode == Some(NetworkMode::Move),
+                ipvlan: has_pairs && network_mode == Some(NetworkMode::Ipvlan),
                 pairs: container.granted().unwrap_or_default(),
             },
             cpus_variable: plan

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use prost::Message;
-use topo_formats::MovedNics;
 use topo_formats::claims::Claims;
+use topo_formats::{IpvlanHolders, MovedNics};
 use topo_proto::nri::{
     self, ContainerState, Event, EventRequest, Request, StateChangeRequest, SynchronizeRequest,
 };
@@ -44,6 +44,7 @@ impl Calls<'_> {
     /// `is_new` on a new connection, which has missed whatever happened before.
     pub fn synchronize(&self, running: SynchronizeRequest, is_new: bool) -> Vec<u8> {
         let moved = MovedNics::addresses(&self.shared.store);
+        let with_ipvlan = IpvlanHolders::pods(&self.shared.store);
         let records = checkpoint::read(self.device_plugins);
         let pods = running
             .sandboxes
@@ -63,7 +64,7 @@ impl Calls<'_> {
         let containers = containers.collect();
         let updates = self.change(|known, rules| {
             known.synchronize(pods, containers, is_new, rules);
-            known.keep_loans(&moved);
+            known.keep_loans(&moved, &with_ipvlan);
             known.updates(None, rules)
         });
         self.shared.update(|state| state.nri = NriStatus::Connected);

@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use serde::{Deserialize, Serialize};
 
 use super::message::Message;
-use super::prefix::ip;
+use super::prefix::{AF_INET, ip};
 use super::socket::tolerate;
 use super::{Family, Link, Namespace};
 
@@ -35,6 +35,16 @@ const INDEX: usize = 4;
 pub struct Address(Message<8>);
 
 impl Address {
+    pub fn v4(ip: Ipv4Addr, prefix_length: u8) -> Self {
+        let mut message = Message::new([0; 8]);
+        (message.header[FAMILY], message.header[PREFIX_LENGTH]) = (AF_INET, prefix_length);
+        Self(
+            message
+                .with(IFA_LOCAL, ip.octets())
+                .with(IFA_ADDRESS, ip.octets()),
+        )
+    }
+
     pub fn link(&self) -> u32 {
         self.0.header_number(INDEX)
     }

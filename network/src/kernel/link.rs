@@ -2,11 +2,14 @@
 
 use std::io;
 
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
 use super::message::Message;
 
+const RTM_NEWLINK: u16 = 16;
+const RTM_DELLINK: u16 = 17;
 const RTM_GETLINK: u16 = 18;
 const RTM_SETLINK: u16 = 19;
 const RTM_GETNSID: u16 = 90;
@@ -28,6 +31,10 @@ const IFLA_VXLAN_LINK: u16 = 3;
 const NETNSA_NSID: u16 = 1;
 const NETNSA_FD: u16 = 3;
 const IFF_UP: u32 = 1;
+const IFF_LOWER_UP: u32 = 0x10000;
+const IFLA_IPVLAN_MODE: u16 = 1;
+const IPVLAN_MODE_L2: u16 = 0;
+const IPVLAN: &str = "ipvlan";
 
 // Offsets in `struct ifinfomsg`.
 const INDEX: usize = 4;
@@ -62,6 +69,7 @@ pub struct Link {
     pub identity: Identity,
     pub mtu: u32,
     pub is_up: bool,
+    pub has_carrier: bool,
     /// The bond, bridge or VRF that it is a member of.
     pub master: Option<u32>,
     /// The interface that it is stacked on.
@@ -93,10 +101,19 @@ impl Link {
             },
             mtu: message.number(IFLA_MTU)?,
             is_up: message.header_number(FLAGS) & IFF_UP != 0,
+            has_carrier: message.header_number(FLAGS) & IFF_LOWER_UP != 0,
             master: message.number(IFLA_MASTER),
             lower,
             lower_namespace: message.number(IFLA_LINK_NETNSID),
         })
+    }
+
+    pub fn is_bond(&self) -> bool {
+        matches!(self.identity.kind.as_deref(), Some("bond" | "team"))
+    }
+
+    pub fn is_ipvlan(&self) -> bool {
+        self.identity.kind.as_deref() == Some(IPVLAN)
     }
 
     fn request(&self) -> Message<16> {
@@ -136,6 +153,25 @@ impl Namespace {
     pub fn send_link(&self, link: &Link, to: &Self, name: &str) -> io::Result<()> {
         let request = link.request().with_number(IFLA_NET_NS_FD, to.descriptor());
         self.set_link(&request.with_text(IFLA_IFNAME, name))
+    }
+
+    /// Makes it in `to` at once, so that the host never has it. The mode L2 answers ARP, which RoCE needs.
+    pub fn add_ipvlan(&self, parent: &Link, to: &Self, name: &str) -> io::Result<()> {
+        let mode = Message::new([]).with(IFLA_IPVLAN_MODE, IPVLAN_MODE_L2.to_ne_bytes());
+        let info = Message::new([])
+            .with_text(IFLA_INFO_KIND, IPVLAN)
+            .with(IFLA_INFO_DATA, mode.encode()?);
+        let request = Message::new([0; 16])
+            .with_text(IFLA_IFNAME, name)
+            .with_number(IFLA_LINK, parent.index)
+            .with_number(IFLA_NET_NS_FD, to.descriptor())
+            .with(IFLA_LINKINFO, info.encode()?);
+        self.socket
+            .change(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &request)
+    }
+
+    pub fn delete_link(&self, link: &Link) -> io::Result<()> {
+        self.socket.change(RTM_DELLINK, 0, &link.request())
     }
 
     pub fn rename(&self, link: &Link, name: &str) -> io::Result<()> {

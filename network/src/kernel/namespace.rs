@@ -43,15 +43,21 @@ impl Namespace {
         Ok((this.dev(), this.ino()) == (other.dev(), other.ino()))
     }
 
+    /// Whether `path` still leads to it.
+    pub fn is_at(&self, path: &Path) -> bool {
+        let id = |file: std::fs::Metadata| (file.dev(), file.ino());
+        self.file
+            .metadata()
+            .map(id)
+            .is_ok_and(|own| path.metadata().map(id).ok() == Some(own))
+    }
+
     /// How a netlink request names it.
     pub(super) fn descriptor(&self) -> u32 {
         self.file.as_raw_fd().cast_unsigned()
     }
 
-    pub(super) fn run<T: Send>(
-        &self,
-        work: impl FnOnce() -> io::Result<T> + Send,
-    ) -> io::Result<T> {
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         inside(&self.file, work)
     }
 }

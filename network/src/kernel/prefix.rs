@@ -9,11 +9,13 @@ pub enum Family {
     V6,
 }
 
+pub(super) const AF_INET: u8 = 2;
+
 impl Family {
     /// None for MPLS, multicast routing and the like.
     pub(super) fn from_code(code: u8) -> Option<Self> {
         match code {
-            2 => Some(Self::V4),
+            AF_INET => Some(Self::V4),
             10 => Some(Self::V6),
             _ => None,
         }

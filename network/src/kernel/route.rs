@@ -1,14 +1,14 @@
 //! Routes.
 
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::{fmt, iter};
 
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 use serde::{Deserialize, Serialize};
 
 use super::message::{Message, number_at};
-use super::prefix::{Prefix, ip};
+use super::prefix::{AF_INET, Prefix, ip};
 use super::socket::tolerate;
 use super::{Family, Link, Namespace};
 
@@ -31,6 +31,8 @@ const RTA_NH_ID: u16 = 30;
 
 const RTN_UNICAST: u8 = 1;
 const RTPROT_KERNEL: u8 = 2;
+const RTPROT_STATIC: u8 = 4;
+const RT_SCOPE_LINK: u8 = 253;
 const RTPROT_RA: u8 = 9;
 const RTNH_F_ONLINK: u8 = 4;
 const RTM_F_CLONED: u32 = 0x200;
@@ -45,6 +47,7 @@ const DESTINATION_LENGTH: usize = 1;
 const SOURCE_LENGTH: usize = 2;
 const TOS: usize = 3;
 const PROTOCOL: usize = 5;
+const SCOPE: usize = 6;
 const TYPE: usize = 7;
 const FLAGS: usize = 8;
 // In `struct rtnexthop`.
@@ -76,6 +79,26 @@ impl Route {
         });
         let is_automatic = route.is_from_kernel() && route.table() == RT_TABLE_LOCAL;
         (route.family().is_some() && flags & RTM_F_CLONED == 0 && !is_automatic).then_some(route)
+    }
+
+    /// From `source` to its subnet, in the main table. With a `prefix_length` of 0 it is a default route.
+    pub fn v4(source: Ipv4Addr, prefix_length: u8, gateway: Option<Ipv4Addr>) -> Self {
+        let subnet = source.to_bits() & !u32::MAX.unbounded_shr(prefix_length.into());
+        let mut message = Message::new([0; 12])
+            .with(RTA_DST, subnet.to_be_bytes())
+            .with(RTA_PREFSRC, source.octets());
+        let header = &mut message.header;
+        (header[FAMILY], header[DESTINATION_LENGTH]) = (AF_INET, prefix_length);
+        (header[PROTOCOL], header[TYPE]) = (RTPROT_STATIC, RTN_UNICAST);
+        match gateway {
+            Some(gateway) => message = message.with(RTA_GATEWAY, gateway.octets()),
+            None => header[SCOPE] = RT_SCOPE_LINK,
+        }
+        Self(message).in_table(RT_TABLE_MAIN)
+    }
+
+    pub fn in_table(self, table: u32) -> Self {
+        Self(self.0.with_number(RTA_TABLE, table))
     }
 
     pub fn family(&self) -> Option<Family> {

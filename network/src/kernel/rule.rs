@@ -1,12 +1,13 @@
 //! Policy routing rules.
 
 use std::io::{self, ErrorKind};
+use std::net::Ipv4Addr;
 
 use netlink_packet_core::NLM_F_CREATE;
 use serde::{Deserialize, Serialize};
 
 use super::message::Message;
-use super::prefix::Prefix;
+use super::prefix::{AF_INET, Prefix};
 use super::socket::tolerate;
 use super::{Family, Namespace};
 
@@ -22,6 +23,7 @@ const FRA_TABLE: u16 = 15;
 const FRA_OIFNAME: u16 = 17;
 const FRA_PROTOCOL: u16 = 21;
 
+const FR_ACT_TO_TBL: u8 = 1;
 const FIB_RULE_INVERT: u32 = 2;
 const MAIN_TABLE_PRIORITY: u32 = 32766;
 /// As a rule's incoming interface, it stands for the namespace's own packets.
@@ -31,6 +33,7 @@ const LOOPBACK: &str = "lo";
 const FAMILY: usize = 0;
 const SOURCE_LENGTH: usize = 2;
 const TOS: usize = 3;
+const ACTION: usize = 7;
 const FLAGS: usize = 8;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,6 +48,18 @@ impl Rule {
         let message = listed.with_header_number(FLAGS, flags);
         Some(Self(message.with_number(FRA_PRIORITY, priority)))
             .filter(|rule| rule.family().is_some())
+    }
+
+    /// Sends what comes from `source` to a table, whose number is also its priority.
+    pub fn from_source(source: Ipv4Addr, table: u32) -> Self {
+        let mut message = Message::new([0; 12]).with(FRA_SRC, source.octets());
+        let header = &mut message.header;
+        (header[FAMILY], header[SOURCE_LENGTH], header[ACTION]) = (AF_INET, 32, FR_ACT_TO_TBL);
+        Self(
+            message
+                .with_number(FRA_TABLE, table)
+                .with_number(FRA_PRIORITY, table),
+        )
     }
 
     pub fn family(&self) -> Option<Family> {

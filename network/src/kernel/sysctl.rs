@@ -34,6 +34,20 @@ const AUTOCONFIGURATION: [&str; 4] = [
 pub struct Sysctls(BTreeMap<String, i32>);
 
 impl Sysctls {
+    /// For an interface that answers and asks for its own address alone, even beside others on its subnet.
+    pub fn of_one_rail() -> Self {
+        let values = [
+            ("ipv4.accept_local", 1),
+            ("ipv4.arp_announce", 2),
+            ("ipv4.arp_ignore", 1),
+            // Its address may have been on another NIC a moment ago.
+            ("ipv4.arp_notify", 1),
+            ("ipv4.rp_filter", 2),
+            (ACCEPT_RA, 0),
+        ];
+        Self(values.map(|(name, value)| (name.to_owned(), value)).into())
+    }
+
     /// The values that have the same effect in a namespace without these values for `all`.
     pub fn in_force(&self, all: &Self) -> Self {
         let in_force = |(name, &own): (&String, &i32)| match all.0.get(name) {

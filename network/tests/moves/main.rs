@@ -4,6 +4,7 @@
 mod commands;
 mod crashes;
 mod loans;
+mod neighbors;
 mod net;
 mod node;
 mod random;

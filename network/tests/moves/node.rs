@@ -104,6 +104,7 @@ impl Node {
 
 pub fn loan(interface: &str, namespace: &Path) -> Loan {
     Loan {
+        is_ipvlan: false,
         nic: format!("virtual/{interface}").parse().unwrap(),
         interface: Some(interface.into()),
         rdma_device: None,

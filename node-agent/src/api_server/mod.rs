@@ -1,5 +1,6 @@
 //! The agent's dealings with the API server. None holds up the rest when it is down.
 
+mod address_blocks;
 mod claims;
 mod conditions;
 mod events;
@@ -14,6 +15,7 @@ mod vendor_claims;
 
 use std::time::Duration;
 
+pub use address_blocks::{BlockDemand, claim_address_blocks, release_address_blocks};
 pub use claims::claimed_pairs;
 pub use conditions::{publish_conditions, remove_conditions};
 pub use events::{Outbox, send_events};

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -27,6 +28,18 @@ pub struct OwnNode {
     pub startup: Option<Startup>,
     /// Those that the agent keeps.
     pub conditions: Vec<Condition>,
+}
+
+impl OwnNode {
+    pub fn as_owner(&self, name: &str) -> OwnerReference {
+        OwnerReference {
+            api_version: "v1".to_owned(),
+            kind: "Node".to_owned(),
+            name: name.to_owned(),
+            uid: self.uid.clone(),
+            ..OwnerReference::default()
+        }
+    }
 }
 
 /// None before the API server has answered, and while there is no such Node.

@@ -5,25 +5,30 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use topo_crds::{Condition, NodeTopology, NodeTopologyStatus, node_labels};
+use topo_crds::{
+    Condition, LEAF_GROUP_LABEL, NodeTopology, NodeTopologyStatus, leaf_group, node_labels,
+};
+use topo_topology::fabric::NodeWiring;
 use tracing::{debug, warn};
 
 use super::follow::follow;
 use super::node::{Nodes, OwnNode};
 use super::{API_TIMEOUT, MANAGER, RETRIES, Reports, SHORTEST_PAUSE};
 
+/// It passes on what the operator says of the fabric.
 pub async fn publish(
     client: Client,
     name: &str,
     mut nodes: Nodes,
     mut reports: Reports,
+    wiring: watch::Sender<Option<Option<NodeWiring>>>,
 ) -> Result<()> {
     let publisher = Publisher {
         name,
@@ -48,6 +53,8 @@ pub async fn publish(
             changed = reports.changed() => changed?,
             () = async {}, if backoff.failures() > 0 => {}
         }
+        let said = stored.as_ref().map(|object| wiring_in(object.as_ref()));
+        wiring.send_if_modified(|known| std::mem::replace(known, said) != *known);
         let (node, status) = (
             nodes.borrow_and_update().clone(),
             reports.borrow_and_update().clone(),
@@ -89,7 +96,7 @@ impl Publisher<'_> {
         stored: &mut Option<DynamicObject>,
     ) -> Result<bool> {
         let apply = PatchParams::apply(MANAGER).force();
-        let labels = wrong_labels(node, &status);
+        let labels = wrong_labels(node, &status, wiring_in(stored.as_ref()).as_ref());
 
         let is_owned = |object: &DynamicObject| {
             object
@@ -134,19 +141,17 @@ fn is_older(object: &DynamicObject, stored: Option<&DynamicObject>) -> bool {
     versions.is_some_and(|(delivered, stored)| delivered < stored)
 }
 
+fn wiring_in(object: Option<&DynamicObject>) -> Option<NodeWiring> {
+    NodeWiring::deserialize(object?.data.pointer("/status/fabric")?).ok()
+}
+
 fn now() -> String {
     format!("{:.0}", Timestamp::now())
 }
 
 fn owned_by(name: &str, node: &OwnNode) -> NodeTopology {
     let mut object = NodeTopology::new(name, None);
-    object.metadata.owner_references = Some(vec![OwnerReference {
-        api_version: "v1".to_owned(),
-        kind: "Node".to_owned(),
-        name: name.to_owned(),
-        uid: node.uid.clone(),
-        ..OwnerReference::default()
-    }]);
+    object.metadata.owner_references = Some(vec![node.as_owner(name)]);
     object
 }
 
@@ -154,8 +159,14 @@ fn owned_by(name: &str, node: &OwnNode) -> NodeTopology {
 fn wrong_labels(
     node: &OwnNode,
     status: &NodeTopologyStatus,
+    wiring: Option<&NodeWiring>,
 ) -> BTreeMap<&'static str, Option<String>> {
     let mut labels = node_labels(&status.topology);
+    let has_gpus = !status.topology.machine.gpus.is_empty();
+    labels.insert(
+        LEAF_GROUP_LABEL,
+        leaf_group(wiring, &node.facts.labels).filter(|_| has_gpus),
+    );
     labels.retain(|key, value| node.facts.labels.get(*key) != value.as_ref());
     labels
 }
@@ -187,6 +198,7 @@ fn differs(
     let stored = stored.map(|stored| NodeTopologyStatus {
         conditions: own.cloned().collect(),
         reservations: Vec::new(),
+        fabric: None,
         ..stored
     });
     stored.as_ref() != Some(status)
@@ -209,6 +221,7 @@ mod tests {
         let mut stored = status(&[("Foreign", true), ("B", true), ("A", true)]);
         assert!(differs(&mut stored, None, "then"));
         stored.reservations.push(Default::default());
+        stored.fabric = Some(NodeWiring::default());
 
         assert!(!differs(
             &mut status(&[("A", true), ("B", true)]),

@@ -5,6 +5,7 @@
 
 mod change_detection;
 mod held_nics;
+mod neighbors;
 mod nvidia;
 mod trigger;
 
@@ -24,6 +25,7 @@ use topo_topology::{Code, Machine, NicAddress, PciAddress, Platform, Severity};
 
 use self::change_detection::FileSamples;
 use self::held_nics::HeldNics;
+pub use self::neighbors::NeighborHandle;
 use self::nvidia::Nvidia;
 use self::trigger::RescanTrigger;
 use crate::network::NicMover;

@@ -2,6 +2,7 @@
 
 mod driver_files;
 mod enforcement;
+mod fabric;
 mod mode;
 mod planner;
 mod storage;
@@ -17,6 +18,7 @@ use topo_formats::{AgentState, AllocationReport, Config, Inventory, Store};
 use topo_topology::health::{MaintenanceHolds, Now, Rules};
 use tracing::info;
 
+pub use self::fabric::FabricView;
 use self::planner::NodePlan;
 pub use self::planner::Planner;
 use crate::api_server::Nodes;
@@ -100,6 +102,7 @@ impl Agent {
                     }
                 }
                 Ok(()) = self.planner.survey.changed() => self.current = None,
+                () = self.planner.fabric.changed() => self.current = None,
                 () = tokio::time::sleep(TICK) => {}
             }
             self.read_report();

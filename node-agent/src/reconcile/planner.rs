@@ -10,7 +10,7 @@ use topo_topology::{Code, Finding, Layout, Machine, Severity};
 use topo_uplink::VendorSurvey;
 
 use super::enforcement::{self, RuntimeLimits};
-use super::{driver_files, mode, storage};
+use super::{FabricView, driver_files, mode, storage};
 use crate::discovery::Scan;
 use crate::status::ObserveReason;
 use topo_drivers::host::Host;
@@ -32,6 +32,7 @@ pub struct Planner {
     pub layout_is_checked: bool,
     /// None until the operator has said what the rest of the cluster has.
     pub survey: watch::Receiver<Option<VendorSurvey>>,
+    pub fabric: FabricView,
 }
 
 impl Planner {
@@ -68,6 +69,9 @@ impl Planner {
             _ => Layout::plan(machine, &settings.policy),
         };
         let mut topology = layout.topology();
+        self.fabric.add_cabling(&mut topology, &node.holds(), state);
+        let no_addresses = self.fabric.provide_addresses(&topology, settings);
+        topology.machine.findings.extend(no_addresses);
         let is_ignored = |finding: &Finding| {
             settings
                 .ignored_checks

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use topo_formats::claims::Claims;
-use topo_formats::{AgentState, MovedNics, StateFile, Store, StoreError};
+use topo_formats::{AgentState, IpvlanHolders, MovedNics, StateFile, Store, StoreError};
 use tracing::warn;
 
 use crate::status::ObserveReason;
@@ -42,6 +42,8 @@ pub fn unreadable(store: &Store) -> Option<ObserveReason> {
             MovedNics::NAME,
             "the addresses of the NICs that are in pods",
         )
+    } else if store.read::<IpvlanHolders>().is_err() {
+        (IpvlanHolders::NAME, "the addresses that pods have")
     } else {
         return None;
     };
@@ -75,6 +77,7 @@ mod tests {
             (AgentState::NAME, SET_ASIDE),
             (Claims::NAME, Claims::NAME),
             (MovedNics::NAME, MovedNics::NAME),
+            (IpvlanHolders::NAME, IpvlanHolders::NAME),
         ] {
             std::fs::write(folder.path().join(name), r#"{"version":1,"boo"#).unwrap();
             assert_eq!(recall(&store).unwrap().0, AgentState::default());

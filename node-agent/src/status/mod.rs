@@ -52,6 +52,11 @@ pub fn of(
     let mut status = NodeTopologyStatus {
         resource_name: Some(inventory.resource_name.clone()),
         allocation_api: Some(inventory.api),
+        network_mode: inventory
+            .enforcement
+            .as_ref()
+            .and_then(|it| it.network_mode.name())
+            .map(str::to_owned),
         instance_id: node.instance_id.clone(),
         cordoned: node.taints.contains(CORDON_TAINT),
         leftover_pairs: table.leftovers.keys().cloned().collect(),

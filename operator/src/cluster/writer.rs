@@ -20,6 +20,8 @@ use super::{Evictor, gates};
 use crate::model::{Action, Subject, Write};
 
 const MANAGER: &str = "topo-operator";
+/// What a manager leaves out of an apply is removed, so the mark `Stale` and the wiring each need one.
+const FABRIC_MANAGER: &str = "topo-operator-fabric";
 /// Within it the client waits and tries again as `Retry-After` says, and so holds up other writes.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -129,6 +131,19 @@ impl Writer {
                 .await?;
                 Ok(None)
             }
+            Action::PutWiring(wiring) => {
+                let mut object = json!(NodeTopology::new(name, None));
+                object["status"] = wiring
+                    .as_ref()
+                    .map_or(json!({}), |it| json!({"fabric": it}));
+                api.patch_status(
+                    name,
+                    &PatchParams::apply(FABRIC_MANAGER).force(),
+                    &Patch::Apply(object),
+                )
+                .await?;
+                Ok(None)
+            }
             Action::Release(release) => Ok(gates::release(&self.client, subject.key(), release)
                 .await
                 .map(|()| None)?),
@@ -190,7 +205,7 @@ impl Writer {
                 &key.namespace,
                 &ApiResource::erase::<ConfigMap>(&()),
             ),
-            Subject::Node(_) | Subject::Reservations(_) => {
+            Subject::Node(_) | Subject::Reservations(_) | Subject::Wiring(_) => {
                 Api::all_with(client, &ApiResource::erase::<NodeTopology>(&()))
             }
             Subject::Pod(key) => Api::namespaced_with(

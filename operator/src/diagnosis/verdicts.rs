@@ -323,6 +323,11 @@ fn locate(pods: &[JobPod], members: &Members, culprit: &mut Culprit) {
         let name = |nic: &NicAddress| Some(node.report.topology.machine.nic(nic)?.name());
         culprit.nics = node.route(gpu).nics.iter().filter_map(name).collect();
     }
+    let nics = node.report.topology.machine.nics.iter();
+    let neighbors = nics
+        .filter(|nic| culprit.nics.contains(&nic.name()))
+        .flat_map(|nic| &nic.neighbors);
+    culprit.switch_ports = neighbors.map(ToString::to_string).collect();
     let codes = std::collections::BTreeSet::from_iter(
         gpus.into_iter().flat_map(|gpu| hardware_codes(node, gpu)),
     );

@@ -37,6 +37,7 @@ impl QueryContext<'_> {
             NodeOutline {
                 name: node.name.to_owned(),
                 model: gpus.first().and_then(|gpu| gpu.model.clone()),
+                leaf_group: self.model.leaf_group(node.name).map(str::to_owned),
                 stale: !node.report.is_current,
                 troubled: troubled.contains(node.name),
                 silent: sample_seconds.is_some() && node.samples.is_none(),

@@ -1,7 +1,10 @@
 //! What is wrong in a scope, worst first.
 
+use std::collections::HashSet;
+
 use topo_api::{Problem, Scope};
 use topo_collectives::verdict::Verdict;
+use topo_topology::fabric::follows_from_leaf;
 use topo_topology::{Code, Finding, Severity};
 
 use super::node::Node;
@@ -14,7 +17,7 @@ impl<'a> QueryContext<'a> {
     /// nodes has the pods' only for those in no job, and one node or pod only those of a job's that it causes.
     pub(super) fn problems(&self, scope: &Scope, nodes: &[Node<'_, 'a>]) -> Vec<Problem> {
         let is_wide = scope.node.is_none() && scope.pod.is_none();
-        let mut problems = Vec::new();
+        let (mut problems, mut down_leaves) = (Vec::new(), HashSet::new());
         for node in nodes {
             let mut add = |finding, holder| {
                 problems.push(Problem {
@@ -29,7 +32,13 @@ impl<'a> QueryContext<'a> {
             } else {
                 &[]
             };
-            for finding in of_node {
+            // A switch that is down is one problem, however many nodes it takes along.
+            let machine = &node.report.topology.machine;
+            let is_told = |it: &Finding| is_wide && follows_from_leaf(it, machine);
+            let mut is_first = |it: &Finding| {
+                !Code::LeafDown.matches(it) || down_leaves.insert(it.subject.clone())
+            };
+            for finding in of_node.iter().filter(|it| !is_told(it) && is_first(it)) {
                 let gpu = node
                     .gpus()
                     .find(|gpu| finding.subject.parse().ok() == Some(gpu.address));

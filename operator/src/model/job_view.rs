@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use topo_crds::{JobPhase, JobTopologyStatus, Member, MemberPhase, Owner};
 use topo_topology::Finding;
-use topo_topology::alignment::{self, Blame, Peer, Share};
+use topo_topology::alignment::{self, Blame, CrossRail, Peer, Share};
 
 use super::domains::Domains;
 use super::placement;
@@ -37,6 +37,7 @@ pub fn of(
     candidates: Vec<Candidate>,
     domains: &Domains,
     settings: &Settings,
+    cross_rail: CrossRail,
 ) -> Option<(JobTopologyStatus, Vec<Owner>)> {
     let pods = current_attempt(candidates);
     let workload = pods.first()?.membership.workload.clone();
@@ -53,7 +54,8 @@ pub fn of(
         let coupled = Vec::from_iter(ranked.iter().copied().filter(|pod| !works_alone(pod)));
         let groups = coupled
             .chunk_by(|(a, _), (b, _)| a.membership.position.group == b.membership.position.group);
-        blames.extend(groups.flat_map(|group| compare(&peers(group), domains, settings)));
+        blames
+            .extend(groups.flat_map(|group| compare(&peers(group), domains, settings, cross_rail)));
     }
     // Replicas that work alone do not wait for each other.
     if !is_independent || pods.iter().all(|pod| pod.share.is_none()) {
@@ -127,12 +129,17 @@ fn peers<'a>(ranked: &[(Candidate<'a>, Option<u32>)]) -> Vec<Peer<'a>> {
     ranked.iter().filter_map(peer).collect()
 }
 
-fn compare<'a>(peers: &[Peer<'a>], domains: &Domains, settings: &Settings) -> Vec<Blame<'a>> {
+fn compare<'a>(
+    peers: &[Peer<'a>],
+    domains: &Domains,
+    settings: &Settings,
+    cross_rail: CrossRail,
+) -> Vec<Blame<'a>> {
     let nodes = peers.iter().map(|peer| peer.node).collect();
     let spread = domains
         .findings(&nodes, &settings.domain_labels)
         .into_iter();
-    let mut blames = alignment::compare(peers, settings.cross_rail);
+    let mut blames = alignment::compare(peers, cross_rail);
     blames.extend(spread.map(|finding| Blame {
         finding,
         pods: Vec::new(),

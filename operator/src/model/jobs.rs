@@ -233,8 +233,11 @@ impl Model {
                 obstacle: tracked.progress.obstacle.as_deref(),
             })
         });
+        let candidates = Vec::from_iter(candidates);
+        let cross_rail =
+            self.cross_rail_among(candidates.iter().filter_map(|it| it.pod.node.as_ref()));
         let (mut status, owners) =
-            job_view::of(candidates.collect(), &self.domains, &self.settings)?;
+            job_view::of(candidates, &self.domains, &self.settings, cross_rail)?;
         if status.phase == JobPhase::Finished && self.is_retrying(key) {
             status.phase = JobPhase::Pending;
         }

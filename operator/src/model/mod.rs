@@ -8,6 +8,7 @@
 mod cache;
 mod census;
 mod domains;
+mod fabric;
 mod failures;
 mod index;
 mod job_view;
@@ -38,6 +39,7 @@ pub use self::census::Census;
 #[cfg(test)]
 pub use self::census::TroubledPod;
 use self::domains::Domains;
+use self::fabric::Wirings;
 use self::failures::{Deletion, PodFailure};
 pub use self::failures::{JobPod, TeamKey};
 use self::index::Index;
@@ -72,6 +74,7 @@ pub struct Model {
     listed: HashSet<(Discriminant<Update>, Option<OwnerKind>)>,
     nodes: Nodes,
     domains: Domains,
+    wirings: Wirings,
     owners: HashMap<(OwnerKind, Key), OwnerRecord>,
     /// With the end of each one's grace, earliest first.
     lost_owners: VecDeque<(Instant, (OwnerKind, Key))>,
@@ -104,6 +107,7 @@ impl Model {
             listed: HashSet::new(),
             nodes: Nodes::default(),
             domains: Domains::default(),
+            wirings: Wirings::default(),
             owners: HashMap::new(),
             lost_owners: VecDeque::new(),
             pods: HashMap::new(),
@@ -189,6 +193,7 @@ impl Model {
         if !self.is_synced() {
             return;
         }
+        self.infer_fabric(now);
         for node in self.nodes.names() {
             self.reconsider_node(&node.name, now);
             self.queue.add(Subject::Node(node), now);
@@ -216,6 +221,7 @@ impl Model {
             .next_due()
             .into_iter()
             .chain(self.domains.next_round)
+            .chain(self.wirings.next_round)
             .chain(self.placer.next_round)
             .chain(self.retained.next_expiry)
             .chain(self.lost_owners.front().map(|(end, _)| *end));
@@ -229,6 +235,9 @@ impl Model {
         if self.domains.next_round.is_some_and(|round| round <= now) {
             self.reconsider_jobs(now);
         }
+        if self.wirings.next_round.is_some_and(|round| round <= now) {
+            self.infer_fabric(now);
+        }
         if self.placer.next_round.is_some_and(|round| round <= now) {
             self.retry_waiting_gangs(now);
         }
@@ -237,6 +246,7 @@ impl Model {
         let (subject, due) = self.queue.take(now)?;
         let plan = match &subject {
             Subject::Node(key) => self.nodes.plan(key, now),
+            Subject::Wiring(key) => self.plan_wiring(key),
             Subject::Pod(key) => self.plan_pod(key, now),
             Subject::Reservations(key) => self.plan_reservations(key, now),
             Subject::Gate(key) => {
@@ -305,6 +315,11 @@ impl Model {
             (Subject::Reservations(key), Action::Reserve(written)) => {
                 self.nodes.reserved(key, written);
                 Duration::ZERO
+            }
+            (Subject::Wiring(key), Action::PutWiring(written)) => {
+                self.nodes.wired(key, written.map(|it| *it));
+                self.reconsider_wiring(key, now);
+                NODE_REST
             }
             (Subject::Remedy(key), action) => {
                 self.remedy_written(key, action);

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use topo_topology::Code;
+use topo_topology::fabric::NodeWiring;
 use topo_topology::placement::Reservation;
 
 use super::index::Index;
 use super::write::NextStep;
-use super::{Action, Model, Subject};
+use super::{Action, Model, Subject, fabric};
 use crate::records::{Agent, Change, Key, NodeReport};
 
 /// An agent that restarts is back within this, and each mark rewrites the views of its node's pods.
@@ -81,6 +82,12 @@ impl Nodes {
         }
     }
 
+    pub fn wired(&mut self, node: &Key, written: Option<NodeWiring>) {
+        if let Some(report) = self.reports.get_mut(&node.name) {
+            report.wiring = written;
+        }
+    }
+
     pub fn plan(&mut self, Key { name, .. }: &Key, now: Instant) -> NextStep {
         let is_marked = self.reports.get(name).map(|report| report.is_marked_stale);
         let is_attended = self.is_attended(name);
@@ -119,6 +126,16 @@ impl Model {
     }
 
     pub(super) fn report_changed(&mut self, change: Change<Box<NodeReport>>, now: Instant) {
+        let is_recabled = match &change {
+            Change::Put(key, _, report) => self
+                .nodes
+                .report(&key.name)
+                .is_none_or(|old| fabric::differ(old, report)),
+            _ => true,
+        };
+        if is_recabled {
+            self.cabling_changed(now);
+        }
         let reports = &mut self.nodes.reports;
         let changed = match change {
             Change::Put(key, _, report) if reports.get(&key.name) == Some(&report) => Vec::new(),
@@ -151,6 +168,7 @@ impl Model {
                 }
             }
             self.note_lasting_faults(&node.name, now);
+            self.reconsider_wiring(&node, now);
             self.reconsider_node(&node.name, now);
             self.queue.add(Subject::Node(node), now);
         }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use topo_collectives::verdict::Verdict;
 use topo_crds::{Announcement, Condition, JobTopology, PodTopology};
+use topo_topology::fabric::NodeWiring;
 use topo_topology::placement::Reservation;
 
 use super::placement::{Gang, Release};
@@ -20,6 +21,8 @@ pub enum Subject {
     Pod(Key),
     /// A node's.
     Reservations(Key),
+    /// A node's place in the fabric.
+    Wiring(Key),
     /// A pod's.
     Gate(Key),
     /// A pod's condition and its eviction.
@@ -32,7 +35,7 @@ pub enum Subject {
 impl Subject {
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Node(_) | Self::Reservations(_) => "NodeTopology",
+            Self::Node(_) | Self::Reservations(_) | Self::Wiring(_) => "NodeTopology",
             Self::Gate(_) | Self::Plan(_) | Self::Remedy(_) => "Pod",
             Self::RemediationState(_) => "ConfigMap",
             Self::Job(_) => "JobTopology",
@@ -46,6 +49,7 @@ impl Subject {
             | Self::Job(key)
             | Self::Pod(key)
             | Self::Reservations(key)
+            | Self::Wiring(key)
             | Self::Remedy(key)
             | Self::RemediationState(key)
             | Self::Gate(key) => key,
@@ -59,6 +63,8 @@ impl Subject {
             Self::Gate(_) | Self::Plan(_) | Self::Remedy(_) => {
                 format!("/{}", self.key().namespace).into()
             }
+            // Nor does a reservation behind the first wiring of every node.
+            Self::Wiring(_) => "//".into(),
             _ => self.key().namespace.clone(),
         }
     }
@@ -91,6 +97,7 @@ pub enum Action {
     Delete(Option<u64>),
     MarkStale(bool),
     Reserve(Vec<Reservation>),
+    PutWiring(Option<Box<NodeWiring>>),
     Release(Box<Release>),
     /// The pod with this UID.
     Evict(String),

@@ -2,8 +2,11 @@
 
 use internment::ArcIntern;
 use serde::Deserialize;
-use topo_crds::{ConditionStatus, MODEL_LABEL, Mode, NodeTopologyStatus, STALE, VENDOR_LABEL};
+use topo_crds::{
+    ConditionStatus, LEAF_GROUP_LABEL, MODEL_LABEL, Mode, NodeTopologyStatus, STALE, VENDOR_LABEL,
+};
 use topo_formats::is_vendor_resource;
+use topo_topology::fabric::NodeWiring;
 use topo_topology::health::DeviceHealth;
 use topo_topology::placement::Reservation;
 use topo_topology::{Allocation, AllocationApi, PciAddress, Topology};
@@ -22,6 +25,8 @@ impl Fields for ReportFields {}
 #[derive(Debug, PartialEq)]
 pub struct NodeReport {
     pub topology: Topology,
+    /// As the operator has written it.
+    pub wiring: Option<NodeWiring>,
     pub device_health: Vec<DeviceHealth>,
     pub allocations: Vec<Allocation>,
     pub instance_id: Option<String>,
@@ -62,9 +67,10 @@ impl NodeReport {
             leftover_pairs: status.leftover_pairs.clone(),
             takes_pods: status.offers_pairs() && !status.cordoned,
             is_allocating: status.mode == Some(Mode::Allocating),
-            is_current: !is_marked_stale && !has("Ready", ConditionStatus::False),
+            is_current: status.is_current(),
             is_marked_stale,
             topology: status.topology.outline(),
+            wiring: status.fabric,
             device_health: status.device_health,
             allocations: status.allocations,
             instance_id: status.instance_id,
@@ -154,7 +160,17 @@ impl NodeDomains {
                 .filter(|value| !value.is_empty())
                 .map(str::to_owned)
         };
-        let values = domain_labels.iter().enumerate();
+        // Where discovery is silent, the leaf group is a copy of a cloud's label.
+        let is_copy = |key: &String| {
+            key == LEAF_GROUP_LABEL
+                && domain_labels
+                    .iter()
+                    .any(|other| other != key && node.label(other) == node.label(key))
+        };
+        let values = domain_labels
+            .iter()
+            .enumerate()
+            .filter(|(_, key)| !is_copy(key));
         let domains = Vec::from_iter(values.filter_map(|(level, key)| Some((level, label(key)?))));
         let kind = [VENDOR_LABEL, MODEL_LABEL].map(|key| label(key).unwrap_or_default());
         (!domains.is_empty()).then(|| Self {

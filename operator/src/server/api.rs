@@ -99,10 +99,11 @@ async fn plan(viewer: Viewer, job: Parameters<JobSize>) -> Result<Response, Fail
         Ok((
             context.model.placement_nodes(),
             context.model.settings().clone(),
+            context.model.cross_rail(),
         ))
     };
-    let answer = move |(nodes, settings): (Vec<_>, Settings)| {
-        let mut kinds = placement::plan(&nodes, &settings.domain_labels, settings.cross_rail, job);
+    let answer = move |(nodes, settings, cross_rail): (Vec<_>, Settings, _)| {
+        let mut kinds = placement::plan(&nodes, &settings.domain_labels, cross_rail, job);
         let plans = kinds.iter_mut().filter_map(|kind| kind.plan.as_mut());
         plans
             .filter(|_| hides_nodes)

@@ -122,6 +122,19 @@ test("the theme and the place on the map last through a reload", async ({ page }
   expect(await look()).not.toBe(light);
 });
 
+test("the nodes of a leaf group lie together under its name", async ({ page }) => {
+  await page.route("**/overview*", async (route) => {
+    const overview = await (await route.fetch()).json();
+    ["leaf-10", "leaf-9", "leaf-10"].forEach((group, at) => (overview.nodes[at].leafGroup = group));
+    await route.fulfill({ json: overview });
+  });
+  await visit(page);
+  await expect(page.locator(".leaf-groups text").first()).toHaveText("leaf-9");
+  await expect(page.locator(".leaf-groups rect")).toHaveCount(1);
+  await expect(drawn(page, /^Node \S+$/).first()).toHaveAttribute("aria-label", "Node mi300x-1");
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+});
+
 test("among thousands of nodes, the sick one can be picked out", async ({ page }) => {
   await page.route("**/overview*", async (route) => {
     const overview = await (await route.fetch()).json();

@@ -2,6 +2,7 @@
 
 mod choosing;
 mod collectives;
+mod fabric;
 mod node;
 mod operator;
 mod planning;
@@ -30,6 +31,7 @@ struct Options {
 enum Part {
     Choosing,
     Planning,
+    Fabric,
     Replay,
     Reading,
     Collectives,
@@ -45,6 +47,7 @@ fn main() -> Result<()> {
         missed.extend(match part {
             Part::Choosing => choosing::measure()?,
             Part::Planning => planning::measure()?,
+            Part::Fabric => fabric::measure()?,
             Part::Replay => replay::measure()?,
             Part::Reading => reading::measure(&options.captures)?,
             Part::Collectives => collectives::measure()?,

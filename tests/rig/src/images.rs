@@ -28,7 +28,8 @@ pub fn build_nccl_image(program: &RankProgram, folder: &Path) -> Result<PathBuf>
     Ok(archive)
 }
 
-fn image_with_a_shell(name: &str, tools: &Tools) -> Result<Image> {
+/// An image of this name with busybox in it.
+pub fn image_with_a_shell(name: &str, tools: &Tools) -> Result<Image> {
     let busybox = tools.program("busybox");
     let mut image = Image::new(name)?;
     for applet in Command::new(&busybox).arg("--list").run()?.lines() {

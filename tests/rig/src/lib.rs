@@ -25,7 +25,7 @@ mod tools;
 mod wait;
 
 pub use cluster::{Cluster, Daemon, Host, KUBELET_DROP_INS, MACHINE_ROOT};
-pub use images::{BUSYBOX_IMAGE, NCCL_IMAGE, build_nccl_image};
+pub use images::{BUSYBOX_IMAGE, NCCL_IMAGE, build_nccl_image, image_with_a_shell};
 pub use profiler_caller::build_profiler_caller;
 pub use tools::{Tools, Versions, cached, debian_mirror};
 use topo_image::digest;

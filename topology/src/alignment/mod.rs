@@ -56,7 +56,8 @@ const EFFECTS: [Code; 4] = [
 ];
 
 /// The findings with which nothing goes over RDMA.
-const WITHOUT_RDMA: [Code; 4] = [
+const WITHOUT_RDMA: [Code; 5] = [
+    Code::IpvlanFailed,
     Code::NoRdma,
     Code::RoceInterfaceMissing,
     Code::RdmaDeviceHidden,

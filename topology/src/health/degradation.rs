@@ -3,7 +3,8 @@
 use crate::{Code, Finding, Nic, Pair, PciAddress, Severity, Topology};
 
 /// What sets one pair's hardware back. A wrong setting is mostly wrong for all pairs alike.
-const DEGRADING: [Code; 10] = [
+const DEGRADING: [Code; 11] = [
+    Code::NicMiscabled,
     Code::NicSlow,
     Code::NicFlapping,
     Code::NicErrors,

@@ -83,6 +83,11 @@ impl MaintenanceHolds {
             .is_some_and(|upgrade| upgrade.stage >= Stage::UnderWay)
     }
 
+    /// The same, or the NICs' alone may be.
+    pub fn drivers_may_go(&self) -> bool {
+        self.forbid_watching() || self.awaits_nic_driver()
+    }
+
     pub(super) fn awaits_nic_driver(&self) -> bool {
         self.upgrade
             .as_ref()

@@ -155,6 +155,11 @@ pub fn checked(mut machine: Machine) -> Result<Machine, ReadError> {
     Ok(machine)
 }
 
+/// Any file of text, within the limit on a file's size. `-` is standard input.
+pub fn text_file(path: &Path) -> Result<String, ReadError> {
+    text(&file(path)?)
+}
+
 fn file(path: &Path) -> Result<Vec<u8>, ReadError> {
     let mut content = Vec::new();
     let reader: Box<dyn Read> = match path == STANDARD_INPUT {

@@ -111,6 +111,10 @@ impl Progress {
 }
 
 impl Placer {
+    pub fn node(&self, name: &str) -> Option<&NodeRecord> {
+        self.nodes.get(name).map(|record| &**record)
+    }
+
     pub fn is_unreachable(&self, node: &str) -> bool {
         self.nodes
             .get(node)

@@ -216,7 +216,7 @@ impl Model {
             .map(|(name, own)| (name, attempt.other_sites.get(name).unwrap_or(own)))
             .unzip();
         let nodes = Vec::from_iter(sites.iter().map(|site| &site.node));
-        let cluster = Cluster::new(&nodes, self.settings.cross_rail);
+        let cluster = Cluster::new(&nodes, self.cross_rail());
         let members = self.placed_members(attempt, &names);
         let job = |how| self.job_for(attempt, &sites, members.clone(), how);
         let ((preferred, preferred_pods), (required, pods)) =
@@ -420,7 +420,7 @@ impl Model {
     pub(super) fn may_get_other_rails(&self, request: &Request) -> bool {
         self.placer.sites.values().any(|site| {
             site.node.slots.len() > request.pairs
-                && site.node.kind.has_rails(self.settings.cross_rail)
+                && site.node.kind.has_rails(self.cross_rail())
                 && request.may_use(site, Match::Eventually)
         })
     }

@@ -171,8 +171,7 @@ impl Model {
             nodes: nodes.len(),
             pairs,
         };
-        let mut proposals =
-            placement::plan(&nodes, &[], self.settings.cross_rail, size).into_iter();
+        let mut proposals = placement::plan(&nodes, &[], self.cross_rail(), size).into_iter();
         let room = match proposals.find_map(|it| it.plan) {
             Some(plan) => format!("All its nodes could give it {}.", named_rails(&plan.rails)),
             None => format!(

@@ -1,5 +1,6 @@
 //! The model against a small API server.
 
+mod fabric;
 mod failures;
 mod jobs;
 mod live;

@@ -219,7 +219,7 @@ impl Server {
         }
         self.writes += 1;
         let kind = match write.subject {
-            Subject::Node(_) | Subject::Reservations(_) => Kind::NodeReport,
+            Subject::Node(_) | Subject::Reservations(_) | Subject::Wiring(_) => Kind::NodeReport,
             Subject::Gate(_) | Subject::Plan(_) | Subject::Remedy(_) => Kind::Pod,
             Subject::RemediationState(_) => Kind::State,
             Subject::Pod(_) => Kind::PodView,
@@ -248,6 +248,9 @@ impl Server {
             Action::Reserve(all) => self.edit(kind, name, |node| {
                 node["status"]["reservations"] = json!(all)
             }),
+            Action::PutWiring(wiring) => {
+                self.edit(kind, name, |node| node["status"]["fabric"] = json!(wiring))
+            }
             Action::Release(release) => self.edit(kind, name, |pod| {
                 pod["spec"]["schedulingGates"]
                     .as_array_mut()

@@ -5,6 +5,7 @@ import type { NodeOutline, Overview } from "../api/types";
 import { counted } from "../format";
 import { hideHint, showHint } from "../hint/HintLayer";
 import { FarNodes } from "./FarNodes";
+import { LeafGroups, byLeafGroup } from "./LeafGroups";
 import { Legend } from "./Legend";
 import { NearNode } from "./NearNode";
 import { Rails } from "./Rails";
@@ -26,7 +27,7 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
   const frame = useSize(element);
   const onlyProblems = address.only === "problems";
   const nodes = useMemo(
-    () => (onlyProblems ? overview.nodes.filter(hasProblem) : overview.nodes),
+    () => byLeafGroup(onlyProblems ? overview.nodes.filter(hasProblem) : overview.nodes),
     [overview, onlyProblems],
   );
   const grid = useMemo(
@@ -92,6 +93,7 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
   const drawing = useMemo(
     () => (
       <>
+        <LeafGroups nodes={nodes} grid={grid} shown={shown} />
         {shown.map((position) => {
           const node = nodes[position];
           return (

@@ -2,7 +2,8 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import type { GpuState, NodeOutline } from "../api/types";
 import { STATES } from "../format";
-import { type Grid, NODE_RADIUS, type View, gpuPlace } from "./geometry";
+import { shading } from "./LeafGroups";
+import { CELL, type Grid, NODE_RADIUS, type View, gpuPlace } from "./geometry";
 
 const WIDEST_BITMAP = 4096;
 
@@ -51,6 +52,11 @@ function draw(canvas: HTMLCanvasElement, nodes: NodeOutline[], grid: Grid, scale
     colour("panel"),
   ];
   context.scale(scale, scale);
+  context.fillStyle = colour("shade");
+  shading(nodes).forEach((isShaded, position) => {
+    const { x, y } = grid.corner(position);
+    if (isShaded) context.fillRect(x, y, CELL.width, CELL.height);
+  });
   nodes.forEach(({ gpus, stale }, position) => {
     const centre = grid.centre(position);
     const own = gpus.filter((gpu) => !gpu.outside);

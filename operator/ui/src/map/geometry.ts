@@ -46,11 +46,16 @@ export class Grid {
     return { width: this.columns * CELL.width, height: this.rows * CELL.height };
   }
 
-  centre(position: number): Point {
+  corner(position: number): Point {
     return {
-      x: ((position % this.columns) + 0.5) * CELL.width,
-      y: Math.floor(position / this.columns) * CELL.height + NODE_RADIUS + 10,
+      x: (position % this.columns) * CELL.width,
+      y: Math.floor(position / this.columns) * CELL.height,
     };
+  }
+
+  centre(position: number): Point {
+    const { x, y } = this.corner(position);
+    return { x: x + CELL.width / 2, y: y + NODE_RADIUS + 10 };
   }
 
   /** The positions whose cells touch the rectangle. */

@@ -42,7 +42,14 @@ impl Hardware {
             let own = format!("{:06x}", node.number);
             uuid.replace_range(uuid.len().saturating_sub(own.len()).., &own);
         }
-        Topology::of(machine, &Policy::default())
+        let mut topology = Topology::of(machine, &Policy::default());
+        for nic in &mut topology.machine.nics {
+            nic.neighbors.extend(
+                nic.rail
+                    .map(|rail| crate::fabric::neighbor(node.number, rail as usize)),
+            );
+        }
+        topology
     }
 
     pub fn report(&self, node: &Node, workloads: &[Workload]) -> NodeTopology {

@@ -107,6 +107,7 @@ fn the_agent_reads_every_setting_as_it_was_typed() -> Result<()> {
         cpu_scope: topo_topology::confinement::Scope::Numa,
         memlock: topo_formats::Memlock::Limit(2 << 30),
         network_mode: topo_formats::NetworkMode::Move,
+        address_plan: Default::default(),
         imex_channel: Some(0),
         // The chart's defaults are the agent's.
         health: Rules {

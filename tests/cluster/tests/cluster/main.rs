@@ -13,6 +13,7 @@ mod doctor;
 mod double_booking;
 mod dra;
 mod examples;
+mod fabric;
 mod first_day;
 mod handover;
 mod hangs;

@@ -5,6 +5,7 @@ mod archive;
 mod counters;
 mod evidence;
 mod exec;
+mod fabric;
 mod logs;
 mod machine_files;
 mod nri;
@@ -21,7 +22,7 @@ use anyhow::Result;
 use crate::{Seeds, Target};
 
 /// Every target.
-pub const TARGETS: [Target; 23] = [
+pub const TARGETS: [Target; 26] = [
     sysfs::FILES,
     sysfs::CONFIG_SPACE,
     sysfs::GPU_METRICS,
@@ -37,6 +38,9 @@ pub const TARGETS: [Target; 23] = [
     logs::EXPORT,
     evidence::RAS,
     evidence::DUMP,
+    fabric::LLDP,
+    fabric::SMP,
+    fabric::IBNETDISCOVER,
     counters::TARGET,
     nri::TARGET,
     exec::TARGET,

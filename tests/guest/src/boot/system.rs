@@ -15,7 +15,7 @@ const SUITES: [&str; 2] = ["trixie", "trixie-backports"];
 /// Soft RoCE in Debian 13's own kernel works in the first network namespace only.
 const KERNEL: &str = "linux-image-amd64/trixie-backports";
 const EMULATOR: [&str; 1] = ["qemu-system-x86"];
-const USERLAND: [&str; 9] = [
+const USERLAND: [&str; 10] = [
     "base-files",
     "busybox-static",
     "dash",
@@ -24,6 +24,7 @@ const USERLAND: [&str; 9] = [
     "ibverbs-utils",
     "iproute2",
     "kmod",
+    "perftest",
     "runc",
 ];
 /// What it takes to mount the root from the host.

@@ -5,9 +5,12 @@ mod discovery;
 mod exclusive;
 mod gpu_driver;
 mod grants;
+mod ipvlan;
 mod lstopo;
 mod moves;
+mod neighbors;
 mod node;
+mod perftest;
 mod pod;
 mod server;
 mod shell;
@@ -36,6 +39,11 @@ const WITH_GPU_DRIVER: &[Check] = &[
     ("a 9 MiB ping-pong passes between two containers", grants::ping_pong_passes),
     ("a lower memlock limit stops that buffer's registration", grants::a_low_limit_stops_registration),
     ("topo-exec binds two ranks to their own pairs", grants::ranks_get_their_own_pairs),
+    ("verify's script measures a rail with perftest, and fails a slow one", perftest::measures_a_rail),
+    ("ipvlan: two pods talk over their own NICs, and the host's stay as they are", ipvlan::pods_talk),
+    ("ipvlan: an address comes back after its pod died unseen", ipvlan::addresses_come_back),
+    ("ipvlan: perftest passes between two pods", ipvlan::perftest_passes),
+    ("a bond's members each hear their switch, and pods share the bond through ipvlan", neighbors::a_bond_is_heard_and_shared),
     ("a NIC moves into a pod and back with all its configuration", moves::goes_and_returns_whole),
     ("a NIC is restored after its pod died unseen", moves::returns_after_its_namespace_died),
     ("a moved NIC's pair stays healthy", moves::its_pair_stays_healthy),

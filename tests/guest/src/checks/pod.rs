@@ -39,6 +39,7 @@ impl Pod {
             rdma_device: None,
             pod_uid: self.name.to_owned(),
             namespace: self.namespace(),
+            is_ipvlan: false,
         })
     }
 }

@@ -4,6 +4,7 @@ mod cache;
 mod conda;
 mod debian;
 mod download;
+mod lldpd;
 pub mod nccl;
 mod packages;
 mod smi;

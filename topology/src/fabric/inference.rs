@@ -1,0 +1,214 @@
+//! The whole fabric, from every host's cables.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::groups::{self, Member};
+use super::host::{Cable, Cables};
+use super::votes::{QUORUM, RailSets, Votes};
+use super::{Cabling, Host, NodeWiring, findings};
+use crate::Finding;
+
+/// The leaf groups, and what is wrong with their cables and switches.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Fabric {
+    /// By name.
+    pub groups: Vec<Group>,
+    /// The worst first.
+    pub findings: Vec<Finding>,
+    /// In the hosts' order. None for one that knows no neighbour.
+    #[serde(skip)]
+    pub wirings: Vec<Option<NodeWiring>>,
+}
+
+/// Nodes that share their leaves.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Group {
+    /// The value of its nodes' label.
+    pub name: String,
+    /// Whether its leaves follow the rails.
+    pub cabling: Cabling,
+    /// By name.
+    pub nodes: Vec<String>,
+    /// By rail.
+    pub leaves: Vec<Leaf>,
+}
+
+/// A switch with NICs on it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Leaf {
+    /// Those that it carries. Empty unless its group is rail-optimised.
+    pub rails: Vec<u32>,
+    /// Its name, or else its ID.
+    pub name: String,
+    /// Its GUID or chassis ID.
+    pub switch: String,
+    /// How many of the group's cables end on it.
+    pub ports: usize,
+}
+
+impl Fabric {
+    /// It needs no plan: what most hosts have is taken to be right.
+    pub fn of(hosts: &[Host]) -> Self {
+        let cables = Cables::of(hosts);
+        let members = groups::find(&cables);
+        let votes = Vec::from_iter(members.iter().map(|own| Votes::of(own, hosts, &cables)));
+        let sets = RailSets::from_iter(
+            votes
+                .iter()
+                .flat_map(|own| own.rails_of.values())
+                .map(Vec::as_slice),
+        );
+        let down = down_leaves(hosts, &cables);
+        let mut fabric = Self {
+            findings: down
+                .iter()
+                .map(|&leaf| findings::leaf_down(cables.leaves[leaf]))
+                .collect(),
+            wirings: vec![None; hosts.len()],
+            ..Self::default()
+        };
+        for (members, votes) in members.iter().zip(&votes) {
+            fabric.add_group(members, votes, hosts, &cables, &sets);
+        }
+
+        let first_leaf = |group: usize| {
+            fabric.groups[group]
+                .leaves
+                .first()
+                .map_or("", |leaf| &leaf.name)
+        };
+        let names = groups::names(&members, hosts, first_leaf);
+        for ((group, members), name) in fabric.groups.iter_mut().zip(&members).zip(names) {
+            for &Member { host, .. } in members {
+                let wiring = fabric.wirings[host].get_or_insert_default();
+                let own = cables.of_host[host]
+                    .iter()
+                    .filter(|it| down.contains(&it.leaf));
+                wiring.down_leaves = BTreeSet::from_iter(own.map(|it| it.to.switch.clone()))
+                    .into_iter()
+                    .collect();
+                (wiring.leaf_group, wiring.cabling) = (name.clone(), group.cabling);
+            }
+            group.name = name;
+        }
+        // To a node, such a leaf is one that is silent, or down.
+        if hosts.iter().all(|host| !host.is_whole) {
+            fabric
+                .findings
+                .extend(missing_leaves(&fabric.groups, &votes));
+        }
+        fabric.groups.sort_by(|a, b| a.name.cmp(&b.name));
+        fabric.findings.sort();
+        fabric
+    }
+
+    /// It has no name yet.
+    fn add_group(
+        &mut self,
+        members: &[Member],
+        votes: &Votes,
+        hosts: &[Host],
+        cables: &Cables,
+        sets: &RailSets,
+    ) {
+        let dissent = Vec::from_iter(votes.voters.iter().map(|voter| match voter.is_sure {
+            true => votes.dissent(&hosts[voter.host], &cables.of_host[voter.host], sets),
+            false => Vec::new(),
+        }));
+        let cabling = votes.cabling(hosts, cables, &dissent);
+        let has_rails = cabling == Cabling::RailOptimized;
+        let mut ports = BTreeMap::<usize, usize>::new();
+        for cable in members.iter().flat_map(|it| &cables.of_host[it.host]) {
+            *ports.entry(cable.leaf).or_default() += 1;
+        }
+        for (voter, wrong) in votes.voters.iter().zip(&dissent).filter(|_| has_rails) {
+            for cable in wrong {
+                let miscabling = findings::miscabling(cable, wrong, votes, cables);
+                let subject = format!("{}/{}", hosts[voter.host].name, cable.nic.name());
+                self.findings.push(miscabling.finding(subject));
+                self.wirings[voter.host]
+                    .get_or_insert_default()
+                    .miscabled
+                    .push(miscabling);
+                // A stray cable does not make its switch one of the group's.
+                if !votes.rails_of.contains_key(&cable.leaf) {
+                    ports.entry(cable.leaf).and_modify(|count| *count -= 1);
+                }
+            }
+        }
+        let leaf = |(leaf, ports): (usize, usize)| Leaf {
+            rails: votes
+                .rails_of
+                .get(&leaf)
+                .filter(|_| has_rails)
+                .cloned()
+                .unwrap_or_default(),
+            name: cables.leaves[leaf].switch_name().to_owned(),
+            switch: cables.leaves[leaf].switch.clone(),
+            ports,
+        };
+        let mut leaves =
+            Vec::from_iter(ports.into_iter().filter(|(_, ports)| *ports > 0).map(leaf));
+        let mut nodes = Vec::from_iter(members.iter().map(|it| hosts[it.host].name.to_owned()));
+        leaves.sort();
+        nodes.sort();
+        self.groups.push(Group {
+            name: String::new(),
+            cabling,
+            nodes,
+            leaves,
+        });
+    }
+}
+
+/// Those on which most hosts' links are down. One host with many NICs on a leaf proves nothing.
+fn down_leaves(hosts: &[Host], cables: &Cables) -> BTreeSet<usize> {
+    let mut counts = vec![(0, 0); cables.leaves.len()];
+    for (_, own) in hosts
+        .iter()
+        .zip(&cables.of_host)
+        .filter(|(host, _)| host.is_current)
+    {
+        let is_up = |cable: &Cable| {
+            !cable.nic.is_down()
+                || cable
+                    .nic
+                    .ports
+                    .iter()
+                    .any(|port| port.awaits_subnet_manager)
+        };
+        let mut leaves = BTreeMap::<usize, bool>::new();
+        for cable in own.iter().filter(|it| it.nic.rdma && !it.nic.missing) {
+            *leaves.entry(cable.leaf).or_default() |= is_up(cable);
+        }
+        for (leaf, is_up) in leaves {
+            let (down, all) = &mut counts[leaf];
+            (*down, *all) = (*down + usize::from(!is_up), *all + 1);
+        }
+    }
+    (0..counts.len())
+        .filter(|&leaf| counts[leaf].0 >= QUORUM && 2 * counts[leaf].0 > counts[leaf].1)
+        .collect()
+}
+
+/// A group lacks a rail that most others have.
+fn missing_leaves(groups: &[Group], votes: &[Votes]) -> Vec<Finding> {
+    let ordered = Vec::from_iter(
+        groups
+            .iter()
+            .zip(votes)
+            .filter(|(group, _)| group.cabling == Cabling::RailOptimized),
+    );
+    let mut counts = BTreeMap::<u32, usize>::new();
+    for rail in ordered.iter().flat_map(|(_, votes)| votes.leaves_of.keys()) {
+        *counts.entry(*rail).or_default() += 1;
+    }
+    counts.retain(|_, count| 2 * *count >= ordered.len());
+    let of_group = |&(group, votes): &(&Group, &Votes)| {
+        let lacking = counts.keys().filter(|&&rail| votes.lacks(rail));
+        Vec::from_iter(lacking.map(|&rail| findings::leaf_missing(group, rail)))
+    };
+    ordered.iter().flat_map(of_group).collect()
+}
