@@ -47,7 +47,7 @@ network:
   # `ipvlan` adds an interface on the NIC, with an address from `ranges`. `move` moves the NIC's own
   # interface in, and puts it back.
   mode: none
-  # For `ipvlan`: one IPv4 range for each rail, or one for all, such as `{cidr: 10.128.0.0/16}`. Each
+  # For `ipvlan`: one IPv4 range for each rail, or one for all, such as `{cidr: 198.18.0.0/16}`. Each
   # may have a `gateway` to the others. A node takes 16 addresses of each.
   ranges: []
 

@@ -10,7 +10,7 @@ use ipnet::Ipv4Net;
 use serde::Deserialize;
 use topo_topology::{LinkLayer, NicAddress, Topology};
 
-const BLOCK_SIZE: u32 = 16;
+pub(crate) const BLOCK_SIZE: u32 = 16;
 /// The smallest has two blocks for nodes.
 const PREFIX_LENGTHS: RangeInclusive<u8> = 8..=26;
 

@@ -1,11 +1,13 @@
 //! Giving pods their NICs' interfaces. The plugin says which belong where, and the agent sees to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use topo_topology::NicAddress;
 
+use crate::addresses::BLOCK_SIZE;
 use crate::{StateFile, Store};
 
 /// A NIC that a pod should have.
@@ -61,7 +63,7 @@ impl StateFile for MovedNics {
     const VERSION: u32 = 1;
 }
 
-/// The record of the pods' ipvlan interfaces, for those who need only whose they are.
+/// The record of the pods' ipvlan interfaces, for those who need only whose they are, and their addresses.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct IpvlanHolders {
     interfaces: Vec<Holder>,
@@ -71,9 +73,23 @@ pub struct IpvlanHolders {
 #[serde(rename_all = "camelCase")]
 struct Holder {
     pod_uid: String,
+    address: Ipv4Addr,
+    prefix_length: u8,
 }
 
 impl IpvlanHolders {
+    /// The blocks that their addresses are from.
+    pub fn blocks(store: &Store) -> BTreeSet<u32> {
+        let record = store.read::<Self>().ok().flatten().unwrap_or_default();
+        let offset =
+            |it: &Holder| it.address.to_bits() & u32::MAX.unbounded_shr(it.prefix_length.into());
+        record
+            .interfaces
+            .iter()
+            .map(|it| offset(it) / BLOCK_SIZE)
+            .collect()
+    }
+
     /// The UIDs of the pods on record. An unreadable record names none.
     pub fn pods(store: &Store) -> Vec<String> {
         let record = store.read::<Self>().ok().flatten().unwrap_or_default();

@@ -172,7 +172,7 @@ pub async fn run(options: Options) -> Result<()> {
         stopped = plugin_socket::serve(api(), name, mover.clone(), &options.claims_socket) => stopped,
         stopped = api_server::watch_node(api(), name, startup_taint, node_sender) => stopped,
         stopped = api_server::publish(api(), name, nodes.clone(), reports.clone(), wiring_sender) => stopped,
-        stopped = api_server::claim_address_blocks(api(), name, nodes.clone(), demands, block_sender) => stopped,
+        stopped = api_server::claim_address_blocks(api(), name, &store, nodes.clone(), demands, block_sender) => stopped,
         stopped = api_server::publish_conditions(api(), name, nodes.clone(), reports.clone()) => stopped,
         stopped = api_server::publish_slice(api(), name, nodes.clone(), reports.clone(), slice_sender) => stopped,
         stopped = api_server::remove_startup_taint(api(), name, nodes, reports.clone(), has_slice) => stopped,

@@ -697,6 +697,9 @@ spec:
                       items:
                         description: The switch port that a NIC is cabled to.
                         properties:
+                          down:
+                            description: That member has lost its link, whatever the bond's state.
+                            type: boolean
                           link:
                             description: 'Where the NIC has several cables: the bond''s member, or the number of the NIC''s port.'
                             type: string

@@ -110,7 +110,7 @@ readinessProbe:
 {{- range append (.Values.profiles | default list) .Values }}
 {{- $network := merge (dict) (.network | default dict) ($.Values.network | default dict) }}
 {{- if and (eq (get $network "mode") "ipvlan") (not (get $network "ranges")) }}
-{{- fail "network.mode ipvlan needs network.ranges, such as --set 'network.ranges[0].cidr=10.128.0.0/16'" }}
+{{- fail "network.mode ipvlan needs network.ranges, such as --set 'network.ranges[0].cidr=198.18.0.0/16'" }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -96,8 +96,8 @@ pub async fn has_site_networks(client: &Client) -> bool {
 pub fn roce_not_set_up() -> Finding {
     let message = "Its NICs are RoCE, and nothing gives a pod an interface on them. A job without hostNetwork will fall back to TCP, or fail.";
     Warning.finding(Code::RoceNotSetUp, SUBJECT, message).fix(
-        "Upgrade the chart with `--set network.mode=ipvlan --set 'network.ranges[0].cidr=10.128.0.0/16'`, \
-         with a range that is free on the rails' network, or with `--set network.mode=move`.",
+        "Upgrade the chart with `--set network.mode=ipvlan --set 'network.ranges[0].cidr=198.18.0.0/16'`, \
+         with a range that neither the rails nor your pods, Services or nodes use, or with `--set network.mode=move`.",
     )
 }
 

@@ -38,8 +38,36 @@ enum LeftOut {
     Failed(String),
 }
 
-/// Nodes are partners only if they have the same GPU model, link layer and number of rails.
-type Kind = (Option<String>, Option<LinkLayer>, usize);
+/// Only nodes of one kind are partners.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    gpu_model: Option<String>,
+    gpus: usize,
+    link_layer: Option<LinkLayer>,
+    nic_model: Option<String>,
+    rails: usize,
+}
+
+/// Of each kind, how many nodes there are, and the rails that any of them can use.
+type Census = BTreeMap<Kind, (usize, BTreeSet<u32>)>;
+
+impl Kind {
+    /// How many rails it should have, if a NIC has never shown on its bus. Half as many is a design.
+    fn usual_rails(&self, census: &Census) -> usize {
+        let is_alike = |other: &Self| {
+            *self
+                == Self {
+                    rails: self.rails,
+                    ..other.clone()
+                }
+                && other.rails < 2 * self.rails
+        };
+        let alike = census.iter().filter(|(other, _)| is_alike(other));
+        alike
+            .max_by_key(|(_, (nodes, _))| nodes)
+            .map_or(self.rails, |(other, _)| other.rails)
+    }
+}
 
 pub fn measure(namespace: &Namespace, selector: Option<&str>, image: &str) -> Result<Report> {
     namespace.survey(async |client, scope| {
@@ -63,11 +91,11 @@ pub fn measure(namespace: &Namespace, selector: Option<&str>, image: &str) -> Re
         };
         let renew = async || loop {
             tokio::time::sleep(RENEWAL).await;
-            reservation.renew().await?;
+            reservation.renew().await;
         };
         let report = tokio::select! {
             report = run(&runner, &mut subjects) => report,
-            lost = renew() => lost,
+            never = renew() => never,
             _ = interrupt.recv() => Err(anyhow::anyhow!("interrupted")),
             _ = terminate.recv() => Err(anyhow::anyhow!("interrupted")),
         };
@@ -152,11 +180,13 @@ async fn run(runner: &Runner<'_>, subjects: &mut [Subject]) -> Result<Report> {
         play_round(round, runner, &mut campaigns, subjects).await?;
     }
 
-    let mut expected = BTreeMap::<Kind, BTreeSet<u32>>::new();
-    subjects
-        .iter()
-        .for_each(|it| expected.entry(it.kind()).or_default().extend(it.rails()));
-    let mut results = Vec::from_iter(subjects.iter().map(|it| it.result(&expected[&it.kind()])));
+    let mut census = Census::new();
+    for subject in &*subjects {
+        let (nodes, rails) = census.entry(subject.kind()).or_default();
+        *nodes += 1;
+        rails.extend(subject.rails());
+    }
+    let mut results = Vec::from_iter(subjects.iter().map(|it| it.result(&census)));
     for (campaign, members) in &campaigns {
         for (verdicts, &at) in campaign.verdicts().into_iter().zip(members) {
             for (rail, verdict) in verdicts {
@@ -246,12 +276,15 @@ impl Subject {
             .nics
             .iter()
             .filter(|nic| nic.rail.is_some());
-        let model = self.topology.main_gpu().and_then(|gpu| gpu.model.clone());
-        (
-            model,
-            nics.clone().find_map(|nic| nic.link_layer),
-            nics.count(),
-        )
+        Kind {
+            gpu_model: self.topology.main_gpu().and_then(|gpu| gpu.model.clone()),
+            gpus: self.topology.machine.gpus.len(),
+            link_layer: nics.clone().find_map(|nic| nic.link_layer),
+            nic_model: nics
+                .clone()
+                .find_map(|nic| Some(nic.location.pci_id?.to_string())),
+            rails: nics.count(),
+        }
     }
 
     fn rails(&self) -> impl Iterator<Item = u32> {
@@ -266,8 +299,8 @@ impl Subject {
             .find(|nic| nic.rail == Some(rail))
     }
 
-    /// What is known without a measurement. Other nodes of its kind have the `expected` rails.
-    fn result(&self, expected: &BTreeSet<u32>) -> NodeResult {
+    /// What is known without a measurement.
+    fn result(&self, census: &Census) -> NodeResult {
         let mut result = NodeResult {
             node: self.name.clone(),
             leaf_group: self.group.clone(),
@@ -277,7 +310,16 @@ impl Subject {
             result.skipped = Some(reason.to_owned());
             return result;
         }
-        for (rail, cause) in dead_rails(&self.topology, |rail| expected.contains(&rail)) {
+        let kind = self.kind();
+        let mut dead = dead_rails(&self.topology, |rail| census[&kind].1.contains(&rail));
+        let absent = kind.rails as u32..kind.usual_rails(census) as u32;
+        dead.extend(absent.map(|rail| {
+            (
+                rail,
+                "the node has fewer NICs than others like it".to_owned(),
+            )
+        }));
+        for (rail, cause) in dead {
             let failure = Failure {
                 fault: Fault::Dead,
                 message: format!("rail {rail} is dead ({cause})"),
@@ -366,5 +408,29 @@ impl Subject {
             gbps: outcome.gbps(),
             failure: Some(failure),
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_with_a_nic_too_few_lacks_a_rail_and_one_with_half_as_many_does_not() {
+        let kind = |rails| Kind {
+            gpu_model: None,
+            gpus: 8,
+            link_layer: None,
+            nic_model: None,
+            rails,
+        };
+        let census = Census::from(
+            [(4, 2), (7, 1), (8, 5), (9, 1)]
+                .map(|(rails, nodes)| (kind(rails), (nodes, BTreeSet::new()))),
+        );
+        assert_eq!(
+            [4, 7, 8].map(|rails| kind(rails).usual_rails(&census)),
+            [4, 8, 8]
+        );
     }
 }

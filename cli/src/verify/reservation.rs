@@ -83,16 +83,13 @@ impl Reservation {
         Ok(nodes)
     }
 
-    pub async fn renew(&self) -> Result<()> {
+    /// One that fails is made up for by the next.
+    pub async fn renew(&self) {
         let patch = Patch::Merge(json!({"data": {"renewed": Timestamp::now()}}));
-        let renewed = found(
-            self.api
-                .patch_metadata(&self.name, &PatchParams::default(), &patch)
-                .await,
-        )?;
-        renewed
-            .map(drop)
-            .with_context(|| format!("somebody has deleted the ConfigMap {}", self.name))
+        let _ = self
+            .api
+            .patch_metadata(&self.name, &PatchParams::default(), &patch)
+            .await;
     }
 
     pub fn owner_references(&self) -> Value {

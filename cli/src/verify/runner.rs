@@ -29,6 +29,10 @@ const SCHEDULING_TIME: Duration = Duration::from_secs(60);
 const START_TIME: Duration = Duration::from_secs(600);
 /// The script gives each rail two minutes.
 const RAIL_TIME: Duration = Duration::from_secs(130);
+/// Matches that lack a pod. Kubernetes makes only some twenty pods a second.
+const MAX_STARTING: usize = 100;
+/// Of the API server, in a row. They take half a minute.
+const MAX_RETRIES: u32 = 4;
 const MAX_LOG_BYTES: i64 = 1 << 20;
 
 pub struct Runner<'a> {
@@ -65,6 +69,8 @@ struct Progress {
     names: [String; 2],
     /// When each was made.
     starts: [Option<Instant>; 2],
+    /// Whether each has had a pod.
+    is_seen: [bool; 2],
     ending: Option<Ending>,
 }
 
@@ -90,20 +96,19 @@ impl Runner<'_> {
                 names: ["server", "client"]
                     .map(|role| format!("{}-{round}-{at}-{role}", self.reservation.name)),
                 starts: [None; 2],
+                is_seen: [false; 2],
                 ending: None,
             }
         }));
-        let mut ended = 0;
+        let (mut ended, mut failures) = (0, 0);
         while ended < all.len() {
-            let pods = self.pods().await?;
-            for (progress, own) in all
-                .iter_mut()
-                .zip(matches)
-                .filter(|(it, _)| it.ending.is_none())
-            {
-                progress.ending = timeout(TIMEOUT, self.advance(progress, own, &pods))
-                    .await
-                    .context("the cluster does not answer")??;
+            match self.advance_all(&mut all, matches).await {
+                Ok(()) => failures = 0,
+                Err(error) if failures == MAX_RETRIES => return Err(error),
+                Err(_) => {
+                    failures += 1;
+                    sleep(Duration::from_secs(1 << failures)).await;
+                }
             }
             let before = std::mem::replace(
                 &mut ended,
@@ -113,7 +118,7 @@ impl Runner<'_> {
                 tell(ended);
             }
             // A list of many pods is no small thing.
-            sleep(Duration::from_millis(500 + 5 * all.len() as u64)).await;
+            sleep(Duration::from_millis(500 + 2 * all.len() as u64)).await;
         }
         self.clear().await?;
         Ok(all.into_iter().filter_map(|it| it.ending).collect())
@@ -133,6 +138,24 @@ impl Runner<'_> {
         Ok(())
     }
 
+    async fn advance_all(&self, all: &mut [Progress], matches: &[Match<'_>]) -> Result<()> {
+        let pods = self.pods().await?;
+        let mut starting = 0;
+        for (progress, own) in all
+            .iter_mut()
+            .zip(matches)
+            .filter(|(it, _)| it.ending.is_none())
+        {
+            if progress.starts[0].is_none() && starting >= MAX_STARTING {
+                continue;
+            }
+            let ending = timeout(TIMEOUT, self.advance(progress, own, &pods)).await;
+            progress.ending = ending.context("the cluster does not answer")??;
+            starting += usize::from(progress.is_seen != [true; 2]);
+        }
+        Ok(())
+    }
+
     async fn advance(
         &self,
         progress: &mut Progress,
@@ -142,8 +165,13 @@ impl Runner<'_> {
         let limit = START_TIME + RAIL_TIME * own.rails.len() as u32;
         // The server also waits for the client to start.
         let states = [(0, limit + START_TIME), (1, limit)].map(|(at, limit)| {
-            progress.starts[at]
-                .map(|start| state(pods.get(&progress.names[at]), start.elapsed(), limit))
+            let pod = pods.get(&progress.names[at]);
+            progress.is_seen[at] |= pod.is_some();
+            match pod {
+                // It was preempted between two looks.
+                None if progress.is_seen[at] => Some(State::Broken(Obstacle::Busy)),
+                _ => progress.starts[at].map(|start| state(pod, start.elapsed(), limit)),
+            }
         });
         let (at, role, end, other) = match states {
             [None, _] => (0, Role::Server, own.receiver, own.sender),

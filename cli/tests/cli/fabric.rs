@@ -20,6 +20,7 @@ fn a_clusters_groups_come_with_their_leaves_by_rail() {
                 name: Some((*leaf).into()),
                 port: name[4..].into(),
                 link: None,
+                down: false,
             }];
         }
         NodeTopology::new(

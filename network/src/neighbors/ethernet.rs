@@ -11,7 +11,7 @@ use super::packet_socket::PacketSocket;
 use crate::Ledger;
 use crate::kernel::{Link, Namespace};
 
-/// A bond's members can change with no change to its NIC.
+/// A bond's members can change or lose their links with no change to its NIC.
 const REFRESH: Duration = Duration::from_secs(30);
 /// Of each link, at each look. The kernel drops the rest of a flood.
 const MAX_FRAMES: usize = 16;
@@ -94,6 +94,12 @@ impl Listeners {
             || own.any(|it| it.link.has_carrier),
             |it| it.link.has_carrier,
         )
+    }
+
+    pub fn is_member_down(&self, nic: &NicAddress, member: Option<&str>) -> bool {
+        self.all
+            .iter()
+            .any(|it| it.nic == *nic && Some(&*it.link.name) == member && !it.link.has_carrier)
     }
 
     /// An interface that cannot be opened stays silent, and is tried again.

@@ -47,6 +47,12 @@ impl NeighborWatch {
             !self.listeners.hear(nic, link) && !self.queries.reach(nic, link)
         };
         self.table.age(is_deaf, now);
-        self.table.neighbors()
+        let mut all = self.table.neighbors();
+        for (nic, neighbors) in &mut all {
+            for neighbor in neighbors {
+                neighbor.down = self.listeners.is_member_down(nic, neighbor.link.as_deref());
+            }
+        }
+        all
     }
 }

@@ -1,5 +1,6 @@
 //! Claims blocks of the rails' address ranges. Each is a Lease, whose name no second node can take, and goes with its Node.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::time::Duration;
@@ -10,6 +11,8 @@ use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::sleep;
+use topo_formats::{IpvlanHolders, Store};
+use tracing::warn;
 
 use super::node::{Nodes, OwnNode};
 use super::{if_found, persist};
@@ -18,7 +21,12 @@ const PREFIX: &str = "topo-addresses-";
 /// A Node's name may be too long for a label.
 const HOLDER_LABEL: &str = "topo.io/node-uid";
 /// Somebody may have deleted a Lease, or a full range may have room again.
-const RECHECK: Duration = Duration::from_secs(120);
+const RECHECK: Duration = Duration::from_secs(600);
+/// For a block that pods use and the node does not hold, as while the Lease of its former Node is being collected.
+const RECLAIM: Duration = Duration::from_secs(2);
+/// After this many blocks that are taken, it is cheaper to list them all.
+const BLIND_TRIES: usize = 8;
+const PAGE_SIZE: u32 = 500;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct BlockDemand {
@@ -29,6 +37,7 @@ pub struct BlockDemand {
 pub async fn claim_address_blocks(
     client: Client,
     name: &str,
+    store: &Store,
     mut nodes: Nodes,
     mut demands: watch::Receiver<Option<BlockDemand>>,
     blocks: watch::Sender<Option<(BlockDemand, Vec<u32>)>>,
@@ -37,85 +46,107 @@ pub async fn claim_address_blocks(
     loop {
         let (node, demand) = (nodes.borrow().clone(), demands.borrow_and_update().clone());
         let uid = node.as_ref().map(|node| node.uid.clone());
+        let mut pause = RECHECK;
         if let Some((node, demand)) = node.zip(demand) {
-            let before = blocks
-                .borrow()
-                .clone()
-                .map(|(_, held)| held)
-                .unwrap_or_default();
-            let held = claim(&api, name, &node, &demand, before).await;
+            let in_use = IpvlanHolders::blocks(store);
+            let held = claim(&api, name, &node, &demand, &in_use).await;
+            if let Some(lost) = in_use.iter().find(|block| !held.contains(block)) {
+                warn!("pods have addresses of block {lost}, whose Lease is not this node's");
+                pause = RECLAIM;
+            }
             blocks.send_if_modified(|known| known.replace((demand, held)) != *known);
         }
         tokio::select! {
             changed = demands.changed() => changed?,
             changed = nodes.wait_for(|node| node.as_ref().map(|node| &node.uid) != uid.as_ref()) => drop(changed?),
-            () = sleep(RECHECK) => {}
+            () = sleep(pause) => {}
         }
     }
 }
 
-/// Pods may still have addresses from the blocks that it had `before`, so those come first.
+/// Returns all that the node holds. It claims those that are `in_use` whatever the demand.
 async fn claim(
     api: &Api<Lease>,
     name: &str,
     node: &OwnNode,
     demand: &BlockDemand,
-    before: Vec<u32>,
+    in_use: &BTreeSet<u32>,
 ) -> Vec<u32> {
-    let leases = persist("list the node's address blocks", async || {
-        own(api, &node.uid).await
-    })
-    .await;
-    let mut held = Vec::from_iter(
-        leases
-            .iter()
-            .filter_map(|it| it.strip_prefix(PREFIX)?.parse().ok()),
-    );
-    held.retain(|block| demand.among.contains(block));
-    for block in before
-        .into_iter()
-        .filter(|it| demand.among.contains(it))
-        .chain(candidates(name, demand.among.clone()))
-    {
-        if held.len() >= demand.count {
-            break;
-        }
+    let take = async |block: u32| {
         let create = async || match api
             .create(&PostParams::default(), &lease(block, name, node))
             .await
         {
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
-            created => created.map(|_| true),
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
+            created => created.map(|_| Some(block)),
         };
-        if !held.contains(&block) && persist("claim an address block", create).await {
-            held.push(block);
+        persist("claim an address block", create).await
+    };
+    let mut held = persist("list the node's address blocks", async || {
+        list(api, Some(&node.uid)).await
+    })
+    .await;
+    for block in in_use - &held {
+        held.extend(take(block).await);
+    }
+    let mut taken = held.clone();
+    for (tries, block) in candidates(name, demand.among.clone()).enumerate() {
+        if held
+            .iter()
+            .filter(|block| demand.among.contains(block))
+            .count()
+            >= demand.count
+        {
+            break;
+        }
+        if tries == BLIND_TRIES {
+            taken = persist("list the address blocks", async || list(api, None).await).await;
+        }
+        if !taken.contains(&block) {
+            held.extend(take(block).await);
         }
     }
-    held.sort_unstable();
-    held
+    held.into_iter().collect()
 }
 
 /// For an uninstall. An agent that has never been in the mode has no right to look.
 pub async fn release_address_blocks(client: Client, node_uid: &str) -> kube::Result<()> {
     let api = Api::<Lease>::default_namespaced(client);
-    let names = match own(&api, node_uid).await {
-        Err(kube::Error::Api(status)) if status.code == 403 => Vec::new(),
-        names => names?,
+    let blocks = match list(&api, Some(node_uid)).await {
+        Err(kube::Error::Api(status)) if status.code == 403 => BTreeSet::new(),
+        blocks => blocks?,
     };
-    for name in names {
-        if_found(api.delete(&name, &DeleteParams::default()).await)?;
+    for block in blocks {
+        if_found(
+            api.delete(&format!("{PREFIX}{block}"), &DeleteParams::default())
+                .await,
+        )?;
     }
     Ok(())
 }
 
-async fn own(api: &Api<Lease>, node_uid: &str) -> kube::Result<Vec<String>> {
-    let selector = ListParams::default().labels(&format!("{HOLDER_LABEL}={node_uid}"));
-    Ok(api
-        .list_metadata(&selector)
-        .await?
-        .iter()
-        .map(ResourceExt::name_any)
-        .collect())
+/// Those of one node, or of all.
+async fn list(api: &Api<Lease>, node_uid: Option<&str>) -> kube::Result<BTreeSet<u32>> {
+    let selector = node_uid.map_or(HOLDER_LABEL.to_owned(), |uid| {
+        format!("{HOLDER_LABEL}={uid}")
+    });
+    // In pages, since the agent has little memory.
+    let (mut page, mut blocks) = (
+        ListParams::default().labels(&selector).limit(PAGE_SIZE),
+        BTreeSet::new(),
+    );
+    loop {
+        let leases = api.list_metadata(&page).await?;
+        blocks.extend(
+            leases
+                .iter()
+                .filter_map(|it| it.name_any().strip_prefix(PREFIX)?.parse::<u32>().ok()),
+        );
+        page.continue_token = leases.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(blocks);
+        }
+    }
 }
 
 /// Every block once. Each node begins elsewhere, so that few ask for the same.

@@ -73,7 +73,7 @@ impl FabricView {
         }
     }
 
-    /// Returns the finding of a node that lacks some.
+    /// Returns the finding of a node whose pods get no interfaces all the same.
     pub fn provide_addresses(&self, topology: &Topology, settings: &Settings) -> Option<Finding> {
         let (plan, is_wanted) = (
             &settings.address_plan,
@@ -87,9 +87,19 @@ impl FabricView {
         self.demand
             .send_if_modified(|known| std::mem::replace(known, demand.clone()) != *known);
         let (answered, blocks) = self.blocks.borrow().clone().unzip();
-        let blocks = blocks.unwrap_or_default();
+        let mut blocks = blocks.unwrap_or_default();
+        blocks.retain(|block| plan.blocks().contains(block));
         self.mover.set_pools(plan.pools(topology, &blocks));
 
+        if demand.is_some() && topology.machine.exclusive_rdma {
+            let message = "The node's RDMA namespace mode is exclusive, so a pod cannot use an ipvlan interface.";
+            let fix = "Boot the node with ib_core.netns_mode=1, or set network.mode to move.";
+            return Some(
+                Severity::Warning
+                    .finding(Code::RoceNotSetUp, "node", message)
+                    .fix(fix),
+            );
+        }
         let (message, fix) = match plan.rail_without_range(topology).filter(|_| is_wanted) {
             Some(rail) => (
                 format!("network.ranges has no range for rail {rail}"),

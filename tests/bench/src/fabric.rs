@@ -57,6 +57,7 @@ pub fn neighbor(node: usize, rail: usize) -> Neighbor {
         name: Some(format!("hall-1-ibleaf-{leaf:04}")),
         port: (node % GROUP_SIZE + 1).to_string(),
         link: None,
+        down: false,
     }
 }
 

@@ -8,22 +8,53 @@ use crate::{Code, Finding, counted, join, named_rails};
 
 const CHECK_SWITCH: &str = "Check the switch's power, its ports and its own log before any cable.";
 
-/// `wrong` has all of the host's cables that dissent.
-pub fn miscabling(cable: &Cable, wrong: &[Cable], votes: &Votes, cables: &Cables) -> Miscabling {
+/// One for each of a host's wrong cables.
+pub fn miscablings(wrong: &[Cable], votes: &Votes, cables: &Cables) -> Vec<Miscabling> {
+    // For each NIC, the position of the cable that belongs in it. Plain swaps come first.
+    let mut holders = vec![None; wrong.len()];
+    let fits = |cable: usize, nic: usize| votes.carries(wrong[cable].leaf, wrong[nic].rail);
+    for nic in 0..wrong.len() {
+        let is_free = |&other: &usize| holders[nic].is_none() && holders[other].is_none();
+        if let Some(other) = (0..wrong.len())
+            .filter(is_free)
+            .find(|&other| fits(other, nic) && fits(nic, other))
+        {
+            (holders[nic], holders[other]) = (Some(other), Some(nic));
+        }
+    }
+    for nic in 0..wrong.len() {
+        holders[nic] = holders[nic].or_else(|| {
+            (0..wrong.len()).find(|&other| fits(other, nic) && !holders.contains(&Some(other)))
+        });
+    }
+    let one = |(at, cable)| {
+        let owner = holders.iter().position(|holder| *holder == Some(at));
+        miscabling(
+            cable,
+            holders[at].map(|it| &wrong[it]),
+            owner.map(|it| &wrong[it]),
+            votes,
+            cables,
+        )
+    };
+    wrong.iter().enumerate().map(one).collect()
+}
+
+/// The `holder` has the cable that belongs in this NIC, and this cable belongs in the `owner`.
+fn miscabling(
+    cable: &Cable,
+    holder: Option<&Cable>,
+    owner: Option<&Cable>,
+    votes: &Votes,
+    cables: &Cables,
+) -> Miscabling {
     let (name, rail, to) = (end(cable), cable.rail, cable.to);
-    let others = || wrong.iter().filter(|other| other.rail != rail);
-    let owners = others().filter(|other| votes.carries(cable.leaf, other.rail));
-    let owner = owners.min_by_key(|other| !votes.carries(other.leaf, rail));
-    let holder = owner
-        .into_iter()
-        .chain(others())
-        .find(|other| votes.carries(other.leaf, rail));
     let carried = votes.rails_of.get(&cable.leaf);
     let leaf = carried.map_or("which is none of its group's leaves".to_owned(), |rails| {
         format!("a leaf of {}", named_rails(rails))
     });
     let fix = match (holder, votes.leaves_of.get(&rail)) {
-        (Some(other), _) if votes.carries(cable.leaf, other.rail) => format!(
+        (Some(other), _) if owner.is_some_and(|owner| std::ptr::eq(owner, other)) => format!(
             "Swap two cables: the one from {} belongs in {name}, and the one from {to} in {}.",
             other.to,
             end(other)

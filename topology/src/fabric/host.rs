@@ -1,6 +1,6 @@
 //! One machine's cables.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Neighbor;
 use crate::Nic;
@@ -39,6 +39,14 @@ pub(super) struct Cables<'a> {
     pub hosts_on: Vec<usize>,
 }
 
+impl Cable<'_> {
+    /// A port that waits for a subnet manager has its link.
+    pub fn is_down(&self) -> bool {
+        self.to.down
+            || self.nic.is_down() && !self.nic.ports.iter().any(|port| port.awaits_subnet_manager)
+    }
+}
+
 impl Host<'_> {
     /// How many rails it has, if that is known.
     pub(super) fn rails(&self) -> Option<usize> {
@@ -50,7 +58,7 @@ impl Host<'_> {
 impl<'a> Cables<'a> {
     pub fn of(hosts: &[Host<'a>]) -> Self {
         let (mut positions, mut leaves) = (HashMap::new(), Vec::new());
-        let mut of_host = Vec::new();
+        let (mut of_host, by_name) = (Vec::new(), switches_with_an_id_for_each_port(hosts));
         for host in hosts {
             let mut own = Vec::new();
             for (nic, rail) in host
@@ -59,10 +67,17 @@ impl<'a> Cables<'a> {
                 .filter_map(|nic| Some((nic, nic.expected_rail.or(nic.rail)?)))
             {
                 for to in &nic.neighbors {
-                    let leaf = *positions.entry(&to.switch).or_insert_with(|| {
-                        leaves.push(to);
-                        leaves.len() - 1
-                    });
+                    let leaf = *positions
+                        .entry(
+                            to.name
+                                .as_ref()
+                                .filter(|name| by_name.contains(name))
+                                .ok_or(&to.switch),
+                        )
+                        .or_insert_with(|| {
+                            leaves.push(to);
+                            leaves.len() - 1
+                        });
                     own.push(Cable {
                         nic,
                         rail,
@@ -83,6 +98,28 @@ impl<'a> Cables<'a> {
             hosts_on,
         }
     }
+}
+
+/// Their names. NX-OS gives each port's MAC as its chassis ID. Switches that merely share a name repeat their IDs or their ports.
+fn switches_with_an_id_for_each_port<'a>(hosts: &[Host<'a>]) -> HashSet<&'a String> {
+    let mut by_name = HashMap::<&String, Vec<&Neighbor>>::new();
+    for to in hosts
+        .iter()
+        .flat_map(|host| host.nics)
+        .flat_map(|nic| &nic.neighbors)
+    {
+        if let Some(name) = &to.name {
+            by_name.entry(name).or_default().push(to);
+        }
+    }
+    by_name.retain(|_, cables| {
+        let count = |of: fn(&Neighbor) -> &String| {
+            HashSet::<_>::from_iter(cables.iter().map(|it| of(it))).len()
+        };
+        let ids = count(|it| &it.switch);
+        2 * ids > cables.len() && ids == count(|it| &it.port)
+    });
+    by_name.into_keys().collect()
 }
 
 /// Sorted.

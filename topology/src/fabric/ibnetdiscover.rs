@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::neighbor::text;
+use super::votes::QUORUM;
 use super::{Fabric, Host, Neighbor};
 use crate::{Code, Location, Nic, NicAddress, Severity, counted};
 
@@ -52,14 +53,18 @@ pub fn read(text: &str) -> Result<Fabric, Error> {
         return Err(Error::Limit);
     }
     let hosts = without_servers(hosts);
-    let mut rails = BTreeMap::from_iter(hosts.values().flatten().map(|(name, _)| (order(name), 0)));
-    if rails.len() > MAX_ADAPTER_NAMES {
+    let mut names = BTreeMap::<_, usize>::new();
+    hosts
+        .values()
+        .flatten()
+        .for_each(|(name, _)| *names.entry(order(name)).or_default() += 1);
+    if names.len() > MAX_ADAPTER_NAMES {
         return Err(Error::Limit);
     }
-    rails
-        .values_mut()
-        .zip(0..)
-        .for_each(|(rail, number)| *rail = number);
+    // A name that only an odd host has must not shift the others' rails.
+    let mut names = Vec::from_iter(names);
+    names.sort_by_key(|(_, count)| *count < QUORUM);
+    let rails = BTreeMap::from_iter(names.into_iter().map(|(name, _)| name).zip(0..));
 
     let machines = Vec::from_iter(
         hosts

@@ -70,7 +70,16 @@ impl Fabric {
             ..Self::default()
         };
         for (members, votes) in members.iter().zip(&votes) {
-            fabric.add_group(members, votes, hosts, &cables, &sets);
+            let dissent = votes.voters.iter().map(|voter| match voter.is_sure {
+                true => votes.dissent(
+                    &hosts[voter.host],
+                    &cables.of_host[voter.host],
+                    &sets,
+                    &down,
+                ),
+                false => Vec::new(),
+            });
+            fabric.add_group(members, votes, hosts, &cables, &Vec::from_iter(dissent));
         }
 
         let first_leaf = |group: usize| {
@@ -104,28 +113,26 @@ impl Fabric {
         fabric
     }
 
-    /// It has no name yet.
+    /// It has no name yet. `dissent` has each voter's wrong cables.
     fn add_group(
         &mut self,
         members: &[Member],
         votes: &Votes,
         hosts: &[Host],
         cables: &Cables,
-        sets: &RailSets,
+        dissent: &[Vec<Cable>],
     ) {
-        let dissent = Vec::from_iter(votes.voters.iter().map(|voter| match voter.is_sure {
-            true => votes.dissent(&hosts[voter.host], &cables.of_host[voter.host], sets),
-            false => Vec::new(),
-        }));
-        let cabling = votes.cabling(hosts, cables, &dissent);
+        let cabling = votes.cabling(hosts, cables, dissent);
         let has_rails = cabling == Cabling::RailOptimized;
         let mut ports = BTreeMap::<usize, usize>::new();
         for cable in members.iter().flat_map(|it| &cables.of_host[it.host]) {
             *ports.entry(cable.leaf).or_default() += 1;
         }
-        for (voter, wrong) in votes.voters.iter().zip(&dissent).filter(|_| has_rails) {
-            for cable in wrong {
-                let miscabling = findings::miscabling(cable, wrong, votes, cables);
+        for (voter, wrong) in votes.voters.iter().zip(dissent).filter(|_| has_rails) {
+            for (cable, miscabling) in wrong
+                .iter()
+                .zip(findings::miscablings(wrong, votes, cables))
+            {
                 let subject = format!("{}/{}", hosts[voter.host].name, cable.nic.name());
                 self.findings.push(miscabling.finding(subject));
                 self.wirings[voter.host]
@@ -171,17 +178,9 @@ fn down_leaves(hosts: &[Host], cables: &Cables) -> BTreeSet<usize> {
         .zip(&cables.of_host)
         .filter(|(host, _)| host.is_current)
     {
-        let is_up = |cable: &Cable| {
-            !cable.nic.is_down()
-                || cable
-                    .nic
-                    .ports
-                    .iter()
-                    .any(|port| port.awaits_subnet_manager)
-        };
         let mut leaves = BTreeMap::<usize, bool>::new();
         for cable in own.iter().filter(|it| it.nic.rdma && !it.nic.missing) {
-            *leaves.entry(cable.leaf).or_default() |= is_up(cable);
+            *leaves.entry(cable.leaf).or_default() |= !cable.is_down();
         }
         for (leaf, is_up) in leaves {
             let (down, all) = &mut counts[leaf];
@@ -193,22 +192,28 @@ fn down_leaves(hosts: &[Host], cables: &Cables) -> BTreeSet<usize> {
         .collect()
 }
 
-/// A group lacks a rail that most others have.
+/// A group has some of the rails of the commonest kind that has all of its own. Other servers may name their adapters otherwise.
 fn missing_leaves(groups: &[Group], votes: &[Votes]) -> Vec<Finding> {
-    let ordered = Vec::from_iter(
-        groups
+    let ordered = groups
+        .iter()
+        .zip(votes)
+        .filter(|(group, _)| group.cabling == Cabling::RailOptimized);
+    let rails_of = |votes: &Votes| BTreeSet::from_iter(votes.leaves_of.keys().copied());
+    let mut kinds = BTreeMap::<_, usize>::new();
+    ordered
+        .clone()
+        .for_each(|(_, votes)| *kinds.entry(rails_of(votes)).or_default() += 1);
+    let of_group = |(group, votes): (&Group, &Votes)| {
+        let own = rails_of(votes);
+        let usual = kinds
             .iter()
-            .zip(votes)
-            .filter(|(group, _)| group.cabling == Cabling::RailOptimized),
-    );
-    let mut counts = BTreeMap::<u32, usize>::new();
-    for rail in ordered.iter().flat_map(|(_, votes)| votes.leaves_of.keys()) {
-        *counts.entry(*rail).or_default() += 1;
-    }
-    counts.retain(|_, count| 2 * *count >= ordered.len());
-    let of_group = |&(group, votes): &(&Group, &Votes)| {
-        let lacking = counts.keys().filter(|&&rail| votes.lacks(rail));
+            .filter(|(rails, _)| rails.is_superset(&own))
+            .max_by_key(|(rails, count)| (**count, rails.len()));
+        let lacking = usual
+            .into_iter()
+            .flat_map(|(rails, _)| rails)
+            .filter(|&&rail| votes.lacks(rail));
         Vec::from_iter(lacking.map(|&rail| findings::leaf_missing(group, rail)))
     };
-    ordered.iter().flat_map(of_group).collect()
+    ordered.flat_map(of_group).collect()
 }

@@ -55,6 +55,7 @@ pub fn parse(frame: &[u8]) -> Option<(Neighbor, Duration)> {
             .and_then(text)
             .or_else(|| id(port, BINARY_PORT_IDS))?,
         link: None,
+        down: false,
     };
     // With no time to live it only says that its port is going down.
     let seconds = Some(u16::from_be_bytes(*seconds.first_chunk()?)).filter(|&it| it > 0)?;

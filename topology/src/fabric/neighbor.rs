@@ -21,6 +21,9 @@ pub struct Neighbor {
     /// Where the NIC has several cables: the bond's member, or the number of the NIC's port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link: Option<String>,
+    /// That member has lost its link, whatever the bond's state.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub down: bool,
 }
 
 impl Neighbor {
@@ -37,6 +40,7 @@ impl Neighbor {
             name: text(name.as_bytes()),
             port: port.to_string(),
             link: None,
+            down: false,
         }
     }
 

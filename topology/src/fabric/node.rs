@@ -73,8 +73,7 @@ impl NodeWiring {
         let down = machine
             .nics
             .iter()
-            .filter(|nic| nic.is_down())
-            .flat_map(|nic| &nic.neighbors);
+            .flat_map(|nic| nic.neighbors.iter().filter(|it| it.down || nic.is_down()));
         let down = down
             .filter(|it| self.down_leaves.contains(&it.switch))
             .map(findings::leaf_down);

@@ -86,7 +86,10 @@ impl NeighborTable {
 impl Entry {
     fn new(neighbor: Neighbor, now: Duration) -> Self {
         Self {
-            neighbor,
+            neighbor: Neighbor {
+                down: false,
+                ..neighbor
+            },
             expires: now + SHORTEST_LIFE,
             changes: Vec::new(),
         }

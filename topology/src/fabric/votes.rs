@@ -89,10 +89,24 @@ impl Votes {
     }
 
     /// Those of one voter's cables that are on a wrong leaf.
-    pub fn dissent<'a>(&self, host: &Host, own: &[Cable<'a>], sets: &RailSets) -> Vec<Cable<'a>> {
+    pub fn dissent<'a>(
+        &self,
+        host: &Host,
+        own: &[Cable<'a>],
+        sets: &RailSets,
+        down: &BTreeSet<usize>,
+    ) -> Vec<Cable<'a>> {
         // In a file, rails go by the NICs' names, which this host then has of its own.
         let is_known = |cable: &Cable| sets.iter().any(|set| set.contains(&cable.rail));
-        if !host.is_whole && !own.iter().all(is_known) {
+        // The driver numbers the adapters that it finds, so the loss of one shifts the names of those after it.
+        let reached = own.iter().map(|cable| {
+            self.rails_of
+                .get(&cable.leaf)
+                .and_then(|rails| rails.first())
+        });
+        let is_shifted =
+            own.len() < self.leaves_of.len() && reached.is_sorted_by(|a, b| a.is_some() && a < b);
+        if !host.is_whole && (is_shifted || !own.iter().all(is_known)) {
             return Vec::new();
         }
         let is_outvoted =
@@ -112,6 +126,13 @@ impl Votes {
                 })
         };
         let is_wrong = |cable: &&Cable| match self.leaves_of.get(&cable.rail) {
+            // It is among the first on a switch that replaces one which is down.
+            Some(leaves)
+                if !self.rails_of.contains_key(&cable.leaf)
+                    && leaves.iter().any(|leaf| down.contains(leaf)) =>
+            {
+                false
+            }
             Some(leaves) => !leaves.contains(&cable.leaf) && is_outvoted(cable),
             None => self.lacks(cable.rail) && displaces(cable),
         };

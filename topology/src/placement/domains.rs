@@ -69,8 +69,14 @@ impl<'a> Levels<'a> {
         let values = |label| {
             let mut values =
                 Vec::from_iter(nodes.iter().filter_map(|node| node.domain(label).ok()));
+            // Each node without it is a domain. At the top of the tree, many of those would tear their racks apart.
+            let lacking = if values.is_empty() {
+                0
+            } else {
+                nodes.len() - values.len()
+            };
             values.dedup();
-            HashSet::<_>::from_iter(values).len()
+            HashSet::<_>::from_iter(values).len() + lacking
         };
         let count = nodes.iter().map(|node| node.domains.len()).max();
         let mut labels =

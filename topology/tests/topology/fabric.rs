@@ -18,6 +18,7 @@ fn neighbor(leaf: &str, port: usize) -> Neighbor {
         name: Some(leaf.into()),
         port: port.to_string(),
         link: None,
+        down: false,
     }
 }
 
@@ -238,6 +239,63 @@ fn a_group_keeps_its_name_when_leaves_and_nodes_come_and_go() {
         alike.label(),
         "sonic-new sonic-new sonic-new sonic-new-2 sonic-new-2 sonic-new-2"
     );
+}
+
+#[test]
+fn a_switch_that_gives_each_port_another_id_goes_by_its_name() {
+    let mut site = Site::railed(4, 4);
+    site.swap((1, 2), (1, 3));
+    for to in site
+        .0
+        .iter_mut()
+        .flat_map(|(_, nics, _)| nics)
+        .flat_map(|nic| &mut nic.neighbors)
+    {
+        to.switch = to.to_string();
+    }
+    assert_eq!(
+        [site.label(), site.blamed()],
+        ["g0r0 g0r0 g0r0 g0r0", "n1/mlx5_2 n1/mlx5_3"]
+    );
+}
+
+#[test]
+fn a_dead_leaf_is_found_behind_bonds_and_the_first_cable_on_its_successor_is_right() {
+    let mut site = Site::new(6, 2, |_, rail| format!("a{rail}+b{rail}"));
+    (0..6).for_each(|node| site.nic(node, 1).neighbors[0].down = true);
+    site.nic(0, 1).neighbors[0] = neighbor("successor", 0);
+    assert_eq!(site.blamed(), "a1");
+}
+
+#[test]
+fn where_leaves_carry_several_rails_each_cable_is_given_to_one_nic() {
+    let mut site = Site::new(5, 4, |_, rail| format!("leaf{}", rail % 2));
+    site.swap((0, 0), (0, 1));
+    site.swap((0, 2), (0, 3));
+    let wiring = site.fabric().wirings.remove(0).unwrap();
+    assert_eq!(
+        Vec::from_iter(wiring.miscabled.iter().flat_map(|it| it.rail)),
+        [1, 0, 3, 2]
+    );
+}
+
+#[test]
+fn in_a_scan_neither_another_kind_of_server_nor_a_lost_adapter_is_a_fault() {
+    let mut text = String::new();
+    for (group, names) in [[0, 1, 2, 3], [0, 3, 4, 9]].into_iter().enumerate() {
+        for rail in 0..4 {
+            text += &format!("Switch 65 \"S-{group}{rail}\" # \"leaf\"\n");
+            // The first host has lost its second adapter.
+            for host in (0..5).filter(|&host| (host, rail) != (0, 1)) {
+                let name = names[rail - usize::from(host == 0 && rail > 1)];
+                text += &format!(
+                    "[{host}] \"H-{group}{host}{rail}\"[1] # \"gpu-{group}-{host} mlx5_{name}\"\n"
+                );
+            }
+        }
+    }
+    let fabric = ibnetdiscover::read(&text).unwrap();
+    assert_eq!((fabric.groups.len(), fabric.findings), (2, Vec::new()));
 }
 
 #[test]

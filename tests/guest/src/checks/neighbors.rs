@@ -22,7 +22,7 @@ pub fn a_bond_is_heard_and_shared() -> Result<()> {
         ip link set rail up")?;
     let address = NicAddress::Virtual("rail".into());
     let outcome = is_heard(&address).and_then(|()| is_shared(&address));
-    sh("for link in rail switch-a switch-b; do ip link delete $link; done")?;
+    sh("for link in rail switch-a switch-b; do ip link delete $link; done; rmmod bonding")?;
     outcome
 }
 
