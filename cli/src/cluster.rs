@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: u32 = 200;
-pub const NO_CLUSTER: &str = "no cluster to ask";
+pub const NO_CLUSTER: &str = "cannot load a kubeconfig";
 
 #[derive(clap::Args)]
 pub struct Cluster {

@@ -59,7 +59,7 @@ impl NcclTopo {
             .any(|finding| Code::TopologyHidden.matches(finding))
         {
             warn(
-                "The machine hides its PCIe switches, so the file lacks them too. Use the one that the cloud ships.",
+                "The machine hides its PCIe switches, so the file lacks them too. Use the cloud provider's topology file.",
             );
         }
         let xml = nccl_topology(&topology, library);
@@ -86,7 +86,7 @@ fn wired(input: &Input, cluster: &Cluster) -> Result<Topology> {
     let is_short = |finding| Code::GpusTooFew.matches(finding);
     if topology.machine.findings.iter().any(is_short) {
         warn(
-            "A GPU seems to be missing, so the file may not fit once it is back. See `kubectl topo doctor`.",
+            "A GPU seems to be missing, so the file may be wrong once that GPU is back. See `kubectl topo doctor`.",
         );
     }
     Ok(topology)

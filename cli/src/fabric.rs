@@ -54,7 +54,7 @@ fn of_cluster(cluster: &Cluster) -> Result<(Fabric, Vec<String>)> {
         }
     };
     cluster.session(
-        "no cluster to ask (--from reads the output of ibnetdiscover)",
+        "cannot load a kubeconfig (--from reads the output of ibnetdiscover)",
         async |config| {
             let listed = for_each(
                 &config.try_into()?,

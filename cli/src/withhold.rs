@@ -110,7 +110,7 @@ fn withhold(
     let mut text = format!("Withheld {} from new pods.", counted(taken.len(), "pair"));
     if !pods.is_empty() {
         text += &format!(
-            " These pods keep theirs until they end: {}.",
+            " These pods keep their pairs until they end: {}.",
             join(pods, ", ")
         );
     }
@@ -176,7 +176,11 @@ fn release(
     let out = Vec::from_iter(named.iter().filter_map(|pair| {
         Some(paragraph(
             "",
-            &format!("The pair {} is still out: {}.", pair.id, obstacle(pair)?),
+            &format!(
+                "The pair {} is still not offered: {}.",
+                pair.id,
+                obstacle(pair)?
+            ),
         ))
     }));
     let text = format!(
@@ -313,7 +317,7 @@ mod tests {
         admin.run("all 05:00.0", Some("reset")).unwrap();
         let text = admin.run("all 05:00.0", None).unwrap();
         assert!(
-            text.starts_with("Released 63 pairs.\nThe pair 0000:2b:00.0-p3 is still out"),
+            text.starts_with("Released 63 pairs.\nThe pair 0000:2b:00.0-p3 is still not offered"),
             "{text}"
         );
         assert_eq!(admin.1[WITHHOLD_ANNOTATION], "0000:2b:00.0-p3");

@@ -19,7 +19,9 @@ pub async fn follow(shared: &Shared) -> Result<()> {
                 shared.table_is_stale.notify_one();
             }
             Ok(None) => info!("waiting for the agent's first scan"),
-            Err(error) => warn!(%error, "cannot read the inventory; the last one stays in force"),
+            Err(error) => {
+                warn!(%error, "cannot read the inventory; keeping the previous inventory")
+            }
         }
         files.of(Inventory::NAME).await?;
     }

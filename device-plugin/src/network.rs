@@ -53,7 +53,7 @@ async fn ask(shared: &Shared, socket: &Path, wanted: &[Loan]) -> MoveErrors {
         let due = wanted.iter().filter(is_due);
         let error = MoveError {
             cause: format!("Topo's agent does not answer ({error})"),
-            fix: "Read the log of Topo's pod on the node. The NIC follows once the agent is back.".to_owned(),
+            fix: "Read the log of Topo's pod on the node. The pod gets the NIC once the agent is back.".to_owned(),
             pod_uids: due.clone().filter(|loan| loan.is_ipvlan).map(|loan| loan.pod_uid.clone()).collect(),
         };
         due.map(|loan| (loan.nic.clone(), error.clone())).collect()

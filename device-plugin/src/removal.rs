@@ -32,6 +32,6 @@ pub async fn linger(shared: &Shared) {
     };
     match timeout(WORKING_TIME, given_back).await {
         Ok(()) => info!("other containers have their CPUs back"),
-        Err(_) => warn!("ending before every container has its CPUs back"),
+        Err(_) => warn!("exiting before every container's CPU set is restored"),
     }
 }

@@ -95,7 +95,7 @@ impl Sysfs {
             for ended in runs.extract_if(.., |run| run.is_finished()) {
                 ended
                     .join()
-                    .map_err(|_| io::Error::other("the scan has crashed"))?;
+                    .map_err(|_| io::Error::other("the sysfs scan has crashed"))?;
             }
             if runs.iter().all(|run| self.is_stuck(run.thread().id())) {
                 let (sysfs, job, sender) = (self.clone(), job.clone(), sender.clone());

@@ -86,7 +86,7 @@ impl Refusal {
     pub fn fix(&self) -> &'static str {
         match self {
             Self::HostNetwork => "use the NIC where it is, or run the pod without hostNetwork",
-            Self::NoNamespace => "wait for the kubelet to make the pod's sandbox again",
+            Self::NoNamespace => "wait for the kubelet to recreate the pod's sandbox",
             Self::Missing(_) => "check the NIC's driver, and that no CNI plugin has moved it",
             Self::Bond(_)
             | Self::Member { .. }

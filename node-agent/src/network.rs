@@ -103,7 +103,7 @@ impl NicMover {
         let (mut not_lent, not_back) = self.try_until(&moves, deadline);
         not_lent.extend(not_added);
         for (nic, error) in not_lent.iter().chain(&not_back) {
-            warn!("cannot arrange {nic}: {}", error.cause);
+            warn!("cannot set up or restore the NIC {nic}: {}", error.cause);
         }
         let retry_at =
             (not_lent.len() + not_back.len() > 0).then(|| Instant::now() + backoff.fail());

@@ -46,7 +46,7 @@ pub async fn leave(
     }
     info!("Topo is being uninstalled");
     if let Err(error) = tell_the_plugin(store) {
-        warn!("cannot tell the device plugin: {error:#}");
+        warn!("cannot tell the device plugin that Topo is being uninstalled: {error:#}");
     }
     if !MovedNics::addresses(store).is_empty() || !IpvlanHolders::pods(store).is_empty() {
         mover.arrange(&[]);

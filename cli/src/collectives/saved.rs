@@ -57,7 +57,7 @@ pub fn read(paths: &[PathBuf], channel: Option<u32>) -> Result<Collectives> {
     let (mut communicators, verdicts) = (assemble(&saved.workers), Verdict::all_of(&evidence));
     ensure!(
         communicators.len() + verdicts.len() + saved.dumps.len() + saved.answers.len() > 0,
-        "no line tells of a communicator, a timeout or a failure; run the job with NCCL_DEBUG=INFO, and save its log from the start"
+        "no log line mentions a communicator, a timeout or a failure; run the job with NCCL_DEBUG=INFO, and save its log from the start"
     );
     let findings = saved.notes.iter().any(|it| it.is_folded).then(folded);
     for communicator in &mut communicators {
@@ -74,7 +74,7 @@ pub fn read(paths: &[PathBuf], channel: Option<u32>) -> Result<Collectives> {
 
 fn folded() -> Finding {
     let message =
-        "Ray has folded lines that differ only in their numbers, so most ranks' own are missing.";
+        "Ray has folded lines that differ only in their numbers, so most ranks' lines are missing.";
     Severity::Info
         .finding(Code::LogFolded, "log", message)
         .fix("Run with RAY_DEDUP_LOGS=0, or give the workers' own log files.")
@@ -168,7 +168,7 @@ impl Saved {
             rank.context("the last number in a dump's name must be its rank, as PyTorch names it")?;
         ensure!(
             self.dumps.insert(rank, dump).is_none(),
-            "another dump is of rank {rank} too; give those of one hang"
+            "two dumps are of rank {rank}; pass only the dumps of a single hang"
         );
         Ok(())
     }

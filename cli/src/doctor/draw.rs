@@ -208,13 +208,13 @@ fn across_nodes(kind: &[&NodeFinding]) -> String {
     let example = if is_uniform {
         String::new()
     } else {
-        format!("On {node}, for one: ")
+        format!("For example, on {node}: ")
     };
     let more = (!is_uniform).then(|| {
         paragraph(
             "    ",
             &format!(
-                "`kubectl topo doctor NODE` lists a node's own; there are {} in all.",
+                "`kubectl topo doctor NODE` lists a node's findings; there are {} in all.",
                 kind.len()
             ),
         )

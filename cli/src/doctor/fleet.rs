@@ -56,7 +56,7 @@ impl Fleet {
     /// Holds one page of objects at a time.
     pub fn of_cluster(cluster: &Cluster) -> Result<Self> {
         cluster.session(
-            "no cluster to ask (--from reads a saved list)",
+            "cannot load a kubeconfig (--from reads a saved list)",
             async |config| {
                 let (client, mut fleet) = (config.try_into()?, Self::default());
                 let listed = for_each(&client, &NodeTopology::url_path(&(), None), |object| {

@@ -111,8 +111,9 @@ pub fn uninstalled() -> Finding {
 pub fn agent_missing() -> Finding {
     let message =
         "No agent has reported on this node. It offers no pairs, and nothing on it is checked.";
-    let fix =
-        format!("{READ_LOG} If there is none, check the chart's nodeSelector and tolerations.");
+    let fix = format!(
+        "{READ_LOG} If the node has no such pod, check the chart's nodeSelector and tolerations."
+    );
     Warning
         .finding(Code::AgentMissing, SUBJECT, message)
         .fix(fix)

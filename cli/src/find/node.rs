@@ -12,7 +12,7 @@ pub fn node(cluster: &Cluster, node: &str) -> Result<NodeTopology> {
         is_name(node),
         "{node:?} is not a node's name; a file or folder goes after --from"
     );
-    let unconfigured = "no cluster to ask (--from reads a file or this host)";
+    let unconfigured = "cannot load a kubeconfig (--from reads a file or this host)";
     cluster.ask(unconfigured, async |client| {
         let api = Api::<NodeTopology>::all(client);
         if let Some(object) = get(&api, node).await? {

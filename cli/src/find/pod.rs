@@ -33,7 +33,7 @@ pub fn pod(namespace: &Namespace, given: &str) -> Result<PodTopology> {
         if let Some(cause) = pending::explain(client.clone(), namespace, name).await {
             let obstacle = pending::obstacle(client, namespace, name).await;
             let reasons = join([cause].into_iter().chain(obstacle), ". ");
-            bail!("the pod {name} is Pending and has no view yet, because {reasons}");
+            bail!("the pod {name} is Pending and has no PodTopology yet, because {reasons}");
         }
         let missing = format!(
             "there is no PodTopology {name} in namespace {namespace}: the pod may hold no GPU, or \

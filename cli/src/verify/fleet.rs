@@ -101,7 +101,7 @@ pub fn measure(namespace: &Namespace, selector: Option<&str>, image: &str) -> Re
         };
         if let Err(error) = runner.clear().await.and(reservation.release().await) {
             tell(&format!(
-                "warning: cannot clear up ({error}); delete the ConfigMap {}",
+                "warning: cannot clean up ({error}); delete the ConfigMap {}",
                 reservation.name
             ));
         }
@@ -164,7 +164,7 @@ async fn run(runner: &Runner<'_>, subjects: &mut [Subject]) -> Result<Report> {
     );
     for (at, subject) in subjects.iter_mut().enumerate() {
         if taken.contains(&subject.name) {
-            subject.left_out = Some(LeftOut::Skipped("another run of verify has it"));
+            subject.left_out = Some(LeftOut::Skipped("another run of verify has reserved it"));
         } else if subject.left_out.is_none() && subject.end.is_some() {
             kinds.entry(subject.kind()).or_default().push(at);
         }
@@ -259,7 +259,9 @@ async fn play_round(
                 };
                 campaign.leave_out(node);
                 subjects[members[node]].left_out = Some(match obstacle {
-                    Obstacle::Busy => LeftOut::Skipped("other pods have taken its room"),
+                    Obstacle::Busy => {
+                        LeftOut::Skipped("other pods have taken the resources that its Job needs")
+                    }
                     Obstacle::Error(cause) => LeftOut::Failed(cause),
                 });
             }
@@ -375,7 +377,7 @@ impl Subject {
             ),
             (Verdict::Path(partner, outcome), _) => (
                 Fault::Path,
-                format!("the way to {} on rail {rail}", name_of(*partner)),
+                format!("the network path to {} on rail {rail}", name_of(*partner)),
                 outcome,
             ),
             (_, Some(LeftOut::Skipped(_))) => return,

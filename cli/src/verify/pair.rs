@@ -83,13 +83,13 @@ pub fn manifests(
     );
     if !lone.is_empty() {
         warn(&format!(
-            "Only one of the nodes offers rail {}, so that is left out.",
+            "Only one of the nodes offers rail {}, so that rail is not measured.",
             ranges(lone)
         ));
     }
     if options.image.is_none() {
         warn(
-            "The Jobs name the image perftest. --image names yours, which must have perftest built with CUDA or ROCm.",
+            "The Jobs name the image perftest. Use --image to name your own image, which must have perftest built with CUDA or ROCm.",
         );
     }
     if common
@@ -139,7 +139,7 @@ fn warn_of_waiting(end: &End, status: &NodeTopologyStatus) {
         ));
     } else if !status.allocations.is_empty() {
         warn(&format!(
-            "Pods hold GPUs on {name}, and its Job needs them all, so it waits."
+            "Pods hold GPUs on {name}. Its Job needs all of the node's GPUs, so the Job waits."
         ));
     }
 }

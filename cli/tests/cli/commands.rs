@@ -42,7 +42,7 @@ fn show_lists_pairs_then_what_is_left_out_and_why() {
             This GPU is bound to nouveau, not to nvidia.
             Fix: Install and load the nvidia driver; the kernel log says why it did not bind.
         warning NicUncabled (0000:99:00.0)
-            mlx5_1 is down and has not been seen up, so it is passed over until it is.
+            mlx5_1 is down and has not been seen up, so it is not paired until it comes up.
             Fix: Check its cable and switch port, and on InfiniBand the subnet manager. If it is unused on
                  every node of this kind, add it to nics.exclude; that renumbers the rails.
         info NicShared (0000:19:00.0)

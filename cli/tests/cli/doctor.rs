@@ -129,7 +129,7 @@ fn the_fleet_shows_its_odd_nodes_and_a_faulty_installation() {
             No agent has reported on this node. It offers no pairs, and nothing on it is checked.
             Fix: Find Topo's pod on the node with
                  `kubectl get pods -A -o wide -l app.kubernetes.io/name=topo`, and read its events and log.
-                 If there is none, check the chart's nodeSelector and tolerations.
+                 If the node has no such pod, check the chart's nodeSelector and tolerations.
 
         warning DevicesDiffer (gpu-5)
             Its NIC rate is 200 Gb/s and 400 Gb/s, against 400 Gb/s on 7 of the 8 nodes of its kind, such as

@@ -122,7 +122,7 @@ fn a_pod_that_cannot_be_shown_says_why() {
 
         Findings:
         info NotReported (gpu-1)
-            The node has not said what the pod holds.
+            The node's agent has not reported the pod's devices.
             Fix: If that lasts, check that Topo's pod runs on the node.
     "#]]
     .assert_eq(&server.stdout("pod web-0"));
@@ -204,8 +204,8 @@ fn a_pending_pod_says_why_it_waits() {
     ]);
     let said = ["pod gated", "pod large", "pod bound"].map(|command| server.refusal(command));
     expect![[r#"
-        error: the pod gated is Pending and has no view yet, because it waits at the scheduling gate kueue.x-k8s.io/admission
-        error: the pod large is Pending and has no view yet, because the scheduler says "0/3 nodes are available."
-        error: the pod bound is Pending and has no view yet, because its container main waits on gpu-1 with ErrImagePull: not found
+        error: the pod gated is Pending and has no PodTopology yet, because it waits at the scheduling gate kueue.x-k8s.io/admission
+        error: the pod large is Pending and has no PodTopology yet, because the scheduler says "0/3 nodes are available."
+        error: the pod bound is Pending and has no PodTopology yet, because its container main waits on gpu-1 with ErrImagePull: not found
     "#]].assert_eq(&said.concat());
 }

@@ -39,7 +39,7 @@ const FACTS_PER_TROUBLE: usize = 64;
 
 /// A log has more in it than its reader may keep.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("it tells of more ranks and connections than Topo keeps")]
+#[error("the log has more ranks and connections than Topo can track")]
 pub struct TooMuch;
 
 /// Reads one log, which any number of processes may have written to.

@@ -23,15 +23,15 @@ pub fn fix(cause: Code) -> &'static str {
         }
         Code::TimedOut => "Add the other ranks' logs, or the dumps of PyTorch's Flight Recorder.",
         Code::OutOfMemory => {
-            "Lower that rank's batch or sequence size, or for the host's memory raise the pod's limit."
+            "Lower that rank's batch or sequence size, or raise the pod's memory limit if host memory ran out."
         }
         Code::GpuError => {
             "Look for a fault of that GPU. If it has none, run with CUDA_LAUNCH_BLOCKING=1 to find the kernel."
         }
         Code::RankKilled => {
-            "Look for the kernel's out-of-memory killer on its node, and for a core dump."
+            "Look for an OOM kill in the kernel log of that rank's node, and for a core dump."
         }
-        Code::RankFailed => "Read the end of its log.",
+        Code::RankFailed => "Read the end of that rank's log.",
         Code::PodEvicted => "Look at the pod's Events, and at its priority.",
         Code::PairFaulty => "See that node's findings, with `kubectl topo doctor`.",
         Code::NodeSilent => "Check that node's power and network.",

@@ -81,7 +81,7 @@ fn blame_silence(wait: Option<Symptom>, evidence: &Evidence) -> Option<Symptom> 
         ..Symptom::new(
             Code::NodeSilent,
             culprits,
-            "is on a node that has gone silent".to_owned(),
+            "is on a node that has stopped reporting".to_owned(),
         )
     })
 }
@@ -153,10 +153,10 @@ fn awaited(waits: &[&Wait]) -> Option<Symptom> {
     let (operation, waiters) = (&wait.operation, waiters(wait));
     let evidence = match &first.absence {
         Absence::Stopped => {
-            format!("is stopped, has ended or has left, and is missed by {operation}")
+            format!("is stopped, has ended or has left, and is missing from {operation}")
         }
         Absence::Different(call) => {
-            format!("has called {call} as {operation}, and its peers something else")
+            format!("has called {call} as {operation}, while its peers have called something else")
         }
         Absence::Unfinished => format!(
             "has not finished an operation that its peers have, so that {waiters} in {operation}"
@@ -164,7 +164,7 @@ fn awaited(waits: &[&Wait]) -> Option<Symptom> {
         Absence::NotStarted => format!("has queued {operation}, and its GPU has not begun it"),
         Absence::NotEntered => format!("has not entered {operation}, in which {waiters}"),
         Absence::NotWaiting => format!("has not timed out, while {waiters} in {operation}"),
-        Absence::Unheard => format!("has left no word, while {waiters} in {operation}"),
+        Absence::Unheard => format!("has reported nothing, while {waiters} in {operation}"),
     };
     let is_tie = matches!(first.absence, Absence::Different(_))
         && wait.absentees.len() >= wait.waiters as usize;
@@ -288,7 +288,7 @@ fn of_failure(failure: &Failure, wait: Option<Symptom>, setups: &[(Culprit, Setu
             "was killed for taking too much of the host's memory".to_owned(),
         ),
         FailureKind::GpuMemory => (Code::OutOfMemory, "has run out of GPU memory".to_owned()),
-        FailureKind::GpuError => (Code::GpuError, "has met an error on its GPU".to_owned()),
+        FailureKind::GpuError => (Code::GpuError, "has had an error on its GPU".to_owned()),
         FailureKind::Killed => (Code::RankKilled, "was killed, or has crashed".to_owned()),
         FailureKind::Registration => (
             Code::MemoryNotRegistered,
@@ -296,7 +296,7 @@ fn of_failure(failure: &Failure, wait: Option<Symptom>, setups: &[(Culprit, Setu
         ),
         FailureKind::Dma => (
             Code::DmaFailed,
-            "has a NIC that cannot reach the memory of a transfer".to_owned(),
+            "has a NIC that cannot access a transfer's memory by DMA".to_owned(),
         ),
         FailureKind::Connection => (
             Code::PeerUnreachable,

@@ -169,7 +169,7 @@ fn stopped(index: &RankIndex, stalls: &[Stall]) -> Option<Symptom> {
     let symptom = stall.symptom(
         Code::RankStopped,
         [index.culprit(first)],
-        &format!("is stopped or has ended{others}, and is missed by"),
+        &format!("is stopped or has ended{others}, and is missing from"),
     );
     Some(Symptom {
         seconds: stall.seconds.min(index.process(first).still_seconds),
@@ -418,7 +418,7 @@ fn missing(stalls: &[Stall]) -> Option<Symptom> {
         .iter()
         .filter_map(|stall| Some((stall, gap(stall)?)))
         .max_by_key(|(_, (_, size))| *size)?;
-    let evidence = format!("does not report, and is missed among the {size} of");
+    let evidence = format!("does not report, and is missing from the {size} of");
     let culprit = Culprit {
         rank: Some(rank),
         ..Culprit::default()

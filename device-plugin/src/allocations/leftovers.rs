@@ -72,6 +72,6 @@ pub fn is_about_leftover(finding: &Finding) -> bool {
 }
 
 fn waiting(row: &Allocation) -> Finding {
-    let message = "A container of a deleted pod still runs on this container's GPUs. This one starts by itself once that has ended.";
+    let message = "A container of a deleted pod still runs on this container's GPUs. This container starts automatically once the old container has ended.";
     Severity::Warning.finding(Code::PairStillInUse, &row.container, message)
 }

@@ -86,7 +86,7 @@ impl<'a> Tracker<'a> {
                 shared.listed_at.send_replace(sources.listing.asked_at);
                 gc::collect_claims(&shared.store, &dra.cdi_dir, sources, &mut abandoned);
                 if let Err(error) = gc::collect_grants(&shared.store, &inventory, sources, &table) {
-                    debug!("cannot tidy the grants: {error:#}");
+                    debug!("cannot repair or clean up allocation files: {error:#}");
                 }
             }
             let written = report(shared)
@@ -109,7 +109,7 @@ impl<'a> Tracker<'a> {
         let listing = self.client.list().await?;
         ensure!(
             self.is_complete(&listing),
-            "the kubelet does not know its pods yet"
+            "the kubelet's PodResources API does not list all pods yet"
         );
         let with_cpus = listing.pods.iter().filter(|pod| !pod.cpu_ids.is_empty());
         let pod_cpus = with_cpus.map(|pod| {

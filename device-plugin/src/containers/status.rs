@@ -143,8 +143,7 @@ fn cpu_finding(
             .filter(|_| !near.is_empty() && !far.is_empty());
     }
     if plan.lacks_cpus(container) {
-        let message =
-            "All the CPUs near the container's GPUs are reserved, so it is not confined to any.";
+        let message = "All the CPUs near the container's GPUs are reserved, so the container gets no CPU set.";
         return finding(
             Severity::Warning,
             Code::NoCpuSlice,
@@ -163,7 +162,7 @@ fn cpu_finding(
         )
     } else if manifest.cpus.overlaps(&plan.kubelets) {
         let message = "The kubelet's static policy has given CPUs of the container's slices to another container.";
-        let fix = "Ask for whole CPUs in a Guaranteed pod, so that the kubelet sets some aside for this one too.";
+        let fix = "Ask for whole CPUs in a Guaranteed pod, so that the kubelet gives this container exclusive CPUs too.";
         finding(Severity::Warning, Code::CpuSliceTaken, message, fix)
     } else if confinement.widened && cpuset::demand(container) > manifest.cpus.len() {
         let (asked, has) = (
@@ -171,7 +170,7 @@ fn cpu_finding(
             manifest.cpus.len(),
         );
         let message = format!(
-            "The container asks for {asked} and its slices have {has}, so it also runs on others."
+            "The container asks for {asked} and its CPU slices have {has}, so it also runs on other CPUs."
         );
         finding(
             Severity::Info,
@@ -216,7 +215,7 @@ fn limit_findings(container: &Container, is_pinned: bool, rules: &Rules) -> Vec<
 
 pub fn memlock_low(limit: u64, fix: &str) -> Option<Finding> {
     let message = format!(
-        "The container may lock only {} of memory. Without CAP_IPC_LOCK, RDMA fails to register more.",
+        "The container may lock only {} of memory. Without CAP_IPC_LOCK, RDMA cannot register more memory than that.",
         Memlock::Limit(limit)
     );
     (limit < LOW_MEMLOCK).then(|| {

@@ -82,7 +82,7 @@ pub fn unprepare(store: &Store, cdi_folder: &Path, uid: &str) -> Result<()> {
         && record.claims.remove(uid).is_some()
         && let Err(error) = store.write(&record)
     {
-        warn!(%error, uid, "the claim stays on record");
+        warn!(%error, uid, "cannot remove the claim from the record of prepared claims");
     }
     Ok(())
 }

@@ -42,7 +42,7 @@ pub async fn serve(shared: &Arc<Shared>, paths: &Paths, kubelet: &kubelet::Optio
     if !shared.store.folder().join(Claims::NAME).exists() {
         shared.wait_until(State::offers_dra).await?;
         if let Err(error) = claims::begin_record(&shared.store) {
-            warn!("cannot begin the record of claims: {error:#}");
+            warn!("cannot create the record of prepared claims: {error:#}");
         }
     }
     // Short, as a socket's path must be. The kubelet sends that path as the HTTP/2 authority, where

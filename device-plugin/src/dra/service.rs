@@ -45,7 +45,7 @@ impl Service {
         // What the spec must hold depends on whether the runtime has NRI.
         let runtime = self.shared.wait_until(|state| !state.awaits_runtime());
         let runtime = timeout(KUBELET_TIMEOUT, runtime).await;
-        runtime.context("the runtime does not answer")??;
+        runtime.context("timed out waiting for the container runtime's NRI")??;
         let (shared, cdi) = (self.shared.clone(), self.paths.cdi_dir.clone());
         spawn_blocking(move || {
             let state = shared.state.borrow().clone();

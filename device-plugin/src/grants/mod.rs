@@ -137,7 +137,7 @@ pub fn mounted(state: &Path, mount: &nri::Mount) -> Option<Manifest> {
 /// Writes the manifest of these held pairs again if it has been damaged.
 pub fn mend(state: &Path, inventory: &Inventory, ids: &[String]) -> Result<()> {
     if was_issued(state, ids) && issued(state, ids).is_none() {
-        warn!(?ids, "writing a damaged manifest again");
+        warn!(?ids, "rewriting a damaged allocation manifest");
         issue(state, inventory, ids)?;
     }
     Ok(())

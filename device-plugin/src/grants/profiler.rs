@@ -111,7 +111,7 @@ impl Profiler {
             let mut changes = FileWatcher::watch_for(&self.counters_dir, WatchMask::MODIFY)?;
             loop {
                 for error in self.files().filter_map(|file| trim(&file.path()).err()) {
-                    debug!(%error, "cannot cut a profiler's file back");
+                    debug!(%error, "cannot truncate a profiler's file");
                 }
                 tokio::time::sleep(TRIM_PAUSE).await;
                 changes.of_any().await?;
@@ -120,7 +120,7 @@ impl Profiler {
         if self.host_counters_dir.is_some()
             && let Err(error) = keep().await
         {
-            warn!("the profiler's files are not kept to their size: {error:#}");
+            warn!("cannot limit the size of the profiler's files: {error:#}");
         }
         std::future::pending().await
     }

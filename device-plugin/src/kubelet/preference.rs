@@ -39,8 +39,10 @@ impl PlanSources {
     ) -> Planned {
         let answer = self.reservations().await;
         let trouble = answer.as_ref().err().map(|error| {
-            warn!("choosing without the plans: {error:#}");
-            "the plugin could not read them through the agent".to_owned()
+            warn!(
+                "cannot read the jobs' placement plans, so pairs are chosen without them: {error:#}"
+            );
+            "the device plugin could not get the plans from the agent".to_owned()
         });
         shared.admissions().note_reading(trouble, Instant::now());
         let reservations = answer.unwrap_or_default();
@@ -117,7 +119,7 @@ pub fn prefer(
             warn!(
                 count,
                 free = free.len(),
-                "leaving the choice to the kubelet"
+                "leaving the choice of pairs to the kubelet"
             );
             required
         }

@@ -54,7 +54,7 @@ pub async fn keep(
         }
         let wait = backoff.fail();
         match ending {
-            Ok(reason) => info!("no longer registered: {reason}"),
+            Ok(reason) => info!("no longer registered with the kubelet: {reason}"),
             Err(error) if wait == LAST_RETRY => warn!("cannot register: {error:#}"),
             Err(_) => {}
         }

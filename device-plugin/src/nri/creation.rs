@@ -81,7 +81,7 @@ impl Calls<'_> {
         };
         let completion = claimed.completion(self.shared.store.folder(), &inventory, container);
         completion
-            .inspect_err(|error| warn!(container.name, "cannot complete the grant: {error:#}"))
+            .inspect_err(|error| warn!(container.name, "cannot apply the DRA claims: {error:#}"))
             .unwrap_or_default()
     }
 

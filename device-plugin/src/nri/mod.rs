@@ -63,7 +63,7 @@ pub async fn keep(
             Ok((connection, running)) => {
                 let since = Instant::now();
                 if let Err(error) = serve(calls, socket, connection, running).await {
-                    warn!("lost the runtime's NRI: {error:#}");
+                    warn!("lost the NRI connection to the container runtime: {error:#}");
                 }
                 if since.elapsed() > LAST_RETRY {
                     backoff.reset();

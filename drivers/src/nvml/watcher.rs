@@ -244,8 +244,11 @@ impl Watcher {
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .spawn()
-            .context("NVML does not start")?;
-        let output = child.stdout.take().context("NVML has no output")?;
+            .context("cannot start the process that calls NVML")?;
+        let output = child
+            .stdout
+            .take()
+            .context("cannot read the output of the process that calls NVML")?;
         let (sender, reports) = mpsc::channel();
         let (notify, readings) = (self.notify.clone(), self.readings.clone());
         std::thread::spawn(move || relay(output, sender, &*notify, &readings));

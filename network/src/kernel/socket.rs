@@ -69,7 +69,9 @@ impl Socket {
                 return Ok(picked);
             }
         }
-        Err(io::Error::other("the list keeps changing while it is read"))
+        Err(io::Error::other(
+            "the netlink dump keeps changing while it is read",
+        ))
     }
 
     /// Sends a request and reads to the end of its answers. Gives the union of their flags.

@@ -95,7 +95,7 @@ async fn send(api: &Api<Event>, event: &Event) -> Result<()> {
         // An earlier agent has sent it.
         Err(kube::Error::Api(status)) if status.code == 409 => {}
         Err(kube::Error::Api(status)) if is_final(&status) => {
-            warn!("an Event is refused: {}", status.message);
+            warn!("the API server refused an Event: {}", status.message);
         }
         sent => drop(sent?),
     }

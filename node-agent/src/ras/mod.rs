@@ -67,7 +67,7 @@ impl Questioner {
             }
         };
         if let Err(error) = thread::Builder::new().name("ras".into()).spawn(work) {
-            debug!("cannot ask a pod's RAS: {error}");
+            debug!("cannot query NCCL's RAS in a pod: {error}");
         }
     }
 
@@ -99,7 +99,7 @@ impl Questioner {
             .or_else(|| PodProcess::find(&self.host_proc, uid))?;
         process
             .enter_network()
-            .inspect_err(|error| debug!("cannot enter the network of pod {uid}: {error}"))
+            .inspect_err(|error| debug!("cannot enter the network namespace of pod {uid}: {error}"))
             .ok()?;
         Some(pod.process.insert(process).clone())
     }

@@ -57,7 +57,7 @@ pub fn observe_reason(
         Some("true") if active.is_empty() && older_pods_are_known => return None,
         Some("true") if active.is_empty() => (
             "AwaitingKubelet",
-            "The kubelet has not said yet which GPUs older pods hold.".to_owned(),
+            "The kubelet has not yet reported which GPUs existing pods hold.".to_owned(),
         ),
         Some("true") => (
             "OtherAllocator",
@@ -100,7 +100,7 @@ pub fn observe_reason(
             None => (
                 "AwaitingOperator",
                 format!(
-                    "Topo's operator has not said yet whether the cluster has another GPU allocator. To do without it, {add_label}."
+                    "Topo's operator has not said yet whether the cluster has another GPU allocator. To offer pairs without waiting, {add_label}."
                 ),
             ),
             Some(survey) => (

@@ -8,7 +8,7 @@ use topo_topology::{Allocation, Code, Severity};
 
 /// With the largest machine's hardware, the object then stays under 256 KiB.
 const MAX_BYTES: usize = 128 << 10;
-const CUT: &str = "The node's report has no room for more about this pod.";
+const CUT: &str = "The NodeTopology has no room for more about this pod.";
 
 /// Past the limit, only the pods that take more than their share lose anything. Each still shows
 /// every pair and GPU that it holds. The allocations are sorted, and so together by pod.

@@ -97,7 +97,7 @@ fn leftovers(table: &AllocationTable) -> Vec<Finding> {
             .filter(|finding| Code::GpuDoubleBooked.matches(finding))
             .map(move |finding| Finding {
                 message: format!(
-                    "Two pods have this GPU: {}/{}, and one that is deleted.",
+                    "Two pods have this GPU: {}/{}, and a deleted pod.",
                     held.namespace, held.pod
                 ),
                 fix: Some("End one of their containers.".to_owned()),
@@ -109,7 +109,7 @@ fn leftovers(table: &AllocationTable) -> Vec<Finding> {
 
 fn pod_resources_unavailable(cause: &str) -> Finding {
     let message = format!(
-        "The kubelet does not say who holds the GPUs, so allocations may be wrong: {cause}."
+        "The kubelet does not report which pods hold the GPUs, so allocations may be wrong: {cause}."
     );
     let finding = Severity::Warning.finding(Code::PodResourcesUnavailable, "node", message);
     finding.fix("Check kubelet.podResourcesDir.")
@@ -120,7 +120,7 @@ fn plans_not_followed(cause: &str) -> Finding {
         format!("Pods get their pairs without regard to their jobs' plans, because {cause}.");
     let finding = Severity::Warning.finding(Code::PlansNotFollowed, "node", message);
     finding.fix(
-        "If it recurs, read the device plugin's log. Through DRA, plans need nothing of the kubelet.",
+        "If it recurs, read the device plugin's log. With DRA, plans do not depend on the kubelet.",
     )
 }
 

@@ -203,7 +203,7 @@ fn cpus(devices: &Devices) -> Option<Finding> {
         PinnedBy::Kubelet => {
             "Set the kubelet's topologyManagerPolicy to restricted or single-numa-node."
         }
-        _ => "Have what pins the container follow its GPUs.",
+        _ => "Configure whatever pins the container to use the CPUs near its GPUs.",
     };
     let message = if !far.is_empty() {
         format!(

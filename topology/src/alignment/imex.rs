@@ -58,7 +58,7 @@ pub fn missing_channel<'a>(
     let (severity, effect) = match is_forced || has_peers {
         _ if asks_runtime => (
             Severity::Info,
-            "unless NVIDIA's own runtime starts it, for no other reads NVIDIA_IMEX_CHANNELS",
+            "unless NVIDIA's own runtime starts it, because no other runtime reads NVIDIA_IMEX_CHANNELS",
         ),
         true => (Severity::Warning, "so NCCL will fail as it starts"),
         false => (
@@ -91,7 +91,7 @@ pub(super) fn of_job<'a>(peers: &[&Peer<'a>]) -> Option<Blame<'a>> {
         return None;
     }
     let message = format!(
-        "The job has several pods on multi-node NVLink, and NCCL fails as it starts for want of an IMEX channel in {}.",
+        "The job has several pods on multi-node NVLink, and NCCL fails as it starts because there is no IMEX channel in {}.",
         some_of(without.iter())
     );
     let finding = Severity::Warning.finding(Code::ImexChannelMissing, "", message);

@@ -101,7 +101,7 @@ impl PodView {
             .finding(
                 Code::NotReported,
                 node,
-                "The node has not said what the pod holds.",
+                "The node's agent has not reported the pod's devices.",
             )
             .fix("If that lasts, check that Topo's pod runs on the node.");
         Self::judged(Vec::new(), vec![finding])
@@ -110,7 +110,7 @@ impl PodView {
     /// The same view, with the word that its node's report may be out of date.
     #[must_use]
     pub fn stale(mut self, node: &str) -> Self {
-        let message = "The node's agent has no current report, so this is as it last said.";
+        let message = "The node's agent has no current report, so this status may be out of date.";
         let finding = Severity::Info.finding(Code::NodeStale, node, message);
         self.findings
             .push(finding.fix("Look at the node, and at Topo's pod on it."));

@@ -6,7 +6,7 @@ use super::devices::Devices;
 use crate::Severity::Warning;
 use crate::{Code, Finding, Gpu, NotOffered, counted, ranges};
 
-const FIX: &str = "Run the pod again once the node has that many GPUs free side by side.";
+const FIX: &str = "Run the pod again once the node has that many GPUs free close to each other.";
 /// Every set of GPUs is tried. On a larger machine Topo's own choice is not sure to be the best.
 const MAX_GPUS: usize = 16;
 

@@ -40,14 +40,14 @@ impl Trait {
             Self::Nics => (
                 Code::DevicesDiffer,
                 "number of compute NICs",
-                "Its rails do not line up with theirs.",
+                "Its rails do not line up with those of the other nodes.",
                 FIND_DEVICE,
             ),
             Self::NicRates => (Code::DevicesDiffer, "NIC rate", PACE, FIND_DEVICE),
             Self::Cpus => (
                 Code::DevicesDiffer,
                 "number of CPUs",
-                "Bindings made for one do not fit the other.",
+                "CPU bindings made for one node do not fit the other.",
                 BIOS,
             ),
             Self::NumaNodes => (

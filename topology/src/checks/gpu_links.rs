@@ -20,7 +20,7 @@ fn board(exam: &mut Exam) {
             "The PCI bus has {count} GPUs of a model that comes on boards of {}. No job gets a whole board here.",
             count.next_power_of_two()
         );
-        let fix = "Look for the others in the kernel log and the BMC's, and power-cycle the node.";
+        let fix = "Look for the missing GPUs in the kernel log and the BMC's log, and power-cycle the node.";
         exam.report(Warning.finding(Code::GpusTooFew, NODE, message).fix(fix));
     }
 }

@@ -114,7 +114,7 @@ impl<'a> Exam<'a> {
     fn needs<T>(&mut self, code: Code, fact: Option<T>, reason: &str) -> Option<T> {
         if fact.is_none() {
             let reason = if self.platform.partial {
-                "The source does not record it."
+                "The source does not record what this check needs."
             } else {
                 reason
             };

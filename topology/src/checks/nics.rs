@@ -16,7 +16,7 @@ pub fn check(exam: &mut Exam) {
             // Beside GPUs, pairing says what a port that is down means.
             let finding = Info.finding(Code::NicDown, address, format!("{} is down.", nic.name()));
             exam.report(
-                finding.fix("If it is meant to be in use, check its cable and switch port."),
+                finding.fix("If the NIC should be in use, check its cable and switch port."),
             );
         }
     }

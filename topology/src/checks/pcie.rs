@@ -65,7 +65,7 @@ fn training(exam: &mut Exam, hop: &Hop, device: PciAddress) {
         return;
     }
     let best = hop.best_speed().zip(hop.best_width()).zip(hop.width());
-    let reason = "Not every link says what its ends can do.";
+    let reason = "Some links do not report their maximum speed and width.";
     let Some(((best_speed, best_width), width)) = exam.needs(code, best, reason) else {
         return;
     };
@@ -115,19 +115,19 @@ fn link_errors(exam: &mut Exam, hop: &Hop, device: PciAddress) {
                 Error,
                 count,
                 "fatal",
-                "Each resets the link, and ends the jobs that use it.",
+                "Each error resets the link, and ends the jobs that use it.",
             ),
             (_, Some(count), _) => (
                 Warning,
                 count,
                 "uncorrectable",
-                "Each loses a transfer, which can end a job.",
+                "Each error loses a transfer, which can end a job.",
             ),
             (.., Some(count @ MANY_CORRECTABLE..)) => (
                 Warning,
                 count,
                 "correctable",
-                "Each costs a replay, and such links tend to get worse.",
+                "Each error causes a retransmission, and such links tend to get worse.",
             ),
             _ => continue,
         };

@@ -147,7 +147,7 @@ fn gpu_direct(exam: &mut Exam) {
     if platform.peer_memory == Some(true) || platform.dma_buf == Some(true) {
         return;
     }
-    let reason = "Neither peer memory nor dma-buf is in sight, and the host does not show enough to rule out both.";
+    let reason = "Neither peer memory nor dma-buf was found, and the host does not show enough to rule out both.";
     if exam
         .needs(code, platform.peer_memory.and(platform.dma_buf), reason)
         .is_none()

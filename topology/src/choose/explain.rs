@@ -46,7 +46,7 @@ fn degraded(topology: &Topology, chosen: &[&Pair], free: &[&Pair]) -> Option<Str
         (0, _) => None,
         (all, 0) => Some(format!("It passes over {}.", counted(all, "degraded pair"))),
         (_, taken) => Some(format!(
-            "For want of others, it takes {}.",
+            "No other pairs are free, so it takes {}.",
             counted(taken, "degraded pair")
         )),
     }

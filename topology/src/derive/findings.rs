@@ -11,7 +11,7 @@ use crate::{
     counted, join,
 };
 
-const FORGET: &str = "If it was removed on purpose, delete layout.json in the node's state folder \
+const FORGET: &str = "If the device was removed on purpose, delete layout.json in the node's state folder \
     and restart Topo's pod there, which also clears the devices' fault histories.";
 const EXCLUDE: &str = "If a paired NIC serves storage or the front end, add it to nics.exclude.";
 const RDMA_DRIVERS: &str = "RDMA driver (such as mlx5_ib, bnxt_re, ionic_rdma or efa)";
@@ -117,8 +117,9 @@ fn nic_trouble(topology: &Topology, nic: &Nic) -> Option<Finding> {
         return Some(finding.fix(format!("Look for its errors in the kernel log. {FORGET}")));
     }
     if !is_paired(&nic) {
-        let message =
-            format!("{name} is down and has not been seen up, so it is passed over until it is.");
+        let message = format!(
+            "{name} is down and has not been seen up, so it is not paired until it comes up."
+        );
         let finding = Warning.finding(Code::NicUncabled, subject, message);
         let fix = format!(
             "{check_link} If it is unused on every node of this kind, add it to nics.exclude; \

@@ -87,7 +87,7 @@ impl NodeWiring {
         for at in 0..machine.findings.len() {
             if follows_from_leaf(&machine.findings[at], machine) {
                 machine.findings[at].fix = Some(
-                    "See to its switch, to which most nodes have lost their links.".to_owned(),
+                    "Check its switch: most nodes have lost their links to that switch.".to_owned(),
                 );
             }
         }

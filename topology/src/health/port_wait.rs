@@ -136,7 +136,8 @@ impl PortWait {
                 nic.name(),
                 wait.as_secs()
             );
-            let fix = "If the port is unused, add it to nics.exclude, and no pair waits for it.";
+            let fix =
+                "If the port is unused, add it to nics.exclude, so that no pair waits for it.";
             Severity::Info
                 .finding(Code::NicTraining, &nic.address, message)
                 .fix(fix)

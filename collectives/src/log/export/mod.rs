@@ -35,7 +35,7 @@ pub enum ExportError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     /// It is broken JSON.
-    #[error("it starts as JSON, but does not go on so")]
+    #[error("the log starts as JSON, but the rest is not valid JSON")]
     Json(#[from] serde_json::Error),
     /// It is CSV.
     #[error("the log's lines are inside CSV; export it as JSON or as plain text")]

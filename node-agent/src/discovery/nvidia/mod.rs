@@ -154,13 +154,14 @@ impl Nvidia {
             .findings
             .extend(self.watcher.unheard().map(|(gpu, cause)| {
                 let message =
-                    format!("Its Xids go unseen, as NVML refuses to report them: {cause}.");
+                    format!("Topo cannot see this GPU's Xid errors, because NVML refuses to report them: {cause}.");
                 let finding = Severity::Warning.finding(Code::NvmlUnavailable, gpu, message);
                 finding.fix("Watch the kernel log for its Xids.")
             }));
         machine.findings.extend(self.watcher.failure().map(|cause| {
-            let message =
-                format!("Xids go unseen, and NVLinks and MIG mode may be unknown: {cause}.");
+            let message = format!(
+                "Topo cannot see Xid errors, and NVLinks and MIG mode may be unknown: {cause}."
+            );
             let finding = Severity::Warning.finding(Code::NvmlUnavailable, "node", message);
             finding.fix("Check that `nvidia-smi` works on the node.")
         }));
@@ -260,7 +261,7 @@ fn toolkit_finding(message: impl Into<String>, fix: &str) -> Finding {
 fn awaits_operator() -> Finding {
     toolkit_finding(
         "The GPUs are withheld until NVIDIA's GPU Operator has set up its toolkit.",
-        "If that lasts, look at the operator's pods on this node.",
+        "If that lasts, look at the GPU Operator's pods on this node.",
     )
 }
 

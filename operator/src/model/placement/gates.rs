@@ -149,7 +149,7 @@ impl Model {
 
     pub(in crate::model) fn release_failed(&mut self, key: &Key, now: Instant) {
         if let Some(tracked) = self.pods.get_mut(key).filter(|it| !it.progress.is_given_up) {
-            let obstacle = "The API server has not taken Topo's change to a pod or its claim. The operator's log has the cause.";
+            let obstacle = "The API server has not accepted Topo's update of a pod or its ResourceClaim. The operator's log has the cause.";
             tracked.progress.obstacle = Some(obstacle.into());
             self.queue_job_of(key, now);
         }

@@ -104,7 +104,7 @@ impl Model {
             ),
             None if rules > MAX_RULES => (
                 Plan::new(),
-                Some("Its pods differ in too many ways.".to_owned()),
+                Some("The job's pods have too many different scheduling constraints.".to_owned()),
             ),
             None => self.best_plan(gang, &roster, is_strict, is_last_try, now),
         };
@@ -142,10 +142,10 @@ impl Model {
             false => constraints.spread() != Spread::None || constraints.has_pod_affinity(),
         };
         match self.request_of(&gang.key().namespace, &applicant.needs) {
-            Err(_) => Some("It does not ask for pairs in a way that Topo can plan."),
-            Ok(_) => {
-                has_own_rules.then_some("Its own spread constraints and affinities come first.")
-            }
+            Err(_) => Some("The pod does not request pairs in a way that Topo can plan."),
+            Ok(_) => has_own_rules.then_some(
+                "The pod's own topology spread constraints and affinities take precedence.",
+            ),
         }
     }
 

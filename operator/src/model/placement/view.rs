@@ -22,7 +22,8 @@ pub fn of(pods: &[Candidate]) -> Option<JobPlacement> {
         .any(|(_, state)| state.is_some())
         .then_some(())?;
     let ungated = |pod: &Candidate| {
-        let cause = "was created without Topo's gate, as pods are while the operator is away";
+        let cause =
+            "was created without Topo's scheduling gate, which happens while the operator is down";
         (
             PlacementState::Unplanned,
             Some(format!("{} {cause}.", pod.name)),
@@ -54,7 +55,9 @@ fn state(candidate: &Candidate) -> Option<(PlacementState, Option<String>)> {
     let waiting = |message: &str| Some((PlacementState::Waiting, Some(message.to_owned())));
     let plan = match pod.scheduling.gate {
         Gate::WithOthers => {
-            return waiting("Its pods wait at another scheduling gate, which goes before Topo's.");
+            return waiting(
+                "Its pods wait at another scheduling gate, which must be removed before Topo's.",
+            );
         }
         Gate::Last => {
             return waiting(
@@ -82,7 +85,7 @@ fn state(candidate: &Candidate) -> Option<(PlacementState, Option<String>)> {
             named_rails(rails),
             named_rails(&plan.rails),
             if plan.required {
-                " It cannot run there, so delete it."
+                " The pod cannot run there, so delete it."
             } else {
                 ""
             },
@@ -92,7 +95,7 @@ fn state(candidate: &Candidate) -> Option<(PlacementState, Option<String>)> {
             let is_stuck = pod.scheduling.is_unschedulable && pod.node.is_none();
             Some((
                 PlacementState::Planned,
-                is_stuck.then(|| format!("The scheduler finds no room for {name}.")),
+                is_stuck.then(|| format!("The scheduler finds no node that fits {name}.")),
             ))
         }
     }
@@ -183,7 +186,7 @@ impl Model {
         let way = match self.settings.placement {
             PlacementMode::Off => "Set placement.mode to prefer, and start the job again.",
             _ => {
-                "Start it again with the pod annotation topo.io/placement=require, and it runs only on common rails."
+                "Restart the job with the pod annotation topo.io/placement=require, so that it runs only on common rails."
             }
         };
         finding.fix = Some(format!(

@@ -36,7 +36,12 @@ impl Model {
                 format!("Its pair {} is unhealthy: {}.", pair.id, reason(pair)),
             ),
             None => stored.map(|_| {
-                Condition::new(PAIR_FAULTY, false, "FaultOver", "Its pairs are well again.")
+                Condition::new(
+                    PAIR_FAULTY,
+                    false,
+                    "FaultOver",
+                    "The pod's pairs are healthy again.",
+                )
             })?,
         };
         let since = stored

@@ -338,15 +338,15 @@ impl Obstacle {
     fn cause(self) -> String {
         match self {
             Self::Declined => {
-                return format!("the pod or its namespace declines that with {REMEDIATION}");
+                return format!("the pod or its namespace opts out with {REMEDIATION}");
             }
             Self::NoController => "no controller would replace it",
             Self::Breaker => "the breaker is open, until an admin closes it",
             Self::DisruptionBudget => {
-                "the API server refuses, as it does for a PodDisruptionBudget"
+                "the API server refuses the eviction, for example because of a PodDisruptionBudget"
             }
-            Self::JobNotSaved => "the API server does not store the job's JobTopology",
-            Self::Limit => "it has evicted as many pods in the last hour as it may",
+            Self::JobNotSaved => "the job's JobTopology cannot be written to the API server",
+            Self::Limit => "it has reached its limit of evictions per hour",
         }
         .to_owned()
     }

@@ -338,7 +338,7 @@ fn a_job_whose_pods_all_differ_is_refused_a_plan() {
     server.wait(2);
     assert_eq!(
         server.placement("label-odd"),
-        "Waiting Its pods differ in too many ways."
+        "Waiting The job's pods have too many different scheduling constraints."
     );
 }
 

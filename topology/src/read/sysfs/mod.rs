@@ -107,7 +107,7 @@ impl Scan<'_> {
         let cause = match self.tree.read(path) {
             Ok(content) => match parse(&trimmed(&content)) {
                 Some(value) => return Some(value),
-                None => "its content makes no sense".to_owned(),
+                None => "its content cannot be parsed".to_owned(),
             },
             Err(error) if error.kind() == ErrorKind::NotFound => return None,
             Err(error) => error.to_string(),

@@ -110,7 +110,7 @@ fn data_direct_functions<'a>(
     {
         let message = "No NIC's product data matches that of this Data Direct function, so the GPU \
             beside it may be paired with the wrong NIC.";
-        let fix = "Read the machine as root, who alone may read the files named vpd in sysfs. \
+        let fix = "Read the machine as root, because only root may read the vpd files in sysfs. \
             As root, run rdma-core's `rdma_topo topo` to see whether the NIC is there.";
         let finding = Severity::Warning.finding(Code::DeviceUnreadable, orphan.address, message);
         scan.findings.borrow_mut().push(finding.fix(fix));

@@ -99,7 +99,7 @@ pub fn two_runs_keep_apart_and_an_interrupted_one_clears_up(cluster: &TestCluste
     let said = String::from_utf8_lossy(&second.stderr);
     assert!(
         said.contains("no node could be measured")
-            && said.contains("c (another run of verify has it)"),
+            && said.contains("c (another run of verify has reserved it)"),
         "{said}"
     );
     assert!(first.wait()?.success());
