@@ -12,6 +12,9 @@ pub struct Collectives {
     pub communicators: Vec<Communicator>,
     /// The latest first.
     pub verdicts: Vec<Verdict>,
+    /// Why no communicator is known, if none is. With `communicator`, which of its ranks do not take part.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// A part of them.

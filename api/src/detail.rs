@@ -1,14 +1,16 @@
 //! All that is known of a GPU, a node or a job.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use topo_crds::Eviction;
+use topo_crds::{Eviction, JobPlacement};
 use topo_topology::alignment::Alignment;
 use topo_topology::health::DeviceHealth;
-use topo_topology::samples::{GpuSample, GpuState, PortSample, Traffic};
+use topo_topology::samples::{GpuSample, PortSample, Traffic};
 use topo_topology::{CpuSet, GpuVendor, NicAddress, PathClass, PciAddress, Topology, is_false};
 
-use super::{PodName, Problem};
+use super::{GpuStatus, PodName, Problem};
 
 /// One physical GPU, with its NICs and who holds it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,11 +30,9 @@ pub struct LiveGpu {
     /// On-board memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_bytes: Option<u64>,
-    /// Its state.
-    pub state: GpuState,
-    /// Its state is `free`, but no new pod can get it: its node is cordoned, or offers fewer pairs.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub not_offered: bool,
+    /// How it stands.
+    #[serde(flatten)]
+    pub status: GpuStatus,
     /// The codes of the faults and warnings that concern it.
     pub findings: Vec<String>,
     /// The pods that hold it.
@@ -111,6 +111,8 @@ pub struct NodeDetail {
     /// Its hardware and pairs as in its NodeTopology, without cores, bridges, device files, findings
     /// and reasons.
     pub topology: Topology,
+    /// By PCI function, its links from the CPU down. Each is its port, if it has one, and the switch or device below.
+    pub pcie_links: BTreeMap<String, Vec<Vec<PciAddress>>>,
     /// In PCI order.
     pub gpus: Vec<LiveGpu>,
     /// By address.
@@ -132,6 +134,11 @@ pub struct PodShare {
     /// The verdict on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alignment: Option<Alignment>,
+    /// The verdict on its job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_alignment: Option<Alignment>,
+    /// The IDs of its pairs. With GPUs from another plugin, those of all the pairs that have them.
+    pub pairs: Vec<String>,
     /// Its GPUs.
     pub gpus: Vec<PciAddress>,
     /// The NICs that they use.
@@ -153,6 +160,9 @@ pub struct JobDetail {
     pub phase: String,
     /// The verdict on it.
     pub alignment: Alignment,
+    /// The kind of the worst verdict on its collectives, as in the JobTopology's summary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<String>,
     /// Its members each work alone, and are not compared.
     pub independent: bool,
     /// The rails that any member uses.
@@ -162,10 +172,35 @@ pub struct JobDetail {
     pub usual_utilization_percent: Option<u8>,
     /// Its pods that Topo has set out to evict for a fault, the latest first.
     pub evictions: Vec<Eviction>,
+    /// What became of Topo's plan for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<JobPlacement>,
+    /// Its verdicts, its evictions and its devices' faults: the last 50, the latest first.
+    pub timeline: Vec<JobEvent>,
     /// How many members it has.
     pub total: usize,
     /// Those that were asked for: 128 unless a lower limit is given.
     pub members: Vec<JobMember>,
+}
+
+/// Something that has happened to a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobEvent {
+    /// When it began, in the form of RFC 3339.
+    pub since: String,
+    /// When it ended. Absent while it goes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+    /// A verdict's kind, a fault's cause, or `Evicted`.
+    pub code: String,
+    /// What happened.
+    pub message: String,
+    /// The pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// Its node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
 }
 
 /// One pod of a job.
@@ -174,7 +209,7 @@ pub struct JobDetail {
 pub struct JobMember {
     /// The pod's name.
     pub pod: String,
-    /// Its rank in the job, or in its group.
+    /// Its index in the job, or in its group. This is not a rank of NCCL.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
     /// Its replica of a LeaderWorkerSet.
@@ -185,6 +220,13 @@ pub struct JobMember {
     /// Its node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The rails that it has, or has had.
+    pub rails: Vec<u32>,
+    /// The node that Topo planned for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned_node: Option<String>,
+    /// The rails that Topo planned for it.
+    pub planned_rails: Vec<u32>,
     /// The codes of the job's findings that it causes.
     pub findings: Vec<String>,
     /// The GPUs that it holds now.

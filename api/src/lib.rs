@@ -2,6 +2,8 @@
 
 mod collectives;
 mod detail;
+mod fabric;
+mod listing;
 mod openapi;
 mod overview;
 mod placement;
@@ -11,9 +13,13 @@ use serde::{Deserialize, Serialize};
 use topo_topology::Finding;
 
 pub use collectives::{Collectives, Selection};
-pub use detail::{GpuList, History, JobDetail, JobMember, LiveGpu, LiveNic, NodeDetail, PodShare};
+pub use detail::{
+    GpuList, History, JobDetail, JobEvent, JobMember, LiveGpu, LiveNic, NodeDetail, PodShare,
+};
+pub use fabric::{Cable, CabledNode, FabricView, GroupChoice, LeafGroup};
+pub use listing::{Column, Listing, Order, Row};
 pub use openapi::document;
-pub use overview::{GpuOutline, NodeOutline, Overview, Rail, Wiring};
+pub use overview::{GpuOutline, GpuStatus, NodeOutline, Overview, Rail, Wiring};
 pub use placement::{ClusterCapacity, OwnNamespace, Proposals};
 
 /// Carries the bearer token through the API server's proxy, which removes `Authorization`.
@@ -56,7 +62,8 @@ pub struct Page {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Search {
-    /// Words that are all in the name or its namespace, in any letter case.
+    /// Words that are all in the name, its namespace or a node's instance ID, in any letter case.
+    /// `job/`, `node/` or `pod/` in front keeps to that kind. A list also matches its other columns.
     #[serde(default)]
     pub q: String,
 }
@@ -71,6 +78,9 @@ pub struct Matches {
     pub nodes: Vec<String>,
     /// Pods that hold GPUs.
     pub pods: Vec<Name>,
+    /// How many more match.
+    #[serde(default)]
+    pub more: usize,
 }
 
 /// An object in a namespace.
@@ -105,6 +115,18 @@ pub struct Problem {
     /// The node, job or pod.
     #[serde(flatten)]
     pub place: Scope,
+    /// The GPU or NIC that it is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<Device>,
+}
+
+/// A GPU or a NIC.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Device {
+    /// Such as `GPU 2` or `mlx5_2`.
+    pub name: String,
+    /// Its address.
+    pub address: String,
 }
 
 /// Why a request has failed.
@@ -113,4 +135,16 @@ pub struct Problem {
 pub struct Failure {
     /// In a sentence.
     pub message: String,
+    /// Present where the status alone would mislead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<FailureCause>,
+}
+
+/// What is behind a failure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum FailureCause {
+    /// No namespace that the user may read has a GPU pod.
+    NoGpuPods,
+    /// The cluster no longer accepts the kubeconfig of `kubectl topo ui`.
+    KubeconfigRefused,
 }

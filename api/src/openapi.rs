@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use topo_topology::placement::JobSize;
 
 use super::{
-    ClusterCapacity, Collectives, Failure, GpuList, JobDetail, Matches, NodeDetail, Overview,
-    OwnNamespace, Page, Proposals, Scope, Search, Selection,
+    ClusterCapacity, Collectives, FabricView, Failure, GpuList, GroupChoice, JobDetail, Listing,
+    Matches, NodeDetail, Order, Overview, OwnNamespace, Page, Proposals, Scope, Search, Selection,
 };
 
 /// The OpenAPI 3.1 document.
@@ -16,24 +16,30 @@ pub fn document() -> Value {
     let mut types = settings
         .with(|settings| settings.definitions_path = "/components/schemas".into())
         .into_generator();
-    let [own, size, selection, scope, page, search] = [
+    let [own, size, selection, scope, page, search, order, group] = [
         query::<OwnNamespace>(&mut types),
         query::<JobSize>(&mut types),
         query::<Selection>(&mut types),
         query::<Scope>(&mut types),
         query::<Page>(&mut types),
         query::<Search>(&mut types),
+        query::<Order>(&mut types),
+        query::<GroupChoice>(&mut types),
     ];
     let part =
         |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}});
     let paths = json!({
         "/api/v1/overview": get::<Overview>(&mut types, "overview", "The nodes and problems of a scope", &[&scope]),
         "/api/v1/gpus": get::<GpuList>(&mut types, "gpus", "The GPUs of a scope", &[&scope, &page]),
-        "/api/v1/nodes/{name}": get::<NodeDetail>(&mut types, "node", "The inside of a node", &[&[part("name")]]),
+        "/api/v1/nodes/{name}": get::<NodeDetail>(&mut types, "node", "The inside of a node", &[&[part("name")], &scope]),
         "/api/v1/namespaces/{namespace}/jobs/{name}":
             get::<JobDetail>(&mut types, "job", "A job's members, by its JobTopology's name", &[&["namespace", "name"].map(part), &page]),
         "/api/v1/namespaces/{namespace}/jobs/{name}/collectives":
             get::<Collectives>(&mut types, "collectives", "A job's communicators and verdicts", &[&["namespace", "name"].map(part), &selection]),
+        "/api/v1/jobs": get::<Listing>(&mut types, "jobs", "A list of jobs", &[&search, &order, &page]),
+        "/api/v1/nodes": get::<Listing>(&mut types, "nodes", "A list of nodes", &[&search, &order, &page]),
+        "/api/v1/pods": get::<Listing>(&mut types, "pods", "A list of pods", &[&search, &order, &page]),
+        "/api/v1/fabric": get::<FabricView>(&mut types, "fabric", "The leaf groups, and the cables of one", &[&group]),
         "/api/v1/capacity": get::<ClusterCapacity>(&mut types, "capacity", "The room on each kind of node", &[&own]),
         "/api/v1/plan": get::<Proposals>(&mut types, "plan", "Where a job of this size fits best", &[&size, &own]),
         "/api/v1/search": get::<Matches>(&mut types, "search", "Jobs, nodes and pods by name", &[&search]),

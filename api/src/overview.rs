@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use topo_topology::is_false;
 use topo_topology::samples::GpuState;
 
-use super::{Name, Problem};
+use super::{Name, Problem, Row};
 
 /// The nodes of a scope, and what is wrong there.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +26,9 @@ pub struct Overview {
     pub problems: Vec<Problem>,
     /// How many there are in all.
     pub problem_count: usize,
+    /// The scope's pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Row>,
 }
 
 /// One node that has GPUs.
@@ -55,15 +58,43 @@ pub struct NodeOutline {
     pub gpus: Vec<GpuOutline>,
 }
 
-/// One physical GPU.
+/// How a GPU stands. Every answer that has a GPU has this.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct GpuOutline {
+pub struct GpuStatus {
     /// Its state.
     pub state: GpuState,
     /// Its state is `free`, but no new pod can get it: its node is cordoned, or offers fewer pairs.
     #[serde(default, skip_serializing_if = "is_false")]
     pub not_offered: bool,
+    /// What keeps it from new pods although it has no fault, such as `PairWithheld` or `DriverUpgrade`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub out_of_service: Option<Box<str>>,
+}
+
+impl GpuStatus {
+    /// In a word or two, as the page's legend has it.
+    pub fn name(&self) -> &'static str {
+        match self.state {
+            GpuState::Free | GpuState::NoData if self.out_of_service.is_some() => "out of service",
+            GpuState::Free if self.not_offered => "not offered",
+            GpuState::Free => "free",
+            GpuState::NoData => "no data",
+            GpuState::Abnormal => "abnormal",
+            GpuState::Low => "low",
+            GpuState::High => "high",
+            GpuState::Hidden => "hidden",
+        }
+    }
+}
+
+/// One physical GPU.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuOutline {
+    /// How it stands.
+    #[serde(flatten)]
+    pub status: GpuStatus,
     /// The share of time in which it ran kernels.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub utilization_percent: Option<u8>,
@@ -76,6 +107,12 @@ pub struct GpuOutline {
     /// The same for those of a node's GPUs that one job holds, or one pod that works alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub team: Option<usize>,
+    /// Bit N is set if its link to GPU N carries traffic. Where the driver gives only a total, all bits are or none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub busy_links: Option<u32>,
+    /// A NIC of its pair is down.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub nic_down: bool,
 }
 
 /// A node's NVLinks or xGMI links, by the GPUs' positions.

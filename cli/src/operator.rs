@@ -1,8 +1,9 @@
 //! Reaches the operator's HTTP API through the API server's proxy, with any kind of kubeconfig.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
 use k8s_openapi::api::core::v1::ServiceAccount;
@@ -38,6 +39,16 @@ pub struct Operator {
     namespace: String,
     service: String,
     credentials: Mutex<(Login, Option<Pass>)>,
+}
+
+/// The cluster takes none of the kubeconfig's credentials for the live view.
+#[derive(Debug)]
+pub struct Refused(String);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 /// What the API server and the operator each take.
@@ -163,19 +174,22 @@ impl Operator {
             ..TokenRequest::default()
         };
         let accounts = Api::<ServiceAccount>::namespaced(client, &self.namespace);
-        let answer = found(
-            accounts
-                .create_token_request(&account, &PostParams::default(), &request)
-                .await,
-        );
+        let answer = accounts
+            .create_token_request(&account, &PostParams::default(), &request)
+            .await;
         let context = || {
             format!(
                 "your kubeconfig has no token that the cluster accepts, and none can be made for {}/{account}",
                 self.namespace
             )
         };
+        let answer = match answer {
+            Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => {
+                return Err(anyhow!(status.message).context(Refused(context())));
+            }
+            answer => found(answer).with_context(context)?,
+        };
         let status = answer
-            .with_context(context)?
             .and_then(|answer| answer.status)
             .with_context(context)?;
         Ok(status.token)
@@ -201,8 +215,8 @@ async fn noted_service(client: Client) -> Result<String> {
 }
 
 /// The operator's refusals and the API server's both have a message, and only the latter a kind.
-fn explain(response: &Response<Vec<u8>>) -> String {
-    let message = serde_json::from_slice(response.body()).map(|Failure { message }| message);
+pub fn explain(response: &Response<Vec<u8>>) -> String {
+    let message = serde_json::from_slice(response.body()).map(|Failure { message, .. }| message);
     let is_proxys = serde_json::from_slice::<serde_json::Value>(response.body())
         .is_ok_and(|body| body["kind"] == "Status");
     match message {

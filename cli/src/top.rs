@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use topo_api::{GpuList, LiveGpu, Page, Scope};
-use topo_topology::samples::{GpuSample, GpuState, Throttle, Traffic};
+use topo_topology::samples::{GpuSample, Throttle, Traffic};
 use topo_topology::{counted, join};
 
 use crate::cluster::{NO_CLUSTER, Namespace};
@@ -111,17 +111,14 @@ fn row(gpu: &LiveGpu) -> Row {
         Some(all) => format!("{}/{}Gi", gib(used), gib(all)),
         None => format!("{}Gi", gib(used)),
     });
-    let state = match gpu.state {
-        GpuState::NoData => "no data".to_owned(),
-        state => format!("{state:?}").to_lowercase(),
-    };
+    let hold = gpu.status.out_of_service.as_deref();
     let throttle = Throttle::REASONS
         .into_iter()
         .find(|(reason, _)| Some(*reason) == sample.throttle);
     vec![
         ("NODE", gpu.node.clone()),
         ("GPU", gpu.index.to_string()),
-        ("STATE", state),
+        ("STATE", gpu.status.name().to_owned()),
         ("USE", with(sample.utilization_percent.map(u32::from), "%")),
         ("MEMORY", optional(memory)),
         ("POWER", with(sample.power_watts, "W")),
@@ -155,7 +152,10 @@ fn row(gpu: &LiveGpu) -> Row {
                 ",",
             ),
         ),
-        ("FINDINGS", gpu.findings.join(",")),
+        (
+            "FINDINGS",
+            join(gpu.findings.iter().map(String::as_str).chain(hold), ","),
+        ),
     ]
 }
 

@@ -3,20 +3,22 @@
 //! Other users and web sites can reach that too. So the page gets a secret that is good only here,
 //! and the cluster's token never reaches the browser.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
-use topo_api::{Failure, Matches};
+use topo_api::{Failure, FailureCause};
+use topo_topology::sentence;
 
-use crate::cluster::Cluster;
-use crate::operator::{Location, Operator};
+use crate::cluster::{Cluster, NO_CLUSTER};
+use crate::operator::{Location, Operator, Refused, explain};
 use crate::terminal;
 
 /// They hold no data.
@@ -34,16 +36,24 @@ pub struct Ui {
     location: Location,
 }
 
+type Answer = axum::http::Response<Vec<u8>>;
+
 struct Relay {
     operator: Operator,
     secret: String,
+    /// The public files as they were at the start. With these, a page that is loaded while the operator is down keeps trying.
+    files: HashMap<&'static str, Answer>,
 }
 
 impl Ui {
     pub fn run(self, cluster: &Cluster) -> Result<()> {
-        cluster.session("no cluster to show", async |config| {
+        cluster.session(NO_CLUSTER, async |config| {
             let operator = Operator::find(config, &self.location).await?;
-            operator.get::<Matches>("/api/v1/search").await?;
+            check_access(&operator).await?;
+            let mut files = HashMap::new();
+            for path in PUBLIC {
+                files.insert(path, operator.send(path, HeaderMap::new()).await?);
+            }
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await;
             let listener =
                 listener.with_context(|| format!("cannot listen on port {}", self.port))?;
@@ -56,10 +66,27 @@ impl Ui {
             }
             let routes = Router::new()
                 .fallback(get(relay))
-                .with_state(Arc::new(Relay { operator, secret }));
+                .with_state(Arc::new(Relay {
+                    operator,
+                    secret,
+                    files,
+                }));
             Ok(axum::serve(listener, routes).await?)
         })
     }
+}
+
+/// A user whose namespaces have no GPU pod yet may watch for the first.
+async fn check_access(operator: &Operator) -> Result<()> {
+    let answer = operator.send("/api/v1/search", HeaderMap::new()).await?;
+    let cause = serde_json::from_slice(answer.body())
+        .ok()
+        .and_then(|it: Failure| it.cause);
+    ensure!(
+        answer.status().is_success() || cause == Some(FailureCause::NoGpuPods),
+        explain(&answer)
+    );
+    Ok(())
 }
 
 async fn relay(State(relay): State<Arc<Relay>>, uri: Uri, headers: HeaderMap) -> Response {
@@ -72,27 +99,51 @@ async fn relay(State(relay): State<Arc<Relay>>, uri: Uri, headers: HeaderMap) ->
             return failure(
                 StatusCode::UNAUTHORIZED,
                 "Open the address that `kubectl topo ui` has printed, or paste the token from its end.".into(),
+ None,
             );
         }
         if !stays_in_the_api(path) {
-            return failure(StatusCode::NOT_FOUND, "There is no such route.".into());
+            return failure(
+                StatusCode::NOT_FOUND,
+                "There is no such route.".into(),
+                None,
+            );
         }
     }
     let encodings = headers
         .get(header::ACCEPT_ENCODING)
         .map(|value| (header::ACCEPT_ENCODING, value.clone()));
     let target = uri.path_and_query().map_or(path, |both| both.as_str());
-    match relay
+    let answer = relay
         .operator
         .send(target, encodings.into_iter().collect())
-        .await
+        .await;
+    let has_failed = !answer.as_ref().is_ok_and(|it| it.status().is_success());
+    match relay
+        .files
+        .get(path)
+        .filter(|_| has_failed)
+        .cloned()
+        .map_or(answer, Ok)
     {
+        Ok(answer) if answer.status().is_server_error() => {
+            failure(answer.status(), sentence(&explain(&answer)), None)
+        }
         Ok(mut answer) => {
             // It came in chunks, and goes on whole.
             answer.headers_mut().remove(header::TRANSFER_ENCODING);
             answer.map(axum::body::Body::from)
         }
-        Err(error) => failure(StatusCode::BAD_GATEWAY, format!("{error:#}.")),
+        Err(error) if error.is::<Refused>() => failure(
+            StatusCode::UNAUTHORIZED,
+            sentence(&format!("{error:#}")),
+            Some(FailureCause::KubeconfigRefused),
+        ),
+        Err(error) => failure(
+            StatusCode::BAD_GATEWAY,
+            sentence(&format!("{error:#}")),
+            None,
+        ),
     }
 }
 
@@ -102,8 +153,8 @@ fn stays_in_the_api(path: &str) -> bool {
     path.starts_with("/api/v1/") && path.split('/').all(is_plain)
 }
 
-fn failure(status: StatusCode, message: String) -> Response {
-    let body = serde_json::json!(Failure { message }).to_string();
+fn failure(status: StatusCode, message: String, cause: Option<FailureCause>) -> Response {
+    let body = serde_json::json!(Failure { message, cause }).to_string();
     (status, [(header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 

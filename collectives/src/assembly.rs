@@ -50,6 +50,7 @@ fn outline(records: &[RankRecord]) -> Option<Communicator> {
         pid: worker.pid,
         gpu: identity.gpu,
         phase: membership.phase,
+        stopped: false,
         node: None,
         operations: None,
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use topo_topology::samples::Traffic;
-use topo_topology::{Finding, PciAddress, is_false};
+use topo_topology::{Code, Finding, PciAddress, is_false, ranges};
 
 /// The ranks that take part in the same operations.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +56,9 @@ pub struct Member {
     pub gpu: Option<PciAddress>,
     /// The last that it has said of itself.
     pub phase: Phase,
+    /// Its process is stopped or has ended, whatever it last said.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub stopped: bool,
     /// How many collective operations it has entered, by the profiler.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operations: Option<u64>,
@@ -176,6 +179,36 @@ impl Communicator {
             .members
             .binary_search_by_key(&rank, |member| member.rank);
         self.members.get(position.ok()?)
+    }
+
+    /// The ranks that do not take part, as a lead such as `Ranks that have given up: ` and a list.
+    pub fn absences(&self, has_verdict: bool) -> Vec<(String, String)> {
+        let is_folded = self.findings.iter().any(|it| Code::LogFolded.matches(it));
+        let has_left = |member: &Member| matches!(member.phase, Phase::Aborted | Phase::Destroyed);
+        // Some frameworks end a job that went well by aborting its communicators.
+        let has_ended = !has_verdict && self.members.iter().all(has_left);
+        let note = |what: &str, applies: &dyn Fn(Option<&Member>) -> bool| {
+            let ranks = ranges((0..self.ranks).filter(|&rank| applies(self.member(rank))));
+            (!ranks.is_empty()).then(|| (format!("Ranks that {what}: "), ranks))
+        };
+        let is_in =
+            |phase| move |member: Option<&Member>| member.is_some_and(|it| it.phase == phase);
+        let notes = [
+            note("have not reported", &|member| member.is_none()).filter(|_| !is_folded),
+            note("are not seen to finish joining", &is_in(Phase::Starting)).filter(|_| !is_folded),
+            note(
+                if has_ended {
+                    "have ended"
+                } else {
+                    "have given up"
+                },
+                &is_in(Phase::Aborted),
+            ),
+            note("no longer run", &|member| {
+                member.is_some_and(|it| it.stopped && !has_left(it))
+            }),
+        ];
+        notes.into_iter().flatten().collect()
     }
 
     /// The connection that collectives take.

@@ -22,7 +22,7 @@ mod wrong_path;
 pub use assembly::assemble;
 pub use communicator::{Communicator, End, Link, Member, Phase, Shape, Tally, Transport};
 pub use journal::Journal;
-pub use picture::{Source, picture};
+pub use picture::{Source, mark_stopped, picture};
 pub use report::{Contact, Report};
 pub use topo_profiler::layout;
 pub use worker::Worker;

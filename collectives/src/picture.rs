@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use topo_topology::Code;
 use topo_topology::samples::Traffic;
 
 use crate::counters::Progress;
 use crate::log::TooMuch;
+use crate::verdict::Verdict;
 use crate::{Communicator, Link, Member, Phase, Report, Tally, Transport, assemble, layout};
 
 /// In bytes of the journals' text.
@@ -44,6 +46,19 @@ pub fn picture(sources: &[Source], channel: Option<u32>) -> Result<Vec<Communica
         .iter_mut()
         .for_each(|communicator| locate(communicator, &by_pod));
     Ok(communicators)
+}
+
+/// Marks the ranks that an open verdict has found stopped. Without the profiler, nothing else shows that.
+pub fn mark_stopped(communicators: &mut [Communicator], verdicts: &[Verdict]) {
+    let stops = verdicts
+        .iter()
+        .filter(|it| it.is_open() && !it.suspected && it.cause == Code::RankStopped.name());
+    let culprits = Vec::from_iter(stops.flat_map(|it| &it.culprits));
+    for member in communicators.iter_mut().flat_map(|it| &mut it.members) {
+        member.stopped |= culprits
+            .iter()
+            .any(|it| it.pod.as_deref() == Some(&member.host) && it.pid == Some(member.pid));
+    }
 }
 
 fn add_counters(communicators: &mut Vec<Communicator>, sources: &[Source], channel: Option<u32>) {
@@ -140,12 +155,11 @@ fn count(communicator: &mut Communicator, memberships: &[Counted], channel: Opti
             pid: membership.pid,
             gpu: membership.gpu,
             phase: Phase::Ready,
+            stopped: false,
             operations: None,
         };
-        members
-            .entry(membership.rank)
-            .or_insert_with(unlogged)
-            .operations = membership.entered;
+        let member = members.entry(membership.rank).or_insert_with(unlogged);
+        (member.operations, member.stopped) = (membership.entered, !membership.is_running);
         let highest = membership.flows.iter().map(|flow| flow.channel + 1).max();
         if communicator.rings.is_empty() {
             communicator.channels = communicator.channels.max(highest);

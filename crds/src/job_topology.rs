@@ -36,7 +36,7 @@ pub struct JobTopologyStatus {
     pub alignment: Alignment,
     /// Whether the members are replicas that each work alone, and so are not compared.
     pub independent: bool,
-    /// Its pods that ask for GPUs, by rank. Of a large job only some are listed, those with
+    /// Its pods that ask for GPUs, by index. Of a large job only some are listed, those with
     /// findings first; `summary.members` counts all.
     #[serde(default)]
     pub members: Vec<Member>,
@@ -195,14 +195,10 @@ impl JobTopologyStatus {
 
     /// Sets the verdicts, and their column.
     pub fn set_verdicts(&mut self, verdicts: Vec<Verdict>) {
-        let is_last_word = |verdict: &Verdict| verdict.ended && self.phase != JobPhase::Running;
-        let open = verdicts
-            .iter()
-            .filter(|verdict| verdict.is_open() || is_last_word(verdict));
-        self.summary.verdict = open
-            .map(|verdict| verdict.kind)
-            .min()
-            .map(|kind| kind.to_string());
+        self.summary.verdict = self
+            .phase
+            .worst_verdict(&verdicts)
+            .map(|it| it.kind.to_string());
         self.verdicts = verdicts;
     }
 }
@@ -268,7 +264,7 @@ pub enum JobPhase {
 pub struct Member {
     /// The pod's name, and its PodTopology's.
     pub pod: String,
-    /// Its rank among the job's pods, or its group's. Absent where the workload gives no index.
+    /// Its index among the job's pods, or its group's. This is not a rank of NCCL. Absent where the workload gives no index.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
     /// Its part in the job, such as `master` or `worker`.
@@ -321,6 +317,21 @@ pub enum MemberPhase {
     Failed,
     /// It is gone or going, and had not ended.
     Deleted,
+}
+
+impl JobPhase {
+    /// The worst that holds. While no pod runs, also of those that held until their pods ended.
+    pub fn worst_verdict<'a>(
+        self,
+        verdicts: impl IntoIterator<Item = &'a Verdict>,
+    ) -> Option<&'a Verdict> {
+        let counts =
+            |verdict: &&Verdict| verdict.is_open() || verdict.ended && self != Self::Running;
+        verdicts
+            .into_iter()
+            .filter(counts)
+            .min_by_key(|verdict| verdict.kind)
+    }
 }
 
 impl MemberPhase {

@@ -1,9 +1,8 @@
 //! The kubelet's gRPC services and the container runtime's NRI, as far as Topo uses them, and
-//! Topo's own service.
+//! Topo's own messages.
 //!
 //! The code in `generated/` comes from the `.proto` files; `cargo xtask codegen` renews it.
 
-mod codec;
 pub mod nri_wire;
 
 /// Registering as a device plugin, and serving as one.

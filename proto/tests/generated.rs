@@ -5,22 +5,21 @@ use expect_test::expect_file;
 #[test]
 fn generated_code_is_current() {
     let output = tempfile::tempdir().unwrap();
-    let generate = |files: &[&str], codec| {
-        let descriptors = protox::compile(files, ["kubelet", "runtime", "topo"]).unwrap();
-        let generator = tonic_prost_build::configure().emit_rerun_if_changed(false);
-        let generator = generator.out_dir(output.path()).codec_path(codec);
-        generator.compile_fds(descriptors).unwrap();
-    };
-    let others = [
+    let files = [
         "device_plugin.proto",
         "dra.proto",
         "dra_health.proto",
         "plugin_registration.proto",
         "pod_resources.proto",
         "nri.proto",
+        "telemetry.proto",
     ];
-    generate(&others, "tonic_prost::ProstCodec");
-    generate(&["telemetry.proto"], "crate::codec::Frugal");
+    let descriptors = protox::compile(files, ["kubelet", "runtime", "topo"]).unwrap();
+    let generator = tonic_prost_build::configure().emit_rerun_if_changed(false);
+    generator
+        .out_dir(output.path())
+        .compile_fds(descriptors)
+        .unwrap();
 
     for file in std::fs::read_dir(output.path()).unwrap().flatten() {
         let kept = format!("../src/generated/{}", file.file_name().display());

@@ -25,6 +25,18 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Whether it is a note on why pairs are not offered. Such a note names no pod.
+    pub fn explains_outage(&self) -> bool {
+        let codes = [
+            Code::Recovering,
+            Code::PairWithheld,
+            Code::DriverUpgrade,
+            Code::DriverStarting,
+            Code::NicTraining,
+        ];
+        codes.iter().any(|code| code.matches(self))
+    }
+
     /// Adds the remedy.
     #[must_use]
     pub fn fix(self, fix: impl Into<String>) -> Self {

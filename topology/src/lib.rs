@@ -52,7 +52,7 @@ pub use platform::{FunctionState, NodeMemory, PcieErrors, Platform, Processor};
 pub use policy::Policy;
 pub use text::{
     ParseError, at_most, counted, field, is_false, join, label_value, named_rails, printable,
-    ranges, some_of,
+    ranges, sentence, some_of,
 };
 pub use topology::{Pair, Topology};
 pub use variables::{DEVICE_VARIABLES, variable_conflicts};

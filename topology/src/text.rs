@@ -120,3 +120,12 @@ pub fn label_value(text: &str) -> Option<String> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
     Some(join(words.filter(|word| !word.is_empty()), "-")).filter(|value| !value.is_empty())
 }
+
+/// A clause with a capital and a full stop.
+pub fn sentence(clause: &str) -> String {
+    let mut sentence = format!("{}.", clause.trim_end_matches('.'));
+    if let Some(first) = sentence.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    sentence
+}

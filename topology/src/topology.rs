@@ -69,6 +69,17 @@ impl Topology {
         self.pairs.iter().find(|pair| pair.gpu == gpu)
     }
 
+    /// Why a GPU is out of service although nothing is wrong with it, if all its pairs are.
+    pub fn hold_on(&self, gpu: PciAddress) -> Option<&str> {
+        let mut holds = self
+            .pairs
+            .iter()
+            .filter(|pair| pair.gpu == gpu)
+            .map(Pair::hold);
+        let first = holds.next()??;
+        holds.all(|hold| hold.is_some()).then_some(first)
+    }
+
     /// The healthy pairs that no container holds.
     pub fn free_pairs(&self, allocations: &[Allocation]) -> Vec<&Pair> {
         let is_held = |pair: &Pair| allocations.iter().any(|held| held.pairs.contains(&pair.id));
@@ -190,6 +201,12 @@ impl Pair {
             .iter()
             .all(|code| code.name() != cause)
             .then_some(cause)
+    }
+
+    /// Its `cause`, if an admin or work on a driver keeps it from new pods.
+    fn hold(&self) -> Option<&str> {
+        let cause = self.cause.as_deref().filter(|_| self.fault().is_none());
+        cause.filter(|cause| *cause != Code::GpuHeldElsewhere.name())
     }
 
     pub(crate) fn withdraw(&mut self, cause: Code, reason: String) {

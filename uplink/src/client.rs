@@ -5,35 +5,52 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use futures::{Stream, StreamExt, stream};
-use hyper_util::rt::TokioIo;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube::api::GetParams;
+use prost::Message as _;
 use tokio::net::TcpStream;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Request, Streaming};
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
+use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use topo_collectives::Report;
-use topo_proto::telemetry::telemetry_client::TelemetryClient;
 use topo_proto::telemetry::{self, Welcome};
 use topo_topology::samples::Sample;
 use tracing::{info, warn};
 
-use crate::{LeaderEndpoint, Question, RENEW, Reply, SERVER_NAME, cryptography, reports, wire};
+use crate::{
+    LeaderEndpoint, PATH, Question, RENEW, Reply, SERVER_NAME, cryptography, reports, wire,
+};
 
 const CONNECTING: Duration = Duration::from_secs(20);
 /// A leader whose node is lost closes no connection, and is found out by pings.
 const PING_INTERVAL: Duration = Duration::from_secs(15);
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const SILENCE: Duration = Duration::from_secs(25);
 const SHORTEST_SPREAD: Duration = Duration::from_secs(2);
 const LONGEST_SPREAD: Duration = Duration::from_secs(30);
+
+/// An open stream.
+pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
+
+/// Why a stream has ended.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The leader wants it opened again at once.
+    Renewal,
+    /// The leader has closed it, for this reason.
+    Closed(String),
+    /// The connection has broken, or the leader is silent.
+    Lost,
+}
 
 /// One message of a stream.
 pub enum Delivery {
@@ -50,18 +67,18 @@ impl From<Sample> for Delivery {
 }
 
 impl Delivery {
-    fn encode(&self, takes_questions: bool) -> telemetry::Sample {
-        match self {
+    fn encode(&self) -> Message {
+        let message = match self {
             Self::Sample(sample, reports) => telemetry::Sample {
                 containers: reports::encode(reports),
-                takes_questions,
                 ..wire::encode(sample)
             },
             Self::Replies(replies) => telemetry::Sample {
                 replies: replies.iter().map(Reply::encode).collect(),
                 ..telemetry::Sample::default()
             },
-        }
+        };
+        Message::binary(message.encode_to_vec())
     }
 }
 
@@ -77,7 +94,7 @@ pub struct Uplink<T, S> {
     pub samples: S,
     /// Whether a leader takes them.
     pub is_connected: watch::Sender<bool>,
-    /// Takes the leader's questions. Without it, the leader asks none.
+    /// Takes the leader's questions. Without it, they go unanswered.
     pub ask: Option<Box<dyn Fn(Question) + Send + Sync>>,
 }
 
@@ -94,20 +111,17 @@ where
             let mut samples = (self.samples)().boxed();
             // A node that has nothing to say needs no connection.
             let first = samples.next().await;
-            // The connection's own task sends them, and would go on after this one has given up.
-            let (attempt, given_up) = oneshot::channel::<()>();
-            let samples = stream::iter(first).chain(samples).take_until(given_up);
-            let opened = timeout(CONNECTING, self.open(samples)).await;
+            let opened = timeout(CONNECTING, self.open()).await;
             match opened.context("no answer").flatten() {
-                Ok((welcome, mut answers)) => {
+                Ok((welcome, socket)) => {
                     info!("the operator takes the samples");
                     self.is_connected.send_replace(true);
-                    if self
-                        .pass_questions(&mut answers)
-                        .await
-                        .is_err_and(|end| end.code() == RENEW)
-                    {
-                        continue;
+                    match self.feed(socket, stream::iter(first).chain(samples)).await {
+                        Ending::Renewal => continue,
+                        Ending::Closed(reason) => {
+                            warn!("the operator has ended the stream of samples: {reason}")
+                        }
+                        Ending::Lost => {}
                     }
                     self.is_connected.send_replace(false);
                     (spread, last_trouble) =
@@ -122,7 +136,6 @@ where
                     (spread, last_trouble) = (spread * 3 / 2, Some(trouble));
                 }
             }
-            drop(attempt);
             spread = spread.clamp(SHORTEST_SPREAD, LONGEST_SPREAD);
             // Those that try again leave the first half to those that have not tried yet.
             let earliest = spread / 2 * u32::from(last_trouble.is_some());
@@ -130,75 +143,91 @@ where
         }
     }
 
-    async fn pass_questions(&self, answers: &mut Streaming<Welcome>) -> Result<(), tonic::Status> {
-        while let Some(message) = answers.message().await? {
-            let questions = message.questions.into_iter().filter_map(Question::decode);
-            self.ask
-                .iter()
-                .for_each(|ask| questions.clone().for_each(ask));
-        }
-        Ok(())
-    }
-
-    /// Opens one stream, and returns the first answer with the rest.
-    pub async fn open(
-        &self,
-        samples: impl Stream<Item: Into<Delivery>> + Send + 'static,
-    ) -> Result<(Welcome, Streaming<Welcome>)> {
+    /// Opens one stream, and returns it with the leader's first message.
+    pub async fn open(&self) -> Result<(Welcome, Socket)> {
         // From the API server's cache, so that thousands of agents cost etcd nothing.
         let lease = self.leases.get_with(&self.lease, &GetParams::any()).await;
         let lease = lease.map_err(|error| anyhow!("cannot read its Lease: {error}"))?;
         let endpoint = LeaderEndpoint::of(&lease).context("no replica leads")?;
-        let address = endpoint.https;
-        let channel = connect(endpoint).await;
-        let channel =
-            channel.map_err(|error| anyhow!("cannot reach {address}: {}", error.root_cause()))?;
+        let connection = connect(&endpoint).await;
+        let connection = connection
+            .map_err(|error| anyhow!("cannot reach {}: {}", endpoint.https, error.root_cause()))?;
 
         let token = (self.token)().context("cannot read the token")?;
-        let takes_questions = self.ask.is_some();
-        let mut request =
-            Request::new(samples.map(move |delivery| delivery.into().encode(takes_questions)));
-        request
-            .metadata_mut()
-            .insert("authorization", format!("Bearer {}", token.trim()).parse()?);
-        let refused = |status: tonic::Status| anyhow!("{}", status.message());
-        let mut answers = TelemetryClient::new(channel)
-            .report(request)
-            .await
-            .map_err(refused)?
-            .into_inner();
-        let welcome = answers.message().await.map_err(refused)?;
-        Ok((welcome.context("it has ended the stream")?, answers))
+        let request = ClientRequestBuilder::new(format!("wss://{SERVER_NAME}{PATH}").parse()?)
+            .with_header("authorization", format!("Bearer {}", token.trim()));
+        let config = WebSocketConfig::default()
+            .read_buffer_size(wire::READ_BYTES)
+            .write_buffer_size(0);
+        let mut socket = match client_async_with_config(request, connection, Some(config)).await {
+            Err(tungstenite::Error::Http(refusal)) => {
+                let reason = String::from_utf8_lossy(refusal.body().as_deref().unwrap_or_default());
+                bail!("{}: {reason}", refusal.status())
+            }
+            opened => opened?.0,
+        };
+        match socket.next().await.transpose()? {
+            Some(Message::Binary(first)) => Ok((Welcome::decode(first)?, socket)),
+            _ => bail!("it has ended the stream"),
+        }
+    }
+
+    /// Sends the samples and passes the questions on, for as long as the stream lasts.
+    pub async fn feed(&self, socket: Socket, samples: impl Stream<Item: Into<Delivery>>) -> Ending {
+        let (outgoing, mut incoming) = socket.split();
+        let pings = stream::repeat(())
+            .then(|()| sleep(PING_INTERVAL))
+            .map(|()| Message::Ping(Default::default()));
+        let send = async {
+            let messages = stream::select(samples.map(|delivery| delivery.into().encode()), pings);
+            // The leader's reason may still be on its way.
+            let _ = messages.map(Ok).forward(outgoing).await;
+            std::future::pending().await
+        };
+        let receive = async {
+            while let Ok(Some(Ok(message))) = timeout(SILENCE, incoming.next()).await {
+                match message {
+                    Message::Close(Some(frame)) if u16::from(frame.code) == RENEW => {
+                        return Ending::Renewal;
+                    }
+                    Message::Close(Some(frame)) => return Ending::Closed(frame.reason.to_string()),
+                    Message::Binary(bytes) => {
+                        self.pass_questions(Welcome::decode(bytes).unwrap_or_default())
+                    }
+                    _ => {}
+                }
+            }
+            Ending::Lost
+        };
+        tokio::select! {
+            ending = send => ending,
+            ending = receive => ending,
+        }
+    }
+
+    fn pass_questions(&self, message: Welcome) {
+        if let Some(ask) = &self.ask {
+            message
+                .questions
+                .into_iter()
+                .filter_map(Question::decode)
+                .for_each(ask);
+        }
     }
 }
 
-async fn connect(endpoint: LeaderEndpoint) -> Result<Channel> {
+async fn connect(endpoint: &LeaderEndpoint) -> Result<TlsStream<TcpStream>> {
     let mut trusted = RootCertStore::empty();
     trusted.add(CertificateDer::from_pem_slice(
         endpoint.certificate.as_bytes(),
     )?)?;
-    let mut config = ClientConfig::builder_with_provider(cryptography())
+    let config = ClientConfig::builder_with_provider(cryptography())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(trusted)
         .with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    let (tls, name) = (
-        TlsConnector::from(Arc::new(config)),
-        ServerName::try_from(SERVER_NAME)?,
-    );
-    let address = endpoint.https;
-    let connector = tower::service_fn(move |_| {
-        let (tls, name) = (tls.clone(), name.clone());
-        async move {
-            let stream = TcpStream::connect(address).await?;
-            stream.set_nodelay(true)?;
-            tls.connect(name, stream).await.map(TokioIo::new)
-        }
-    });
-    // The scheme is plain since the connector, and not tonic, does the TLS.
-    let endpoint = Endpoint::from_shared(format!("http://{SERVER_NAME}"))?
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT)
-        .keep_alive_while_idle(true);
-    Ok(endpoint.connect_with_connector(connector).await?)
+    let stream = TcpStream::connect(endpoint.https).await?;
+    stream.set_nodelay(true)?;
+    Ok(TlsConnector::from(Arc::new(config))
+        .connect(ServerName::try_from(SERVER_NAME)?, stream)
+        .await?)
 }

@@ -7,6 +7,8 @@ use topo_topology::samples::{GpuSample, PeerTraffic, PortSample, Sample, Throttl
 
 /// The largest message that the operator reads. One of eight GPUs has 2 KiB, without collectives.
 pub const MAX_BYTES: usize = 1 << 20;
+/// The buffer that a stream starts with. It grows to the largest message.
+pub const READ_BYTES: usize = 4096;
 const MAX_GPUS: usize = 64;
 const MAX_PORTS: usize = 512;
 const THROTTLES: [(Throttle, message::Throttle); 4] = [

@@ -3,15 +3,15 @@
 use anyhow::Result;
 use topo_api::Collectives;
 use topo_collectives::log::SUBSYSTEMS;
-use topo_collectives::{Communicator, End, Link, Member, Phase, Shape, Tally};
-use topo_topology::{Code, join, ranges};
+use topo_collectives::{Communicator, End, Link, Shape, Tally};
+use topo_topology::join;
 
 use crate::output::{Row, finding, optional, paragraph, sections, table, titled, verdicts};
 
 const MAX_COMMUNICATORS: usize = 32;
 /// With more arrows, only those between hosts are listed, and only this many.
 const MAX_ARROWS: usize = 64;
-const NOTHING: &str = "Nothing shows a hang or a failure, and no communicator is known. To draw those, the job's pods need NCCL_DEBUG=INFO, or the annotation topo.io/collectives: \"true\".";
+const NOTHING: &str = "Nothing shows a hang or a failure, and no communicator is known.";
 
 pub fn all(
     found: &Collectives,
@@ -21,7 +21,7 @@ pub fn all(
 ) -> Result<String> {
     let Some(communicator) = found.communicators.get(chosen) else {
         return Ok(match found.verdicts[..] {
-            [] => paragraph("", NOTHING),
+            [] => paragraph("", &format!("{NOTHING} {}", found.notes.join(" "))),
             _ => verdicts(&found.verdicts),
         });
     };
@@ -77,33 +77,10 @@ fn outline((number, communicator): (usize, &Communicator)) -> Row {
 }
 
 fn absences(communicator: &Communicator, has_verdict: bool) -> String {
-    let is_folded = communicator
-        .findings
-        .iter()
-        .any(|it| Code::LogFolded.matches(it));
-    let has_left = |member: &Member| matches!(member.phase, Phase::Aborted | Phase::Destroyed);
-    // Some frameworks end a job that went well by aborting its communicators.
-    let has_ended = !has_verdict && communicator.members.iter().all(has_left);
-    let note = |what: &str, phase: Option<Phase>| {
-        let ranks = ranges(
-            (0..communicator.ranks)
-                .filter(|&rank| communicator.member(rank).map(|member| member.phase) == phase),
-        );
-        (!ranks.is_empty()).then(|| paragraph(&format!("Ranks that {what}: "), &ranks))
-    };
-    let notes = [
-        note("have not reported", None).filter(|_| !is_folded),
-        note("are not seen to finish joining", Some(Phase::Starting)).filter(|_| !is_folded),
-        note(
-            if has_ended {
-                "have ended"
-            } else {
-                "have given up"
-            },
-            Some(Phase::Aborted),
-        ),
-    ];
-    notes.into_iter().flatten().collect()
+    let notes = communicator.absences(has_verdict).into_iter();
+    notes
+        .map(|(lead, ranks)| paragraph(&lead, &ranks))
+        .collect()
 }
 
 fn drawing(

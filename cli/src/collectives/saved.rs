@@ -69,6 +69,7 @@ pub fn read(paths: &[PathBuf], channel: Option<u32>) -> Result<Collectives> {
     Ok(Collectives {
         communicators,
         verdicts,
+        notes: Vec::new(),
     })
 }
 

@@ -34,7 +34,7 @@ impl<'a> Alike<'a> {
         };
         vec![
             ("GROUP", self.numbers(|member| member.group)),
-            ("RANK", self.numbers(|member| member.rank)),
+            ("INDEX", self.numbers(|member| member.rank)),
             ("POD", pods),
         ]
     }

@@ -11,7 +11,7 @@ const MAX_WAITING: usize = 256;
 
 #[derive(Default)]
 pub struct Mailbox {
-    /// By node, that of the stream which last said that it takes questions.
+    /// By node, that of its latest stream.
     outboxes: Mutex<HashMap<Arc<str>, Weak<Outbox>>>,
     replies: Mutex<Vec<(Arc<str>, Reply)>>,
 }

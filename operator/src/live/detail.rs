@@ -1,21 +1,16 @@
-//! All that is known of GPUs, of a node and of a job.
+//! All that is known of GPUs and of a node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use topo_api::{
-    GpuList, History, JobDetail, JobMember, LiveGpu, LiveNic, NodeDetail, Page, PodShare, Scope,
-};
-use topo_crds::Member;
+use topo_api::{GpuList, History, LiveGpu, LiveNic, NodeDetail, Page, PodShare, Scope};
 use topo_topology::samples::{GpuState, Traffic};
-use topo_topology::{Gpu, Nic, PinnedBy};
+use topo_topology::{Gpu, Machine, Nic, Pair, PciAddress, PinnedBy};
 
 use super::node::{Node, name_of};
-use super::{QueryContext, Refusal, missing};
+use super::{QueryContext, Refusal};
 use crate::model::Holder;
-use crate::records::Key;
 
 const MAX_GPUS: usize = 1000;
-const MAX_MEMBERS: usize = 128;
 
 impl QueryContext<'_> {
     pub fn gpus(&self, scope: &Scope, page: &Page) -> Result<GpuList, Refusal> {
@@ -35,8 +30,9 @@ impl QueryContext<'_> {
         })
     }
 
-    pub fn node(&self, name: &str) -> Result<NodeDetail, Refusal> {
-        let node = self.named_node(name)?;
+    /// On a GPU that pods share, only those in the scope count.
+    pub fn node(&self, name: &str, scope: &Scope) -> Result<NodeDetail, Refusal> {
+        let node = self.named_node(name)?.within(scope);
         let gpus = Vec::from_iter(node.gpus().map(|gpu| node.live_gpu(gpu)));
         let mut topology = node.report.topology.clone();
         // These may name any namespace's pods.
@@ -76,102 +72,40 @@ impl QueryContext<'_> {
             nics: topology.machine.nics.iter().map(nic).collect(),
             pods: node.holders().map(|holder| node.share_of(holder)).collect(),
             problems: self.problems(&scope, &[node]),
+            pcie_links: pcie_links(&topology.machine),
             topology,
             gpus,
         })
     }
+}
 
-    pub fn job(&self, namespace: String, name: String, page: &Page) -> Result<JobDetail, Refusal> {
-        let scope = Scope {
-            namespace: Some(namespace),
-            ..Scope::default()
-        };
-        let key = self
-            .key(&scope, &Some(name))?
-            .ok_or(Refusal::Invalid("A job needs a name."))?;
-        let status = self
-            .model
-            .whole_job_status(&key)
-            .ok_or_else(|| missing("pods of a job", &key))?;
-        let mut live_jobs = self.model.live_jobs();
-        let usual = live_jobs
-            .find(|(own, _)| **own == key)
-            .and_then(|(key, _)| self.usual_pace((key, None)));
-        let rails = BTreeSet::from_iter(
-            status
-                .members
-                .iter()
-                .flat_map(|member| member.rails.clone()),
-        );
-        let urgency = |member: &Member| {
-            let gpus = self.each_gpu(&key, member, |node, gpu, _| node.urgency(gpu));
-            let own = if member.findings.is_empty() {
-                Urgency::None
-            } else {
-                Urgency::Warned
-            };
-            gpus.into_iter().fold(own, Urgency::min)
-        };
-        let live = |member: Member| JobMember {
-            gpus: self.each_gpu(&key, &member, |node, gpu, holder| {
-                let live = node.live_gpu(gpu);
-                LiveGpu {
-                    history: node.history(&live, holder),
-                    ..live
-                }
-            }),
-            pod: member.pod,
-            rank: member.rank,
-            group: member.group,
-            phase: member.phase.to_string(),
-            node: member.node,
-            findings: member.findings,
-        };
-        Ok(JobDetail {
-            kind: status.workload.kind,
-            workload: status.workload.name,
-            phase: status.phase.to_string(),
-            alignment: status.alignment,
-            independent: status.independent,
-            rails: rails.into_iter().collect(),
-            usual_utilization_percent: usual.map(|percent| percent.round() as u8),
-            evictions: status.evictions,
-            total: status.members.len(),
-            members: part(status.members, page, MAX_MEMBERS, urgency)
-                .map(live)
-                .collect(),
-        })
-    }
-
-    fn each_gpu<T>(
-        &self,
-        job: &Key,
-        member: &Member,
-        make: impl Fn(&Node, &Gpu, &Holder) -> T,
-    ) -> Vec<T> {
-        let of_node = |node: Node| {
-            let holder = node.holders().find(|holder| {
-                holder.job.is_some_and(|(own, _)| own == job) && holder.name == member.pod
-            })?;
-            Some(
-                node.gpus_of(holder)
-                    .map(|gpu| make(&node, gpu, holder))
-                    .collect(),
-            )
-        };
-        let node = member.node.as_ref().and_then(|name| Node::new(self, name));
-        node.and_then(of_node).unwrap_or_default()
-    }
+fn pcie_links(machine: &Machine) -> BTreeMap<String, Vec<Vec<PciAddress>>> {
+    let gpus = machine.gpus.iter().map(|gpu| (gpu.address, &gpu.location));
+    let drives = machine
+        .drives
+        .iter()
+        .map(|drive| (drive.address, &drive.location));
+    let functions = gpus
+        .chain(machine.nics.iter().flat_map(Nic::functions))
+        .chain(drives);
+    let links = |(address, location)| {
+        let hops = machine.hops(address, location);
+        (
+            address.to_string(),
+            hops.iter().rev().map(|hop| hop.ends().collect()).collect(),
+        )
+    };
+    functions.map(links).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Urgency {
+pub(super) enum Urgency {
     Abnormal,
     Warned,
     None,
 }
 
-fn part<T>(
+pub(super) fn part<T>(
     mut all: Vec<T>,
     page: &Page,
     most: usize,
@@ -186,7 +120,7 @@ fn part<T>(
 }
 
 impl Node<'_, '_> {
-    fn urgency(&self, gpu: &Gpu) -> Urgency {
+    pub(super) fn urgency(&self, gpu: &Gpu) -> Urgency {
         match self.state(gpu) {
             GpuState::Abnormal => Urgency::Abnormal,
             _ if self.codes(gpu).is_empty() => Urgency::None,
@@ -194,7 +128,7 @@ impl Node<'_, '_> {
         }
     }
 
-    fn live_gpu(&self, gpu: &Gpu) -> LiveGpu {
+    pub(super) fn live_gpu(&self, gpu: &Gpu) -> LiveGpu {
         let (route, machine) = (self.route(gpu), &self.report.topology.machine);
         let nics = route.nics.iter().filter_map(|nic| machine.nic(nic));
         LiveGpu {
@@ -204,8 +138,7 @@ impl Node<'_, '_> {
             vendor: gpu.vendor,
             model: gpu.model.clone(),
             memory_bytes: gpu.memory_bytes,
-            state: self.state(gpu),
-            not_offered: self.is_not_offered(gpu),
+            status: self.status(gpu),
             findings: self.codes(gpu).into_iter().collect(),
             pods: self.holders_of(gpu).map(name_of).collect(),
             nics: nics
@@ -236,7 +169,7 @@ impl Node<'_, '_> {
     }
 
     /// It is also given once the node has fallen silent, when it may matter most.
-    fn history(&self, gpu: &LiveGpu, holder: &Holder) -> Option<History> {
+    pub(super) fn history(&self, gpu: &LiveGpu, holder: &Holder) -> Option<History> {
         let samples = self.context.samples.get(self.name)?;
         let own = samples.column_of_gpu(gpu.address)?;
         let ports = Vec::from_iter(
@@ -267,7 +200,17 @@ impl Node<'_, '_> {
             .allocations
             .iter()
             .filter(|held| held.pinned_by.is_some_and(|by| by != PinnedBy::None));
+        let is_held = |pair: &&Pair| holder.allocations.iter().any(|held| held.holds(pair));
         PodShare {
+            job_alignment: holder.job.and_then(|(_, job)| Some(job.verdict?.1)),
+            pairs: self
+                .report
+                .topology
+                .pairs
+                .iter()
+                .filter(is_held)
+                .map(|pair| pair.id.clone())
+                .collect(),
             pod: name_of(holder),
             alignment: holder.share.map(|share| share.alignment),
             gpus: self.gpus_of(holder).map(|gpu| gpu.address).collect(),

@@ -5,6 +5,9 @@
 
 mod collectives;
 mod detail;
+mod fabric;
+mod job;
+mod listing;
 mod node;
 mod overview;
 mod problems;
@@ -21,6 +24,7 @@ use topo_api::Scope;
 use topo_topology::samples::Pace;
 
 pub use self::collectives::{Members, members};
+pub use self::listing::Kind;
 pub use self::node::Node;
 pub use self::samples::Samples;
 use crate::model::{Holder, Model, Team};
@@ -98,13 +102,15 @@ impl<'a> QueryContext<'a> {
                 Vec::from_iter(found.node.as_deref())
             }
             (None, None, Some(job)) => {
-                self.model.job(&job).ok_or_else(|| missing("job", &job))?;
+                self.model.job(&job).ok_or_else(|| missing_job(&job))?;
                 Vec::from_iter(self.model.nodes_of_job(&job))
             }
             (None, None, None) => self.model.reports().map(|(name, _)| &**name).collect(),
         };
         names.sort_unstable();
-        let nodes = names.into_iter().filter_map(|name| Node::new(self, name));
+        let nodes = names
+            .into_iter()
+            .filter_map(|name| Some(Node::new(self, name)?.within(scope)));
         Ok(nodes
             .filter(|node| node.is_visible() && node.gpus().any(|gpu| node.is_in(scope, gpu)))
             .collect())
@@ -125,6 +131,15 @@ impl<'a> QueryContext<'a> {
             (None, Some(_)) => Err(Refusal::Invalid("A job or a pod needs a namespace.")),
             (_, None) => Ok(None),
         }
+    }
+
+    fn job_key(&self, namespace: &str, name: &str) -> Result<Key, Refusal> {
+        let scope = Scope {
+            namespace: Some(namespace.to_owned()),
+            ..Scope::default()
+        };
+        self.key(&scope, &Some(name.to_owned()))?
+            .ok_or(Refusal::Invalid("A job needs a name."))
     }
 
     /// The median utilisation of a team's GPUs. One pass finds those of all its job's teams.
@@ -163,6 +178,12 @@ pub fn now() -> i64 {
 
 fn missing(kind: &str, key: &Key) -> Refusal {
     Refusal::NotFound(format!("Topo knows no {kind} {key}."))
+}
+
+fn missing_job(key: &Key) -> Refusal {
+    Refusal::NotFound(format!(
+        "Topo knows no job {key}. A job that is deleted is kept only if it has hung, failed or lost a pod to a fault."
+    ))
 }
 
 fn holder_is_in(scope: &Scope, holder: &Holder) -> bool {

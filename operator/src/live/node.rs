@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use topo_api::{PodName, Scope};
+use topo_api::{Device, GpuStatus, PodName, Scope};
 use topo_collectives::verdict::Verdict;
 use topo_topology::samples::{GpuSample, GpuState, Pace, Traffic, throttled};
 use topo_topology::{Code, Finding, Gpu, NicAddress, Pair, PathClass, PciAddress, Severity};
@@ -24,6 +24,8 @@ pub struct Node<'s, 'a> {
     pub samples: Option<&'a NodeSamples>,
     visible: Vec<Holder<'a>>,
     hidden: Vec<Holder<'a>>,
+    /// For each that is visible, whether the scope leaves it out.
+    is_outside: Vec<bool>,
 }
 
 /// A GPU's way to the network.
@@ -52,7 +54,17 @@ impl<'s, 'a> Node<'s, 'a> {
             samples,
             visible,
             hidden,
+            is_outside: Vec::new(),
         })
+    }
+
+    /// Pods may share a GPU's partitions. In the scope of one, the others' troubles are not that GPU's.
+    pub fn within(mut self, scope: &Scope) -> Self {
+        self.is_outside = self
+            .holders()
+            .map(|holder| !holder_is_in(scope, holder))
+            .collect();
+        self
     }
 
     pub fn is_visible(&self) -> bool {
@@ -72,6 +84,20 @@ impl<'s, 'a> Node<'s, 'a> {
         self.holders().filter(|holder| holds(holder, gpu))
     }
 
+    /// Those of its holders that are in the scope, or all if none is.
+    pub fn users_of(&self, gpu: &Gpu) -> impl Iterator<Item = &Holder<'a>> {
+        let all = || {
+            self.holders()
+                .enumerate()
+                .filter(|(_, holder)| holds(holder, gpu))
+        };
+        let is_inside = |position| self.is_outside.get(position) != Some(&true);
+        let has_any = all().any(|(position, _)| is_inside(position));
+        all()
+            .filter(move |(position, _)| !has_any || is_inside(*position))
+            .map(|(_, holder)| holder)
+    }
+
     pub fn gpus_of(&self, holder: &Holder) -> impl Iterator<Item = &'a Gpu> {
         self.gpus().filter(|gpu| holds(holder, gpu))
     }
@@ -84,11 +110,20 @@ impl<'s, 'a> Node<'s, 'a> {
         self.hidden.iter().any(may_hold) && self.holders_of(gpu).next().is_none()
     }
 
-    /// Whether no pod holds it, and yet no new pod can get it.
-    pub fn is_not_offered(&self, gpu: &Gpu) -> bool {
-        let offered = self.report.offered_gpus.as_ref();
-        offered.is_some_and(|offered| !offered.contains(&gpu.address))
-            && self.state(gpu) == GpuState::Free
+    pub fn status(&self, gpu: &Gpu) -> GpuStatus {
+        let (state, offered) = (self.state(gpu), self.report.offered_gpus.as_ref());
+        let is_known = self.report.is_current && state != GpuState::Hidden;
+        GpuStatus {
+            state,
+            not_offered: state == GpuState::Free
+                && offered.is_some_and(|offered| !offered.contains(&gpu.address)),
+            out_of_service: self
+                .report
+                .topology
+                .hold_on(gpu.address)
+                .filter(|_| is_known)
+                .map(Box::from),
+        }
     }
 
     pub fn is_in(&self, scope: &Scope, gpu: &Gpu) -> bool {
@@ -128,7 +163,7 @@ impl<'s, 'a> Node<'s, 'a> {
 
     /// The alarms that hold on a GPU's job, and name it or its whole pod.
     fn blames(&self, gpu: &Gpu) -> impl Iterator<Item = &'a Verdict> {
-        self.holders_of(gpu).flat_map(|holder| {
+        self.users_of(gpu).flat_map(|holder| {
             let verdicts = holder
                 .job
                 .into_iter()
@@ -180,11 +215,22 @@ impl<'s, 'a> Node<'s, 'a> {
 
     /// What the samples show of a GPU, and the pod that it concerns.
     pub fn live_findings(&self, gpu: &Gpu) -> impl Iterator<Item = (Finding, Option<&Holder<'a>>)> {
-        let holder = self.holders_of(gpu).next();
+        let holder = self.users_of(gpu).next();
+        // A sample is of the whole GPU, and does not say which of its partitions' pods is slow.
+        let is_shared = self
+            .visible
+            .iter()
+            .chain(&self.hidden)
+            .filter(|it| holds(it, gpu))
+            .nth(1)
+            .is_some();
         // A GPU's fault says why it does little.
         let is_well = self.report.topology.fault_of(gpu.address).is_none();
         let slow = holder.filter(|_| is_well).and_then(|holder| {
-            let usual = holder.team.and_then(|team| self.context.usual_pace(team));
+            let usual = holder
+                .team
+                .filter(|_| !is_shared)
+                .and_then(|team| self.context.usual_pace(team));
             self.pace(gpu, holder).finding(gpu, usual)
         });
         let hot = self.sample(gpu).and_then(|sample| throttled(gpu, sample));
@@ -194,14 +240,45 @@ impl<'s, 'a> Node<'s, 'a> {
     }
 
     /// Whether a finding is on this GPU or its NIC. None if it is on no device.
-    fn concerns(&self, gpu: &Gpu, finding: &Finding) -> Option<bool> {
-        let device: PciAddress = finding.subject.parse().ok()?;
-        let machine = &self.report.topology.machine;
+    pub fn concerns(&self, gpu: &Gpu, finding: &Finding) -> Option<bool> {
+        let topology = &self.report.topology;
+        let device: PciAddress = finding
+            .subject
+            .parse()
+            .ok()
+            .or_else(|| Some(topology.pair(&finding.subject)?.gpu))?;
+        let machine = &topology.machine;
         let nics = self.pair(gpu).into_iter().flat_map(|pair| &pair.nics);
         let mut functions = nics
             .filter_map(|nic| machine.nic(nic))
             .flat_map(|nic| nic.functions());
         Some(device == gpu.address || functions.any(|(address, _)| address == device))
+    }
+
+    /// The GPU or NIC that a finding's subject stands for.
+    pub fn device(&self, subject: &str) -> Option<Device> {
+        let topology = &self.report.topology;
+        let function = subject
+            .parse()
+            .ok()
+            .or_else(|| Some(topology.pair(subject)?.gpu));
+        let gpu = function.and_then(|address| topology.machine.gpu(address));
+        let gpu = gpu.map(|gpu| Device {
+            name: format!("GPU {}", gpu.index),
+            address: gpu.address.to_string(),
+        });
+        gpu.or_else(|| {
+            let mut nics = topology.machine.nics.iter();
+            let nic = nics.find(|nic| {
+                nic.functions().any(|(own, _)| Some(own) == function)
+                    || nic.name() == subject
+                    || nic.address.to_string() == subject
+            })?;
+            Some(Device {
+                name: nic.name(),
+                address: nic.address.to_string(),
+            })
+        })
     }
 
     /// The codes of the faults and warnings on a GPU and its NICs.
@@ -225,7 +302,7 @@ impl<'s, 'a> Node<'s, 'a> {
         }
         let mut codes = self.device_codes(gpu);
         codes.extend(self.blames(gpu).map(|verdict| verdict.kind.to_string()));
-        for holder in self.holders_of(gpu) {
+        for holder in self.users_of(gpu) {
             let own = holder.share.map_or(&[][..], |share| &share.findings);
             let concerns = |finding: &&Finding| {
                 is_serious(finding) && self.concerns(gpu, finding) != Some(false)
@@ -236,10 +313,9 @@ impl<'s, 'a> Node<'s, 'a> {
                     .map(|finding| finding.code.clone()),
             );
             // What follows from a fault of the pod's own would mark all its GPUs for the fault of one.
-            let effects = [Code::WorseThanPeers, Code::MixedRates];
             let is_news = |code: &&String| {
                 own.iter().all(|finding| finding.code != **code)
-                    && (own.is_empty() || effects.iter().all(|effect| effect.name() != **code))
+                    && (own.is_empty() || !is_effect(code))
             };
             let causes = holder
                 .job
@@ -261,10 +337,7 @@ impl<'s, 'a> Node<'s, 'a> {
                 && containers.all(|container| container.variables.is_empty())
         };
         // A view takes long to make, and would say the same of a pod that uses its pairs as they are.
-        let holder = self
-            .holders_of(gpu)
-            .next()
-            .filter(|holder| !is_plain(holder));
+        let holder = self.users_of(gpu).next().filter(|holder| !is_plain(holder));
         let view = holder.and_then(|holder| holder.view(self.report));
         let used = view.as_ref().and_then(|view| {
             view.gpus()
@@ -291,7 +364,14 @@ impl<'s, 'a> Node<'s, 'a> {
     }
 }
 
-fn is_serious(finding: &Finding) -> bool {
+/// Whether a job's finding of this code follows from a fault of a member's own, where that has one.
+pub fn is_effect(code: &str) -> bool {
+    [Code::WorseThanPeers, Code::MixedRates]
+        .iter()
+        .any(|effect| effect.name() == code)
+}
+
+pub fn is_serious(finding: &Finding) -> bool {
     finding.severity != Severity::Info
 }
 

@@ -4,85 +4,127 @@ use std::collections::HashSet;
 
 use topo_api::{Problem, Scope};
 use topo_collectives::verdict::Verdict;
+use topo_topology::alignment::Alignment;
 use topo_topology::fabric::follows_from_leaf;
-use topo_topology::{Code, Finding, Severity};
+use topo_topology::{Code, Finding, Gpu, Severity};
 
-use super::node::Node;
+use super::node::{Node, is_effect, is_serious};
 use super::{QueryContext, holder_is_in};
 use crate::model::Holder;
-use crate::records::Key;
+use crate::records::{Key, Trouble};
 
 impl<'a> QueryContext<'a> {
     /// A job's findings repeat those of its pods, and a pod's those of its node. So a scope of many
     /// nodes has the pods' only for those in no job, and one node or pod only those of a job's that it causes.
     pub(super) fn problems(&self, scope: &Scope, nodes: &[Node<'_, 'a>]) -> Vec<Problem> {
-        let is_wide = scope.node.is_none() && scope.pod.is_none();
         let (mut problems, mut down_leaves) = (Vec::new(), HashSet::new());
         for node in nodes {
-            let mut add = |finding, holder| {
-                problems.push(Problem {
-                    finding,
-                    place: place(node, holder),
-                })
-            };
-            // A node's messages may name any namespace's pods.
-            let shows_node = scope.namespace.is_none() && !self.allowed.is_restricted();
-            let of_node = if shows_node {
-                &node.report.topology.machine.findings[..]
-            } else {
-                &[]
-            };
             // A switch that is down is one problem, however many nodes it takes along.
-            let machine = &node.report.topology.machine;
-            let is_told = |it: &Finding| is_wide && follows_from_leaf(it, machine);
-            let mut is_first = |it: &Finding| {
-                !Code::LeafDown.matches(it) || down_leaves.insert(it.subject.clone())
-            };
-            for finding in of_node.iter().filter(|it| !is_told(it) && is_first(it)) {
-                let gpu = node
-                    .gpus()
-                    .find(|gpu| finding.subject.parse().ok() == Some(gpu.address));
-                add(
-                    finding.clone(),
-                    gpu.and_then(|gpu| node.holders_of(gpu).next()),
-                );
-            }
-            if let Some(finding) = self.absence(node) {
-                add(finding, None);
-            }
-            let is_listed = |holder: &&Holder| {
-                holder_is_in(scope, holder) && (!is_wide || holder.job.is_none())
-            };
-            for holder in node.holders().filter(is_listed) {
-                let is_news = |finding: &Finding| {
-                    finding.severity != Severity::Info
-                        && !of_node.iter().any(|known| {
-                            (&known.code, &known.subject) == (&finding.code, &finding.subject)
-                        })
-                };
-                let findings = match is_wide {
-                    true => holder.share.map(|share| share.findings.clone()),
-                    false => holder
-                        .view(node.report)
-                        .map(|view| with_caused(view.findings.clone(), holder)),
-                };
-                for finding in findings.into_iter().flatten().filter(is_news) {
-                    add(finding, Some(holder));
-                }
-            }
-            for gpu in node.gpus().filter(|gpu| node.is_in(scope, gpu)) {
-                node.live_findings(gpu)
-                    .for_each(|(finding, holder)| add(finding, holder));
-            }
+            let mut own = self.node_problems(scope, node);
+            own.retain(|it| {
+                !Code::LeafDown.matches(&it.finding)
+                    || down_leaves.insert(it.finding.subject.clone())
+            });
+            problems.append(&mut own);
         }
-        if is_wide {
-            problems.extend(self.job_problems(scope));
+        if is_wide(scope) {
+            let of_jobs = self.job_problems(scope, &problems);
+            problems.extend(of_jobs);
         }
         problems.sort_by(|a, b| order(a).cmp(&order(b)));
         problems
     }
 
-    fn job_problems(&self, scope: &Scope) -> impl Iterator<Item = Problem> {
+    fn node_problems(&self, scope: &Scope, node: &Node<'_, 'a>) -> Vec<Problem> {
+        let machine = &node.report.topology.machine;
+        let gpus = Vec::from_iter(
+            node.gpus()
+                .filter(|gpu| node.is_in(scope, gpu) && !node.is_hidden(gpu)),
+        );
+        let gpus_of = |finding| {
+            gpus.iter()
+                .filter(move |gpu| node.concerns(gpu, finding) == Some(true))
+        };
+        // A node's other messages may name any namespace's pods.
+        let shows_node = scope.namespace.is_none() && !self.allowed.is_restricted();
+        let is_shown = |it: &&Finding| {
+            shows_node
+                || it.explains_outage()
+                    && gpus.iter().any(|gpu| node.concerns(gpu, it) != Some(false))
+        };
+        let of_node = Vec::from_iter(machine.findings.iter().filter(is_shown));
+        let mut all = Vec::new();
+        for &finding in of_node
+            .iter()
+            .filter(|it| !is_wide(scope) || !follows_from_leaf(it, machine))
+        {
+            let holder = gpus_of(finding).find_map(|gpu| node.users_of(gpu).next());
+            all.push(problem(node, finding.clone(), holder));
+        }
+        all.extend(absence(node).map(|finding| problem(node, finding, None)));
+        let is_listed = |holder: &&Holder| {
+            holder_is_in(scope, holder) && (!is_wide(scope) || holder.job.is_none())
+        };
+        for holder in node.holders().filter(is_listed) {
+            let is_news = |finding: &Finding| {
+                let is_same = |known: &&Finding| {
+                    (&known.code, &known.subject) == (&finding.code, &finding.subject)
+                };
+                Alignment::of(finding) != Alignment::Aligned
+                    && !Code::NodeStale.matches(finding)
+                    && !of_node.iter().any(is_same)
+            };
+            let own = match is_wide(scope) {
+                true => holder.share.map(|share| {
+                    share
+                        .findings
+                        .iter()
+                        .filter(|it| is_serious(it))
+                        .cloned()
+                        .collect()
+                }),
+                false => holder
+                    .view(node.report)
+                    .map(|view| with_caused(view.findings.clone(), holder)),
+            };
+            all.extend(
+                own.into_iter()
+                    .flatten()
+                    .filter(is_news)
+                    .map(|finding| problem(node, finding, Some(holder))),
+            );
+            if !is_wide(scope) {
+                all.extend(verdicts_on(node, holder));
+            }
+        }
+        for gpu in &gpus {
+            all.extend(
+                node.live_findings(gpu)
+                    .map(|(finding, holder)| problem(node, finding, holder)),
+            );
+            // A pod's own findings tell of the faults of what it holds.
+            if !shows_node && node.holders_of(gpu).next().is_none() {
+                all.extend(
+                    node.report
+                        .topology
+                        .fault_of(gpu.address)
+                        .map(|code| problem(node, fault(code, gpu), None)),
+                );
+            }
+        }
+        all
+    }
+
+    /// Without those that say again what is among `known`.
+    fn job_problems(&self, scope: &Scope, known: &[Problem]) -> Vec<Problem> {
+        let told = HashSet::<_>::from_iter(known.iter().filter_map(
+            |Problem { finding, place, .. }| {
+                Some((
+                    Key::new(place.namespace.as_ref()?, place.pod.as_ref()?),
+                    &finding.code,
+                ))
+            },
+        ));
         let is_in = |key: &Key| {
             self.allowed.includes(&key.namespace)
                 && scope
@@ -102,34 +144,138 @@ impl<'a> QueryContext<'a> {
                     .map(|(key, job)| (key.clone(), job)),
             ),
         };
-        jobs.into_iter().flat_map(|(key, job)| {
-            let verdicts = job
-                .trouble
-                .verdicts
-                .iter()
-                .filter(|verdict| {
-                    verdict.is_open() || job.is_finished() && (verdict.ended || verdict.is_fatal())
-                })
-                .map(Verdict::finding);
-            verdicts
-                .chain(job.trouble.findings.iter().cloned())
-                .map(move |finding| Problem {
-                    finding,
-                    place: Scope {
-                        namespace: Some(key.namespace.to_string()),
-                        job: Some(key.name.to_string()),
-                        ..Scope::default()
-                    },
-                })
-        })
+        let mut all = Vec::new();
+        for (key, job) in jobs {
+            let Trouble {
+                verdicts,
+                findings,
+                causes,
+                ..
+            } = &*job.trouble;
+            let counts =
+                |it: &&Verdict| it.is_open() || job.is_finished() && (it.ended || it.is_fatal());
+            for verdict in verdicts.iter().filter(counts) {
+                let culprit = verdict.culprits.first().cloned().unwrap_or_default();
+                let subject = culprit.gpu.map(|gpu| gpu.to_string());
+                all.push(self.job_problem(
+                    &key,
+                    verdict.finding(),
+                    culprit.pod,
+                    culprit.node,
+                    subject,
+                ));
+            }
+            for finding in findings {
+                let culprits = Vec::from_iter(
+                    causes
+                        .iter()
+                        .filter(|(_, codes)| codes.contains(&finding.code)),
+                );
+                let is_told = |pod: &str| {
+                    let pod = key.sibling(pod);
+                    let mut own = self
+                        .model
+                        .share(&pod)
+                        .into_iter()
+                        .flat_map(|share| &share.findings);
+                    told.contains(&(pod.clone(), &finding.code))
+                        || is_effect(&finding.code) && own.any(is_serious)
+                };
+                if culprits.is_empty() || !culprits.iter().all(|(pod, _)| is_told(pod)) {
+                    let pod = key.sibling(&finding.subject);
+                    let node = self.model.pod(&pod).and_then(|pod| pod.node.as_deref());
+                    let own = self
+                        .model
+                        .share(&pod)
+                        .into_iter()
+                        .flat_map(|share| &share.findings);
+                    let subject = own
+                        .filter(|it| it.code == finding.code)
+                        .map(|it| it.subject.clone())
+                        .next();
+                    all.push(self.job_problem(
+                        &key,
+                        finding.clone(),
+                        Some(finding.subject.clone()),
+                        node.map(str::to_owned),
+                        subject,
+                    ));
+                }
+            }
+        }
+        all
     }
 
-    fn absence(&self, node: &Node) -> Option<Finding> {
-        let message =
-            "Topo's pod on the node is not ready, so what is shown of it may be out of date.";
-        let finding = Severity::Warning.finding(Code::NodeStale, "node", message);
-        (!node.report.is_current).then(|| finding.fix("Look at the node, and at Topo's pod on it."))
+    /// The place has the pod and the node only while they can be opened.
+    fn job_problem(
+        &self,
+        job: &Key,
+        finding: Finding,
+        pod: Option<String>,
+        node: Option<String>,
+        subject: Option<String>,
+    ) -> Problem {
+        let node = node
+            .and_then(|name| Node::new(self, &name))
+            .filter(Node::is_visible);
+        Problem {
+            finding,
+            device: node
+                .as_ref()
+                .zip(subject)
+                .and_then(|(node, subject)| node.device(&subject)),
+            place: Scope {
+                namespace: Some(job.namespace.to_string()),
+                job: Some(job.name.to_string()),
+                pod: pod.filter(|pod| self.model.pod(&job.sibling(pod)).is_some()),
+                node: node.map(|node| node.name.to_owned()),
+            },
+        }
     }
+}
+
+fn is_wide(scope: &Scope) -> bool {
+    scope.node.is_none() && scope.pod.is_none()
+}
+
+fn absence(node: &Node) -> Option<Finding> {
+    let message =
+        "Topo's pod on the node is not ready, so what is shown of the node may be out of date.";
+    let finding = Severity::Warning.finding(Code::NodeStale, "node", message);
+    (!node.report.is_current).then(|| finding.fix("Look at the node, and at Topo's pod on it."))
+}
+
+/// For a viewer who may not read the node's own findings.
+fn fault(code: &str, gpu: &Gpu) -> Finding {
+    Finding {
+        severity: Severity::Error,
+        code: code.to_owned(),
+        subject: gpu.address.to_string(),
+        message: "The GPU or its NIC has a fault, so no new pod gets it.".to_owned(),
+        fix: None,
+    }
+}
+
+/// The open verdicts that name a pod.
+fn verdicts_on(node: &Node, holder: &Holder) -> Vec<Problem> {
+    let verdicts = holder
+        .job
+        .into_iter()
+        .flat_map(|(_, job)| &job.trouble.verdicts);
+    let of_verdict = |verdict: &Verdict| {
+        let culprit = verdict
+            .culprits
+            .iter()
+            .find(|it| it.pod.as_deref() == Some(holder.name))?;
+        Some(Problem {
+            device: culprit.gpu.and_then(|gpu| node.device(&gpu.to_string())),
+            ..problem(node, verdict.finding(), Some(holder))
+        })
+    };
+    verdicts
+        .filter(|it| it.is_open())
+        .filter_map(of_verdict)
+        .collect()
 }
 
 /// Adds the findings of the pod's job that the pod causes, and does not have itself.
@@ -137,22 +283,9 @@ fn with_caused(mut findings: Vec<Finding>, holder: &Holder) -> Vec<Finding> {
     let Some((_, job)) = holder.job else {
         return findings;
     };
-    let names_it = |verdict: &&Verdict| {
-        verdict.is_open()
-            && verdict
-                .culprits
-                .iter()
-                .any(|culprit| culprit.pod.as_deref() == Some(holder.name))
-    };
-    findings.extend(
-        job.trouble
-            .verdicts
-            .iter()
-            .filter(names_it)
-            .map(Verdict::finding),
-    );
+    let has_own = findings.iter().any(is_serious);
     for code in job.trouble.causes.get(holder.name).into_iter().flatten() {
-        if findings.iter().all(|own| own.code != *code) {
+        if findings.iter().all(|own| own.code != *code) && !(has_own && is_effect(code)) {
             let of_kind = job
                 .trouble
                 .findings
@@ -168,17 +301,21 @@ fn with_caused(mut findings: Vec<Finding>, holder: &Holder) -> Vec<Finding> {
     findings
 }
 
-fn place(node: &Node, holder: Option<&Holder>) -> Scope {
-    Scope {
-        node: Some(node.name.to_owned()),
-        namespace: holder.map(|holder| holder.namespace.to_owned()),
-        pod: holder.map(|holder| holder.name.to_owned()),
-        job: holder.and_then(|holder| Some(holder.job?.0.name.to_string())),
+fn problem(node: &Node, finding: Finding, holder: Option<&Holder>) -> Problem {
+    Problem {
+        device: node.device(&finding.subject),
+        finding,
+        place: Scope {
+            node: Some(node.name.to_owned()),
+            namespace: holder.map(|holder| holder.namespace.to_owned()),
+            pod: holder.map(|holder| holder.name.to_owned()),
+            job: holder.and_then(|holder| Some(holder.job?.0.name.to_string())),
+        },
     }
 }
 
 /// Of equal severity, what hurts a running pod comes first.
-fn order(Problem { finding, place }: &Problem) -> impl Ord {
+fn order(Problem { finding, place, .. }: &Problem) -> impl Ord {
     let Scope {
         namespace,
         job,

@@ -31,7 +31,7 @@ pub fn rails(scope: &Scope, nodes: &[Node]) -> Vec<Rail> {
             .enumerate()
             .filter(|(_, gpu)| node.is_in(scope, gpu))
         {
-            if let Some(team) = node.holders_of(gpu).find_map(|holder| holder.team)
+            if let Some(team) = node.users_of(gpu).find_map(|holder| holder.team)
                 && let Some(rail) = node.route(gpu).rail
             {
                 rail_at.insert([position, index], rail);

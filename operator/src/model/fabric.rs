@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use topo_crds::LEAF_GROUP_LABEL;
 use topo_topology::Nic;
 use topo_topology::alignment::CrossRail;
-use topo_topology::fabric::{Cabling, Fabric, Host, NodeWiring};
+use topo_topology::fabric::{Cabling, Fabric, Group, Host, NodeWiring};
 
 use super::write::NextStep;
 use super::{Action, Model, Subject};
@@ -19,6 +19,7 @@ const GATHER: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub struct Wirings {
     wanted: HashMap<Arc<str>, NodeWiring>,
+    groups: Vec<Group>,
     /// Every leaf group is flat.
     is_flat: bool,
     /// Nothing is written until then.
@@ -86,6 +87,7 @@ impl Model {
             .count();
         self.wirings = Wirings {
             wanted,
+            groups: fabric.groups,
             is_flat: after.len() >= with_pairs.max(1),
             next_round: None,
         };
@@ -123,6 +125,10 @@ impl Model {
     /// By the Node's label, which a cloud may have given its value.
     pub fn leaf_group(&self, node: &str) -> Option<&str> {
         self.placer.node(node)?.label(LEAF_GROUP_LABEL)
+    }
+
+    pub fn leaf_groups(&self) -> &[Group] {
+        &self.wirings.groups
     }
 
     /// For a plan, which may use any node.

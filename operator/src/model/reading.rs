@@ -91,13 +91,22 @@ impl Model {
         })
     }
 
-    /// Those too that have finished and are retained.
-    pub fn shown_jobs(&self) -> impl Iterator<Item = &Key> {
-        let retained = self
-            .job_views
+    /// Those too that have finished.
+    pub fn jobs(&self) -> impl Iterator<Item = (&Key, &StoredJob)> {
+        self.job_views
             .iter()
-            .filter(|(_, job)| job.is_finished() && job.retained.is_some());
-        self.live_jobs().chain(retained).map(|(key, _)| key)
+            .filter(|(_, job)| job.verdict.is_some())
+    }
+
+    /// All that ask for GPUs or hold some, also those that wait or have ended.
+    pub fn gpu_pods(&self) -> impl Iterator<Item = &Key> {
+        let pods = self.pods.iter();
+        pods.filter(|(_, it)| it.pod.asks_for_gpus || it.share.is_some())
+            .map(|(key, _)| key)
+    }
+
+    pub fn share(&self, pod: &Key) -> Option<&Share> {
+        self.pods.get(pod)?.share.as_deref()
     }
 
     pub fn jobs_on(&self, node: &Arc<str>) -> impl Iterator<Item = Key> {

@@ -120,9 +120,9 @@ pub struct StoredJob {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Trouble {
     pub is_independent: bool,
-    /// Its warnings and errors.
+    /// Those that keep it from being aligned.
     pub findings: Vec<Finding>,
-    /// By pod, the codes of those that it causes.
+    /// By pod, the codes of the warnings and errors that it causes.
     pub causes: BTreeMap<String, Vec<String>>,
     pub verdicts: Vec<Verdict>,
     pub evictions: Vec<Eviction>,
@@ -133,9 +133,13 @@ impl Trouble {
         let serious = status
             .findings
             .iter()
-            .filter(|finding| finding.severity != Severity::Info);
+            .filter(|finding| Alignment::of(finding) != Alignment::Aligned);
         let findings = Vec::from_iter(serious.cloned());
-        let is_serious = |code: &&String| findings.iter().any(|finding| finding.code == **code);
+        let is_serious = |code: &&String| {
+            findings
+                .iter()
+                .any(|finding| finding.code == **code && finding.severity != Severity::Info)
+        };
         let causes = status.members.iter().filter_map(|member| {
             let codes = Vec::from_iter(member.findings.iter().filter(is_serious).cloned());
             (!codes.is_empty()).then(|| (member.pod.clone(), codes))

@@ -1,6 +1,7 @@
 //! The HTTP API's routes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{FromRequestParts, Path, Query};
@@ -10,26 +11,32 @@ use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use kube::api::ListParams;
+use kube::{Api, Client};
 use serde::Serialize;
+use tokio::time::timeout;
 use topo_api::{
-    self as api, ClusterCapacity, Collectives, OwnNamespace, Page, Proposals, Scope, Search,
+    ClusterCapacity, GroupChoice, JobDetail, Order, OwnNamespace, Page, Proposals, Scope, Search,
     Selection, TOKEN_HEADER,
 };
-use topo_collectives::{MAX_CHANNELS, picture};
+use topo_collectives::MAX_CHANNELS;
+use topo_crds::{JobTopology, JobTopologyStatus};
 use topo_topology::placement::{self, JobSize};
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 use tower_http::compression::predicate::SizeAbove;
 
-use super::access::{Denial, User, bearer};
-use super::listener::Source;
+use super::access::{User, bearer};
+use super::failure::Failure;
+use super::listener::source_of;
 use super::{State, page};
-use crate::live::{AllowedNamespaces, QueryContext, Refusal, now};
+use crate::live::{AllowedNamespaces, Kind, QueryContext, Refusal, now};
 use crate::settings::Settings;
 
 /// Nothing is loaded from elsewhere, and no markup that slipped in would run.
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 const LONGEST_NAMESPACE: usize = 63;
+const LOOKUP: Duration = Duration::from_secs(5);
 
 type Parameters<T> = Result<Query<T>, QueryRejection>;
 type Segments<T> = Result<Path<T>, PathRejection>;
@@ -41,18 +48,27 @@ pub fn routes(state: Arc<State>) -> Router {
     let gpus = async |viewer: Viewer, scope: Parameters<Scope>, page: Parameters<Page>| {
         viewer.look(|context| Ok(context.gpus(&scope?.0, &page?.0)?))
     };
-    let node = async |viewer: Viewer, name: Segments<String>| {
-        viewer.look(|context| Ok(context.node(&name?.0)?))
+    let node = async |viewer: Viewer, name: Segments<String>, scope: Parameters<Scope>| {
+        viewer.look(|context| Ok(context.node(&name?.0, &scope?.0)?))
     };
-    let job = async |viewer: Viewer, path: Segments<(String, String)>, page: Parameters<Page>| {
-        let (namespace, name) = path?.0;
-        viewer.look(|context| Ok(context.job(namespace, name, &page?.0)?))
+    let list = |kind| {
+        get(
+            async move |viewer: Viewer,
+                        search: Parameters<Search>,
+                        order: Parameters<Order>,
+                        page: Parameters<Page>| {
+                viewer.look(|context| Ok(context.list(kind, &search?.q, &order?.0, &page?.0)?))
+            },
+        )
+    };
+    let fabric = async |viewer: Viewer, choice: Parameters<GroupChoice>| {
+        viewer.look(|context| Ok(context.fabric(choice?.group.as_deref())?))
     };
     let search = async |viewer: Viewer, search: Parameters<Search>| {
         viewer.look(|context| Ok(context.search(&search?.q)?))
     };
     let unknown = async |_: Viewer| {
-        Failure(
+        Failure::new(
             StatusCode::NOT_FOUND,
             "There is no such route. See /openapi.json.".into(),
         )
@@ -66,6 +82,10 @@ pub fn routes(state: Arc<State>) -> Router {
             "/v1/namespaces/{namespace}/jobs/{name}/collectives",
             get(collectives),
         )
+        .route("/v1/jobs", list(Kind::Job))
+        .route("/v1/nodes", list(Kind::Node))
+        .route("/v1/pods", list(Kind::Pod))
+        .route("/v1/fabric", get(fabric))
         .route("/v1/capacity", get(capacity))
         .route("/v1/plan", get(plan))
         .route("/v1/search", get(search))
@@ -77,6 +97,35 @@ pub fn routes(state: Arc<State>) -> Router {
     page::routes()
         .nest("/api", api.layer(compression).with_state(state))
         .layer(map_response(harden))
+}
+
+async fn job(
+    viewer: Viewer,
+    path: Segments<(String, String)>,
+    page: Parameters<Page>,
+) -> Result<Json<JobDetail>, Failure> {
+    let (namespace, name) = path?.0;
+    let Json(is_over) = viewer.look(|context| Ok(context.is_over(&namespace, &name)?))?;
+    let stored = match is_over {
+        true => stored_job(&viewer.state.client, &namespace, &name).await,
+        false => None,
+    };
+    viewer.look(|context| Ok(context.job(&namespace, &name, &page?.0, stored)?))
+}
+
+/// From the API server's cache. The operator may list them, and not get one.
+async fn stored_job(client: &Client, namespace: &str, name: &str) -> Option<JobTopologyStatus> {
+    let only = ListParams::default()
+        .fields(&format!("metadata.name={name}"))
+        .match_any();
+    let jobs = Api::<JobTopology>::namespaced(client.clone(), namespace);
+    timeout(LOOKUP, jobs.list(&only))
+        .await
+        .ok()?
+        .ok()?
+        .items
+        .pop()?
+        .status
 }
 
 async fn capacity(viewer: Viewer) -> Result<Response, Failure> {
@@ -118,35 +167,13 @@ async fn collectives(
     path: Segments<(String, String)>,
     selection: Parameters<Selection>,
 ) -> Result<Response, Failure> {
-    let (
-        (namespace, name),
-        Selection {
-            communicator,
-            channel,
-        },
-    ) = (path?.0, selection?.0);
-    if channel >= Some(MAX_CHANNELS) {
+    let ((namespace, name), selection) = (path?.0, selection?.0);
+    if selection.channel >= Some(MAX_CHANNELS) {
         return Err(Refusal::Invalid("No communicator has that many channels.").into());
     }
-    let answer = move |(sources, verdicts): (Vec<_>, _)| {
-        let too_large = Refusal::Invalid(
-            "The job has too many connections to give at once. Ask for one channel.",
-        );
-        let mut communicators = picture(&sources, channel).or(Err(too_large))?;
-        for (_, other) in communicators
-            .iter_mut()
-            .enumerate()
-            .filter(|(position, _)| communicator.is_some_and(|chosen| chosen != *position))
-        {
-            (other.members, other.rings, other.trees, other.links) = Default::default();
-        }
-        Ok(Collectives {
-            communicators,
-            verdicts,
-        })
-    };
+    let gather = |context: &QueryContext| Ok(context.collectives(&namespace, &name)?);
     viewer
-        .compute(|context| Ok(context.collectives(namespace, name)?), answer)
+        .compute(gather, move |evidence| Ok(evidence.answer(&selection)?))
         .await
 }
 
@@ -181,7 +208,7 @@ impl FromRequestParts<Arc<State>> for Viewer {
             .access
             .user_of(
                 bearer(header.map_or(&[], HeaderValue::as_bytes))?,
-                Source::of(&request.extensions),
+                source_of(&request.extensions),
             )
             .await?;
         let named = Query::<OwnNamespace>::try_from_uri(&request.uri).ok();
@@ -194,10 +221,9 @@ impl FromRequestParts<Arc<State>> for Viewer {
             namespaces
         };
         match state.access.allowed(&user, candidates).await? {
-            AllowedNamespaces::Only(namespaces) if namespaces.is_empty() => Err(Failure(
-                StatusCode::FORBIDDEN,
-                "No namespace in which you may list PodTopologies has a GPU pod.".into(),
-            )),
+            AllowedNamespaces::Only(namespaces) if namespaces.is_empty() => {
+                Err(Failure::no_gpu_pods())
+            }
             allowed => Ok(Self {
                 state: state.clone(),
                 user,
@@ -210,7 +236,7 @@ impl FromRequestParts<Arc<State>> for Viewer {
 impl Viewer {
     /// The model is locked for as long as `make` takes, and not while its result is written.
     fn look<T>(
-        self,
+        &self,
         make: impl FnOnce(&QueryContext) -> Result<T, Failure>,
     ) -> Result<Json<T>, Failure> {
         let (model, samples) = (self.state.model.lock(), self.state.samples());
@@ -232,67 +258,11 @@ impl Viewer {
             Ok(Json(answer(facts)?).into_response())
         };
         let failed = |_| {
-            Failure(
+            Failure::new(
                 StatusCode::INTERNAL_SERVER_ERROR,
                 "The answer cannot be made.".into(),
             )
         };
         tokio::task::spawn_blocking(respond).await.map_err(failed)?
-    }
-}
-
-struct Failure(StatusCode, String);
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let Self(status, message) = self;
-        let advice = match status {
-            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
-            _ => None,
-        };
-        (status, advice, Json(api::Failure { message })).into_response()
-    }
-}
-
-impl From<Denial> for Failure {
-    fn from(denial: Denial) -> Self {
-        let (status, message) = match denial {
-            Denial::BadToken => (
-                StatusCode::UNAUTHORIZED,
-                "This needs a bearer token that the cluster accepts, which `kubectl topo ui` sends by itself.",
-            ),
-            Denial::TooFast => (
-                StatusCode::TOO_MANY_REQUESTS,
-                "The limit is 20 requests a second.",
-            ),
-            Denial::Unknown => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "The API server cannot be asked about the token.",
-            ),
-        };
-        Self(status, message.into())
-    }
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Invalid(message) => Self(StatusCode::BAD_REQUEST, message.into()),
-            Refusal::Forbidden(message) => Self(StatusCode::FORBIDDEN, message),
-            Refusal::NotFound(message) => Self(StatusCode::NOT_FOUND, message),
-        }
-    }
-}
-
-impl From<QueryRejection> for Failure {
-    fn from(rejection: QueryRejection) -> Self {
-        Self(rejection.status(), rejection.body_text())
-    }
-}
-
-impl From<PathRejection> for Failure {
-    fn from(rejection: PathRejection) -> Self {
-        Self(rejection.status(), rejection.body_text())
     }
 }

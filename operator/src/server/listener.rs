@@ -33,15 +33,10 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 
 /// The address that a request has come from. That is another replica's, if it has passed it on.
-#[derive(Clone, Copy)]
-pub struct Source(IpAddr);
-
-impl Source {
-    pub fn of(request: &Extensions) -> IpAddr {
-        request
-            .get::<Self>()
-            .map_or(Ipv6Addr::UNSPECIFIED.into(), |source| source.0)
-    }
+pub fn source_of(request: &Extensions) -> IpAddr {
+    request
+        .get::<Arc<Slot>>()
+        .map_or(Ipv6Addr::UNSPECIFIED.into(), |slot| slot.1)
 }
 
 #[derive(Default)]
@@ -50,8 +45,8 @@ struct Connections {
     by_address: HashMap<IpAddr, usize>,
 }
 
-/// Counts as a connection until it is dropped.
-struct Slot(Arc<Mutex<Connections>>, IpAddr);
+/// Counts as a connection until it is dropped. A request has it, so that a WebSocket can keep it.
+pub struct Slot(Arc<Mutex<Connections>>, IpAddr);
 
 impl Slot {
     fn take(connections: &Arc<Mutex<Connections>>, address: IpAddr) -> Option<Self> {
@@ -93,28 +88,28 @@ impl Listener {
         let connections = Arc::default();
         loop {
             let (stream, source) = match socket.accept().await {
-                Ok((stream, peer)) => (stream, Source(peer.ip())),
+                Ok((stream, peer)) => (stream, peer.ip()),
                 Err(error) => {
                     warn!("cannot take a connection: {error}");
                     sleep(Duration::from_secs(1)).await;
                     continue;
                 }
             };
-            let (listener, Some(slot)) = (shared.clone(), Slot::take(&connections, source.0))
-            else {
+            let (listener, Some(slot)) = (shared.clone(), Slot::take(&connections, source)) else {
                 continue;
             };
             tokio::spawn(async move {
                 let lifetime = LIFETIME.mul_f64(1.0 + fastrand::f64());
-                if let Ok(Err(error)) = timeout(lifetime, listener.handle(stream, source)).await {
+                if let Ok(Err(error)) =
+                    timeout(lifetime, listener.handle(stream, slot.into())).await
+                {
                     debug!("a connection has failed: {error:#}");
                 }
-                drop(slot);
             });
         }
     }
 
-    async fn handle(&self, stream: TcpStream, source: Source) -> Result<()> {
+    async fn handle(&self, stream: TcpStream, slot: Arc<Slot>) -> Result<()> {
         stream.set_nodelay(true)?;
         if self.term.borrow().is_none_or(|end| end <= Instant::now()) {
             return self.pass_on(stream).await;
@@ -122,13 +117,13 @@ impl Listener {
         match self.tls.as_ref().map(|tls| tls.borrow().clone()) {
             Some(tls) => {
                 let stream = Box::pin(timeout(HANDSHAKE, tls.accept(stream))).await??;
-                self.serve(Box::new(stream), source).await
+                self.serve(Box::new(stream), slot).await
             }
-            None => self.serve(Box::new(stream), source).await,
+            None => self.serve(Box::new(stream), slot).await,
         }
     }
 
-    async fn serve(&self, stream: Box<dyn Stream>, source: Source) -> Result<()> {
+    async fn serve(&self, stream: Box<dyn Stream>, slot: Arc<Slot>) -> Result<()> {
         let mut http = Builder::new(TokioExecutor::new());
         http.http1()
             .timer(TokioTimer::new())
@@ -136,9 +131,9 @@ impl Listener {
         http.http2()
             .max_header_list_size(MAX_HEADER_BYTES)
             .max_concurrent_streams(32);
-        let service = TowerToHyperService::new(Extension(source).layer(self.routes.clone()));
+        let service = TowerToHyperService::new(Extension(slot).layer(self.routes.clone()));
         tokio::select! {
-            served = http.serve_connection(TokioIo::new(stream), service) => served.map_err(anyhow::Error::from_boxed),
+            served = http.serve_connection_with_upgrades(TokioIo::new(stream), service) => served.map_err(anyhow::Error::from_boxed),
             () = end_of(self.term.clone()) => Ok(()),
         }
     }

@@ -5,6 +5,7 @@ mod access;
 mod api;
 mod bucket;
 mod certificate;
+mod failure;
 mod intake;
 mod listener;
 mod page;
@@ -56,6 +57,7 @@ struct State {
     samples: Mutex<Samples>,
     mailbox: diagnosis::Mailbox,
     access: Access,
+    client: Client,
     /// One slow answer is made at a time, since unpacking a large job's journals takes much memory.
     computing: Arc<Semaphore>,
     metrics: Arc<Metrics>,
@@ -131,7 +133,8 @@ impl Server {
             model,
             samples: Mutex::default(),
             mailbox: diagnosis::Mailbox::default(),
-            access: Access::new(client),
+            access: Access::new(client.clone()),
+            client,
             computing: Arc::new(Semaphore::new(1)),
             metrics,
         });
@@ -171,7 +174,7 @@ impl Server {
         let plain = listener(routes.clone(), None);
         let secure = listener(
             routes
-                .merge(intake::routes(state.clone()))
+                .merge(intake::routes(state.clone(), term.clone()))
                 .merge(webhook::routes(state.clone())),
             Some(acceptor.subscribe()),
         );

@@ -64,8 +64,13 @@ test("the page of a large cluster", async ({ page }) => {
   await page.locator(".one-pod").waitFor();
   await picture("pod");
   await visit(page, process.env.TOPO_JOB);
-  await page.getByRole("region", { name: "Ranks by rails" }).waitFor();
+  await page.getByRole("region", { name: "Pods by rails" }).waitFor();
   await picture("job");
+  for (const view of ["jobs", "nodes", "pods", "capacity", "fabric"]) {
+    await visit(page, `?view=${view}`);
+    await page.locator("tbody tr").first().waitFor();
+    await picture(view);
+  }
 
   const usableMilliseconds = loads.sort((a, b) => a - b)[LOADS >> 1];
   writeFileSync(

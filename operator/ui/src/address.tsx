@@ -5,7 +5,6 @@ import type { Scope } from "./api/types";
 
 const SCOPE = ["namespace", "job", "pod", "node"] as const;
 const OPTIONS = [
-  "theme",
   "only",
   "order",
   "offset",
@@ -14,6 +13,11 @@ const OPTIONS = [
   "communicator",
   "channel",
   "type",
+  "rank",
+  "q",
+  "sort",
+  "descending",
+  "group",
 ] as const;
 
 export type Address = Partial<Record<(typeof SCOPE)[number] | (typeof OPTIONS)[number], string | null>>;
@@ -31,11 +35,10 @@ export const scopeOf = (address: Address): Scope => pick(SCOPE, (key) => address
 
 const href = (address: Address) =>
   `?${new URLSearchParams(pick([...SCOPE, ...OPTIONS], (key) => address[key]))}`;
-const hrefOf = (scope: Address) => href({ ...scope, theme: currentAddress().theme });
 const announce = () => dispatchEvent(new PopStateEvent("popstate"));
 
 export function open(scope: Address): void {
-  history.pushState(null, "", hrefOf(scope));
+  history.pushState(null, "", href(scope));
   announce();
 }
 
@@ -55,14 +58,23 @@ export function useAddress(): Address {
   return address;
 }
 
-export function Link({ to, children }: { to: Address; children: ComponentChildren }) {
+/** A number from the address, which anybody may have typed. */
+export const whole = (text: string | null | undefined): number => Math.max(0, Math.floor(Number(text)) || 0);
+
+interface LinkProps {
+  to: Address;
+  isCurrent?: boolean;
+  children: ComponentChildren;
+}
+
+export function Link({ to, isCurrent, children }: LinkProps) {
   const follow = (event: MouseEvent) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     open(to);
   };
   return (
-    <a href={hrefOf(to)} onClick={follow}>
+    <a href={href(to)} onClick={follow} aria-current={isCurrent && "page"}>
       {children}
     </a>
   );

@@ -1,4 +1,4 @@
-import type { GpuOutline, GpuState, LiveGpu, Traffic } from "./api/types";
+import type { GpuState, GpuStatus, LiveGpu, Traffic } from "./api/types";
 
 export const UNKNOWN = "–";
 
@@ -13,9 +13,24 @@ export const STATES: Record<GpuState, string> = {
 
 export const NOT_OFFERED = "Not offered";
 
-/** A GPU is called free only if a new pod can get it. */
-export const stateName = ({ state, notOffered }: GpuOutline): string =>
-  notOffered ? NOT_OFFERED : STATES[state];
+export const OUT_OF_SERVICE = "Out of service";
+
+/** What `kubectl topo top` says too. A GPU is called free only if a new pod can get it. */
+export function stateName({ state, notOffered, outOfService }: GpuStatus): string {
+  if (outOfService && (state === "free" || state === "noData")) return OUT_OF_SERVICE;
+  return notOffered ? NOT_OFFERED : STATES[state];
+}
+
+export const time = (text: string): string => new Date(text).toLocaleString();
+
+/** `0-3,8` for ascending numbers. */
+export function ranges(numbers: number[]): string {
+  const part = (number: number, at: number) => {
+    const [follows, goesOn] = [numbers[at - 1] === number - 1, numbers[at + 1] === number + 1];
+    return follows ? (goesOn ? "" : `-${number}`) : `,${number}`;
+  };
+  return numbers.map(part).join("").slice(1);
+}
 
 export const counted = (count: number, noun: string): string =>
   `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;

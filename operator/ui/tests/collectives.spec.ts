@@ -1,6 +1,33 @@
-import { expect, problems, row, test, visit } from "./page";
+import { drawn, expect, problems, row, test, visit } from "./page";
 
 const JOB = "?namespace=default&job=job-pretrain";
+
+test("an open card's counts go on, and the card goes with its arrow @running", async ({ page }) => {
+  await visit(page, `${JOB}&view=collectives`);
+  await page.getByLabel("Link from rank 1 to rank 2").focus();
+  await expect(row(page, "Sent")).toHaveText(/steps/);
+  await expect(row(page, "Sent")).not.toHaveText(await row(page, "Sent").innerText());
+  await page.evaluate(() => {
+    history.pushState(null, "", "?view=capacity");
+    dispatchEvent(new PopStateEvent("popstate"));
+  });
+  await expect(page.getByRole("tooltip")).toBeHidden();
+});
+
+test("a stopped process is said not to run @stopped", async ({ page }) => {
+  await visit(page, `${JOB}&view=collectives`);
+  await page.getByLabel(/^Rank 4: /).focus();
+  await expect(row(page, "Process")).toHaveText(/^\d+ · not running$/);
+});
+
+test("the grid numbers pods by index, and no link is in use @hung", async ({ page }) => {
+  await visit(page, JOB);
+  const grid = page.getByRole("region", { name: "Pods by rails" });
+  await expect(grid.getByRole("columnheader").first()).toHaveText("Index");
+  await expect(grid.getByRole("table", { name: "Timeline" })).toContainText(/It goes on.Hung Rank 3/);
+  await expect(drawn(page, /^NVLink from/).first()).toBeAttached();
+  await expect(page.locator(".line.busy")).toHaveCount(0);
+});
 
 test("the cluster's problems and the ring name the rank that hangs a job @hung", async ({ page }) => {
   await visit(page);
@@ -36,7 +63,7 @@ test("the type is chosen by keyboard and kept in the address @hung", async ({ pa
 test("a job that has hung and is deleted keeps its members and its verdict @ended", async ({ page }) => {
   await visit(page, JOB);
   await expect(problems(page)).toContainText(/Hung.*Ended at .*Rank 4 \(pod pretrain-2/s);
-  const grid = page.getByRole("region", { name: "Ranks by rails" });
+  const grid = page.getByRole("region", { name: "Pods by rails" });
   await expect(grid).toContainText("Finished");
   await expect(grid.getByRole("rowheader")).toHaveCount(3);
   await page.getByRole("link", { name: "Collectives" }).click();

@@ -32,6 +32,10 @@ export const visit = (page: Page, query = "") => page.goto(`${UI.origin}/${query
 
 export const kubectl = (...words: string[]) => execFileSync("kubectl", words).toString();
 
+export const CLI = process.env.TOPO_CLI ?? "";
+
+export const topo = (...words: string[]) => execFileSync(CLI, words).toString();
+
 export const drawn = (page: Page, name: string | RegExp) =>
   page.getByRole("region", { name: "Map" }).getByLabel(name);
 
@@ -59,4 +63,19 @@ export async function pointAtLine(line: Locator) {
     return free[free.length >> 1];
   });
   await line.page().mouse.move(x, y);
+}
+
+/** Waits until the map and `kubectl topo top` give every GPU the same state. */
+export async function expectStatesOfTop(page: Page) {
+  await expect(async () => {
+    const [head = "", ...lines] = topo("top").trim().split("\n");
+    const states = lines.map((line) => {
+      const [node, gpu] = line.split(/ +/);
+      return `GPU ${gpu} of ${node}: ${line.slice(head.indexOf("STATE"), head.indexOf("USE")).trim()}`.toLowerCase();
+    });
+    const labels = await drawn(page, /^GPU \d/).evaluateAll((all) => all.map((gpu) => gpu.ariaLabel ?? ""));
+    expect(labels.map((label) => label.toLowerCase().replace(/( use)?(,.*)?$/, "")).sort()).toEqual(
+      states.sort(),
+    );
+  }).toPass({ timeout: 60_000 });
 }

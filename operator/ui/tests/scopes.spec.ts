@@ -1,5 +1,5 @@
 import type { Page } from "@playwright/test";
-import { drawn, expect, nodes, problems, test, visit } from "./page";
+import { drawn, expect, expectStatesOfTop, nodes, problems, test, topo, visit } from "./page";
 
 async function find(page: Page, words: string, choice: string | RegExp) {
   await expect(nodes(page).first()).toBeVisible();
@@ -22,6 +22,64 @@ test("the cluster has every GPU in its state, and the worst problem first", asyn
   expect(page.url()).not.toContain("token");
 });
 
+test("the page and the CLI agree on every state and finding", async ({ page }) => {
+  await visit(page);
+  await expectStatesOfTop(page);
+  await expect(problems(page).getByRole("row").filter({ hasText: "Xid 48" })).toHaveText([/GpuXid GPU 2/]);
+  const subjects = [
+    ["job", "tune", "?namespace=default&job=job-tune"],
+    ["pod", "four-pairs", "?namespace=default&pod=four-pairs"],
+  ] as const;
+  for (const [kind, name, scope] of subjects) {
+    const { findings }: { findings: Record<string, string>[] } = JSON.parse(
+      topo(kind, name, "--output=json"),
+    ).status;
+    const serious = findings.filter(({ severity }) => severity !== "info");
+    expect(serious).not.toEqual([]);
+    await visit(page, scope);
+    for (const { message = "" } of serious) await expect(problems(page)).toContainText(message);
+  }
+});
+
+test("a pod's chip tells its own alignment from its job's, and only links with traffic are in use", async ({
+  page,
+}) => {
+  await visit(page, "?node=mi300x-2");
+  await expect(page.getByRole("list", { name: "Pods" })).toContainText(
+    /tune-\d-\w+Alignedjob job-tune Misaligned/,
+  );
+  await expect(drawn(page, "xGMI from GPU 4 to GPU 5")).toHaveClass(/busy/);
+  await expect(drawn(page, "xGMI from GPU 6 to GPU 7")).not.toHaveClass(/busy/);
+});
+
+test("a kind in front, an instance ID and a quick Enter all find their thing", async ({ page }) => {
+  await visit(page);
+  for (const [query, address] of [
+    ["node/h100", "node=h100-1"],
+    ["pod/one", "pod=one-pair"],
+    ["I-0ABC", "node=mi300x-1"],
+  ] as const) {
+    await page.getByRole("combobox", { name: /^Find/ }).fill(query);
+    await page.keyboard.press("Enter");
+    await expect(page).toHaveURL(new RegExp(`${address}$`));
+  }
+});
+
+test("a link opened in a new tab stays signed in, and the way back keeps the theme", async ({
+  page,
+  context,
+}) => {
+  await visit(page);
+  await page.getByRole("link", { name: "Nodes" }).click();
+  await page.getByLabel("Theme").selectOption("dark");
+  const other = await context.newPage();
+  await other.goto(page.url());
+  await expect(other.getByRole("heading", { name: "3 nodes" })).toBeVisible();
+  await page.goBack();
+  await expect(nodes(page)).toHaveCount(3);
+  await expect(page.locator("html")).toHaveAttribute("data-theme", "dark");
+});
+
 test("a node lists its devices' faults", async ({ page }) => {
   await visit(page, "?node=h100-1");
   await expect(page.getByRole("table", { name: "Fault history" }).getByRole("row").nth(1)).toContainText(
@@ -29,12 +87,12 @@ test("a node lists its devices' faults", async ({ page }) => {
   );
 });
 
-test("a job is a grid of ranks by rails, with its odd one marked", async ({ page }) => {
+test("a job is a grid of pods by rails, with its odd one marked", async ({ page }) => {
   await visit(page);
   await find(page, "TUNE", "job default/job-tune");
   await expect(page).toHaveURL(/\?namespace=default&job=job-tune$/);
   await expect(nodes(page)).toHaveCount(2);
-  const grid = page.getByRole("region", { name: "Ranks by rails" });
+  const grid = page.getByRole("region", { name: "Pods by rails" });
   await expect(grid).toContainText("Misaligned");
   await expect(grid.getByRole("rowheader")).toHaveCount(2);
   expect(await grid.getByRole("columnheader").count()).toBeGreaterThan(3);
@@ -43,7 +101,7 @@ test("a job is a grid of ranks by rails, with its odd one marked", async ({ page
   await expect(lagging.locator(".use")).toHaveAttribute("d", /^M[^L]+(L[^L]+){2,}$/);
 
   await visit(page, "?namespace=default&job=job-train");
-  await expect(grid.getByRole("columnheader")).toHaveText(["Rank", "Rail 4", "Rail 5"]);
+  await expect(grid.getByRole("columnheader")).toHaveText(["Index", "Rail 4", "Rail 5"]);
   await expect(grid.getByRole("group", { name: /High use$/ })).toHaveCount(4);
   await expect(problems(page)).toContainText("Nothing is known to be wrong here.");
 });
@@ -56,7 +114,8 @@ test("a node opens into its inside, with each finding at its place", async ({ pa
   const branch = inside
     .getByLabel("NUMA node 0")
     .getByLabel(/^PCIe switch/)
-    .filter({ hasText: "GPU 2" });
+    .filter({ hasText: "GPU 2" })
+    .first();
   await expect(branch.getByLabel("GPU 2", { exact: true }).getByLabel("error")).toHaveCount(1);
   await expect(branch).toContainText(/mlx5_\d+.*rail 2/);
   await expect(inside.getByLabel("error")).toHaveCount(1);

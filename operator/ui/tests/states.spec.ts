@@ -72,9 +72,11 @@ test("it says that telemetry is off @off", async ({ page }) => {
   await expect(page.getByText("Telemetry is off")).toBeVisible();
   await drawn(page, "GPU 0 of h100-1: No data").hover();
   await expect(page.getByRole("tooltip")).toContainText("Utilisation–");
+  await visit(page, "?namespace=default&job=job-train&view=collectives");
+  await expect(page.getByText("Telemetry is off")).toBeVisible();
 });
 
 test("a job without logs or counters says how to get them", async ({ page }) => {
   await visit(page, "?namespace=default&job=job-train&view=collectives");
-  await expect(page.getByRole("heading", { name: "No communicators" })).toBeVisible();
+  await expect(page.getByText("NCCL_DEBUG=INFO")).toBeVisible();
 });

@@ -80,7 +80,7 @@ fn ascending<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
 pub struct Peer<'a> {
     /// The pod's name.
     pub pod: &'a str,
-    /// Its rank, where the job has ranks.
+    /// Its index, where the job numbers its pods.
     pub rank: Option<u32>,
     /// Its node.
     pub node: &'a str,
@@ -92,7 +92,7 @@ impl fmt::Display for Peer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pod, node, .. } = self;
         match self.rank {
-            Some(rank) => write!(f, "{pod} (rank {rank}, on {node})"),
+            Some(rank) => write!(f, "{pod} (index {rank}, on {node})"),
             None => write!(f, "{pod} (on {node})"),
         }
     }

@@ -51,7 +51,7 @@ fn odd_ones<'a, 'b, T: Ord>(
     (!odd.is_empty()).then_some((usual, odd))
 }
 
-/// `a (rank 1, on n) has X, b (rank 2, on m) has Y and 3 more`.
+/// `a (index 1, on n) has X, b (index 2, on m) has Y and 3 more`.
 fn each_has<'a>(peers: &[&Peer<'a>], what: impl Fn(&Peer<'a>) -> String) -> String {
     some_of(
         peers

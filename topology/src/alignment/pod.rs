@@ -32,7 +32,7 @@ pub struct ContainerSpec {
 }
 
 impl Topology {
-    /// Without the parts that no [`PodView`] depends on, which are most of its size.
+    /// Without the parts that neither a [`PodView`] nor the live view depends on, which are most of its size.
     #[must_use]
     pub fn outline(mut self) -> Self {
         let machine = &mut self.machine;
@@ -41,7 +41,7 @@ impl Topology {
         machine.bridges.shrink_to_fit();
         machine
             .findings
-            .retain(|finding| finding.severity != Severity::Info);
+            .retain(|finding| finding.severity != Severity::Info || finding.explains_outage());
         for node in &mut machine.numa_nodes {
             (node.cores, node.l3_groups) = (Vec::new(), Vec::new());
         }

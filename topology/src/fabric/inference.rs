@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::groups::{self, Member};
 use super::host::{Cable, Cables};
@@ -36,7 +37,7 @@ pub struct Group {
 }
 
 /// A switch with NICs on it.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Leaf {
     /// Those that it carries. Empty unless its group is rail-optimised.
     pub rails: Vec<u32>,

@@ -1,10 +1,12 @@
 //! Why a device is out of service, and what brings it back.
 
+use jiff::Timestamp;
+
 use super::holds::{Stage, Upgrade};
 use super::record::Outage;
 use super::{Fault, MaintenanceHolds, RecoveryAction, Remedy, Rules, WITHHOLD_ANNOTATION};
 use crate::Severity::{Error, Info, Warning};
-use crate::{Code, Finding, Nic, Topology, join, printable};
+use crate::{Code, Finding, Nic, Topology, join, printable, sentence};
 
 const STRAYS_SHOWN: usize = 5;
 const CHECK_LINK: &str = "Clean or replace its cable and transceivers, and check its switch port.";
@@ -13,14 +15,22 @@ const CHECK_LINK: &str = "Clean or replace its cable and transceivers, and check
 pub struct Device<'a> {
     pub subject: &'a str,
     pub nic: Option<&'a Nic>,
+    /// When the last of its faults ended.
+    pub well_since: Option<Timestamp>,
 }
 
 impl Device<'_> {
     pub fn add_outage(&self, all: &mut Vec<Finding>, outage: &Outage, rules: &Rules) {
         let (cause, wait) = (&outage.cause, outage.wait(rules).as_secs());
         if !outage.is_open() && !cause.is_error() {
+            let end = self
+                .well_since
+                .and_then(|time| time.checked_add(outage.wait(rules)).ok());
+            let until = end
+                .map(|end| format!(", at {end:.0} at the earliest"))
+                .unwrap_or_default();
             let message = format!(
-                "Its fault ({}) is over. It counts as healthy once it has been well for {wait} s.",
+                "The fault ({}) is over, and the device is settling. It returns to service once it has been well for {wait} s{until}.",
                 cause.code().name()
             );
             return all.push(Info.finding(Code::Recovering, self.subject, message));
@@ -33,7 +43,7 @@ impl Device<'_> {
                 .chain(sequel)
                 .map(|fault| fault.reason(self.nic.as_slice()));
             let finding =
-                Error.finding(cause.code(), self.subject, sentence(join(facts, ", and ")));
+                Error.finding(cause.code(), self.subject, sentence(&join(facts, ", and ")));
             add_with_sole_advice(all, Finding { fix, ..finding });
         }
     }
@@ -61,7 +71,7 @@ impl Device<'_> {
     }
 
     pub fn weakness(&self, fault: &Fault) -> Finding {
-        let message = sentence(fault.reason(self.nic.as_slice()))
+        let message = sentence(&fault.reason(self.nic.as_slice()))
             + " A job on it may stall or fail, so it goes to new pods last until it has been steady for an hour.";
         Warning
             .finding(fault.code(), self.subject, message)
@@ -197,12 +207,4 @@ fn of_upgrade(Upgrade { stage, mark }: &Upgrade) -> Finding {
     severity
         .finding(Code::DriverUpgrade, "node", message)
         .fix(fix)
-}
-
-fn sentence(clause: String) -> String {
-    let mut sentence = clause + ".";
-    if let Some(first) = sentence.get_mut(..1) {
-        first.make_ascii_uppercase();
-    }
-    sentence
 }

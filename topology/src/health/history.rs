@@ -171,6 +171,12 @@ impl DeviceHistory {
         self.quarantine.is_some()
     }
 
+    /// When the last of its outages ended. Flaps are none.
+    pub fn last_recovery(&self) -> Option<Timestamp> {
+        let outages = self.episodes.iter().filter(|(_, it)| it.count.is_none());
+        outages.filter_map(|(_, it)| it.until).max()
+    }
+
     pub fn release(&mut self) {
         if self.quarantine.take().is_some() {
             self.strikes.clear();

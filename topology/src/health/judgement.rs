@@ -179,6 +179,7 @@ impl Ledger {
             let device = findings::Device {
                 subject: &subject,
                 nic,
+                well_since: self.history.get(&subject).and_then(|it| it.last_recovery()),
             };
             let weakness = nic.and_then(|nic| self.links.get(&nic.address)?.weakness());
             match (outage, weakness) {

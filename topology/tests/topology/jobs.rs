@@ -65,7 +65,7 @@ fn nodes_should_use_the_same_rails() {
     for (fabric, severity) in [("routed", Severity::Warning), ("isolated", Severity::Error)] {
         let found = compare(&peers("ab", &[zero, one]), fabric.parse().unwrap());
         assert_eq!(found[0].finding.severity, severity);
-        let named = "p1 (rank 1, on b) has rail 1, while the others have rail 0.";
+        let named = "p1 (index 1, on b) has rail 1, while the others have rail 0.";
         assert!(found[0].finding.message.starts_with(named));
     }
 }

@@ -1,13 +1,13 @@
 //! What the API answers, given the model and some samples.
 
 use serde_json::json;
-use topo_api::{Page, Scope};
+use topo_api::{Column, Order, Page, Scope};
 use topo_topology::join;
 use topo_topology::samples::{GpuSample, Sample};
 
 use super::objects::{RAIL_0, RAIL_1};
 use super::server::{Kind, NAMESPACE, Server};
-use crate::live::{AllowedNamespaces, QueryContext, Refusal, Samples};
+use crate::live::{self, AllowedNamespaces, QueryContext, Refusal, Samples};
 
 struct Watched {
     server: Server,
@@ -73,7 +73,7 @@ impl Watched {
         let states = overview
             .nodes
             .iter()
-            .map(|node| format!("{:?}", node.gpus[0].state));
+            .map(|node| format!("{:?}", node.gpus[0].status.state));
         let problems = overview
             .problems
             .iter()
@@ -125,7 +125,7 @@ fn a_job_lists_its_odd_member_first_with_five_minutes_of_history() {
     let members = |page| {
         watched
             .context(&AllowedNamespaces::All)
-            .job(NAMESPACE.into(), "job-train".into(), &page)
+            .job(NAMESPACE, "job-train", &page, None)
             .unwrap()
             .members
     };
@@ -189,11 +189,17 @@ fn a_neighbour_on_the_same_node_learns_nothing_of_another_namespace() {
             ..all.clone()
         };
         let overviews = [&all, &on_node].map(|scope| context.overview(scope).unwrap());
+        let lists = [live::Kind::Job, live::Kind::Node, live::Kind::Pod].map(|kind| {
+            context
+                .list(kind, "", &Order::default(), &Page::default())
+                .unwrap()
+        });
         json!([
             overviews,
             context.gpus(&all, &Page::default()).unwrap(),
-            context.node("n1").unwrap(),
-            context.search("").unwrap()
+            context.node("n1", &Scope::default()).unwrap(),
+            context.search("").unwrap(),
+            lists
         ])
     };
     let neighbour = AllowedNamespaces::Only(["web".into()].into());
@@ -221,22 +227,30 @@ fn a_neighbour_on_the_same_node_learns_nothing_of_another_namespace() {
         Err(Refusal::Forbidden(_))
     ));
     assert!(matches!(
-        context.job(NAMESPACE.into(), "absent".into(), &Page::default()),
+        context.job(NAMESPACE, "absent", &Page::default(), None),
         Err(Refusal::Forbidden(_))
     ));
-    assert!(matches!(context.node("n0"), Err(Refusal::NotFound(_))));
+    assert!(matches!(
+        context.node("n0", &Scope::default()),
+        Err(Refusal::NotFound(_))
+    ));
 }
 
 #[test]
 fn a_search_takes_words_in_any_case_and_order() {
     let watched = Watched::new();
     let search = |query: &str| watched.context(&AllowedNamespaces::All).search(query);
-    let pod = json!({"jobs": [], "nodes": [], "pods": [{"namespace": "ml", "name": "train-2"}]});
-    for query in ["ml/train-2", " -2  TRAIN "] {
+    let pod = json!({"jobs": [], "nodes": [], "pods": [{"namespace": "ml", "name": "train-2"}], "more": 0});
+    for query in [
+        "ml/train-2",
+        " -2  TRAIN ",
+        "Pod/train-2",
+        "pods/ml/train-2",
+    ] {
         assert_eq!(json!(search(query).unwrap()), pod);
     }
     assert_eq!(search("N3").unwrap().nodes, ["n3"]);
-    assert!(matches!(search(&"a".repeat(400)), Err(Refusal::Invalid(_))));
+    assert!(matches!(search(&"a".repeat(600)), Err(Refusal::Invalid(_))));
 }
 
 #[test]
@@ -292,7 +306,7 @@ fn a_jobs_finding_shows_at_the_member_that_causes_it_and_after_its_end() {
 
     (0..3).for_each(|rank| watched.server.end(&format!("train-{rank}"), "Succeeded"));
     watched.server.wait(60);
-    assert_eq!(watched.overview(&job()), "RailsDiffer@job");
+    assert_eq!(watched.overview(&job()), "RailsDiffer@n2");
     assert!(!watched.overview(&Scope::default()).contains("RailsDiffer"));
 }
 
@@ -308,7 +322,11 @@ fn a_neighbour_sees_no_use_of_gpus_that_another_namespace_may_hold() {
     watched.server.wait(1);
     watched.work(10, &[90, 90]);
     let neighbour = AllowedNamespaces::Only(["web".into()].into());
-    let gpus = watched.context(&neighbour).node("n1").unwrap().gpus;
+    let gpus = watched
+        .context(&neighbour)
+        .node("n1", &Scope::default())
+        .unwrap()
+        .gpus;
     assert_eq!(
         Vec::from_iter(gpus.iter().map(|gpu| gpu.sample.is_some())),
         [false, false, false, true]
@@ -337,16 +355,97 @@ fn only_as_many_gpus_are_offered_as_new_pods_can_get() {
             overview.nodes[3]
                 .gpus
                 .iter()
-                .filter(|gpu| gpu.not_offered)
+                .filter(|gpu| gpu.status.not_offered)
                 .count(),
             context
-                .node("n3")
+                .node("n3", &Scope::default())
                 .unwrap()
                 .gpus
                 .iter()
-                .filter(|gpu| gpu.not_offered)
+                .filter(|gpu| gpu.status.not_offered)
                 .count(),
         ];
         assert_eq!(counts, [not_offered; 2], "{mode} {free} {cordoned}");
+    }
+}
+
+#[test]
+fn a_list_is_filtered_by_any_column_and_sorted_with_unknown_values_last() {
+    let mut watched = Watched::of(|server| server.train(&[RAIL_0, RAIL_0, RAIL_1]));
+    watched.work(60, &[70, 90]);
+    let list = |kind, query, sort, descending| {
+        let order = Order {
+            sort,
+            descending: Some(descending),
+        };
+        let rows = watched
+            .context(&AllowedNamespaces::All)
+            .list(kind, query, &order, &Page::default())
+            .unwrap()
+            .rows;
+        join(
+            rows.iter()
+                .map(|row| format!("{}:{}", row.name, row.idle_percent.map_or(-1, i32::from))),
+            " ",
+        )
+    };
+    let (pods, idle) = (live::Kind::Pod, Some(Column::IdlePercent));
+    assert_eq!(
+        list(pods, "", None, false),
+        "train-2:-1 train-0:30 train-1:10"
+    );
+    assert_eq!(
+        list(pods, "", idle, false),
+        "train-1:10 train-0:30 train-2:-1"
+    );
+    assert_eq!(
+        list(pods, "", idle, true),
+        "train-0:30 train-1:10 train-2:-1"
+    );
+    assert_eq!(list(pods, "railsdiffer N2", None, false), "train-2:-1");
+    assert_eq!(
+        list(live::Kind::Job, "Misaligned", None, false),
+        "job-train:20"
+    );
+    assert_eq!(
+        list(live::Kind::Node, "", idle, true),
+        "n0:30 n1:10 n2:-1 n3:-1"
+    );
+}
+
+#[test]
+fn a_fault_of_a_nic_is_one_row_with_its_pod_and_its_device() {
+    let mut watched = Watched::new();
+    watched.server.edit(Kind::NodeReport, "n1", |report| {
+        let nic = report["status"]["pairs"][0]["nics"][0].clone();
+        report["status"]["findings"] = json!([{"severity": "error", "code": "NicDown", "subject": nic, "message": "It is down."}]);
+    });
+    watched.server.wait(2);
+    for scope in [
+        Scope::default(),
+        job(),
+        Scope {
+            node: Some("n1".into()),
+            ..Scope::default()
+        },
+    ] {
+        let problems = watched
+            .context(&AllowedNamespaces::All)
+            .overview(&scope)
+            .unwrap()
+            .problems;
+        let rows = problems.iter().map(|it| {
+            json!([
+                it.finding.code,
+                it.place.pod,
+                it.place.node,
+                it.device.is_some()
+            ])
+        });
+        assert_eq!(
+            Vec::from_iter(rows),
+            [json!(["NicDown", "train-1", "n1", true])],
+            "{scope:?}"
+        );
     }
 }

@@ -38,9 +38,7 @@ fn it_outlasts_its_workload_and_the_operator_and_then_goes_back_to_its_owner() {
 
     let tenant = AllowedNamespaces::Only(watched.server.model.namespaces());
     let context = QueryContext::new(&watched.server.model, &watched.samples, &tenant, 0);
-    let job = context
-        .job(NAMESPACE.into(), JOB.into(), &Page::default())
-        .unwrap();
+    let job = context.job(NAMESPACE, JOB, &Page::default(), None).unwrap();
     assert_eq!(
         (
             &*job.phase,

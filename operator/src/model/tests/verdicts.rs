@@ -102,7 +102,7 @@ fn a_hang_is_announced_once_and_outlasts_the_operator_and_the_pods() {
             overview
                 .nodes
                 .iter()
-                .map(|node| node.gpus[0].state == GpuState::Abnormal)
+                .map(|node| node.gpus[0].status.state == GpuState::Abnormal)
         ),
         [false, true, false]
     );

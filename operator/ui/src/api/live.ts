@@ -1,5 +1,5 @@
-import { useEffect, useState } from "preact/hooks";
-import type { operations } from "./schema";
+import { useEffect, useRef, useState } from "preact/hooks";
+import type { components, operations } from "./schema";
 import { token } from "./token";
 import type { Scope } from "./types";
 
@@ -12,9 +12,10 @@ const REST_PER_BUSY_MS = 10;
 export interface Failure {
   status: number;
   message: string;
+  cause?: components["schemas"]["FailureCause"];
 }
 
-/** After a failure that may pass, the last data stay. */
+/** After a failure that may pass, and once the thing has been deleted, the last data stay. */
 export interface Live<T> {
   data?: T;
   received?: Date;
@@ -32,7 +33,14 @@ function route(parts: string[], query: object = {}): string {
 
 export const routes = {
   overview: (scope: Scope): Route<Answer<"overview">> => route(["overview"], scope),
-  node: (name: string): Route<Answer<"node">> => route(["nodes", name]),
+  node: (name: string, { namespace, job, pod }: Scope): Route<Answer<"node">> =>
+    route(["nodes", name], { namespace, job, pod }),
+  list: (
+    kind: "jobs" | "nodes" | "pods",
+    query: operations["jobs"]["parameters"]["query"],
+  ): Route<Answer<"jobs">> => route([kind], query),
+  capacity: (): Route<Answer<"capacity">> => route(["capacity"]),
+  fabric: (group?: string | null): Route<Answer<"fabric">> => route(["fabric"], { group }),
   job: (
     namespace: string,
     name: string,
@@ -54,8 +62,10 @@ async function ask<T>(address: Route<T>, signal: AbortSignal): Promise<Live<T>> 
       signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
     });
     if (response.ok) return { data: await response.json(), received: new Date() };
-    const { message } = await response.json().catch(() => ({}));
-    return { failure: { status: response.status, message: message ?? `The answer was ${response.status}.` } };
+    const { message, cause } = await response.json().catch(() => ({}));
+    return {
+      failure: { status: response.status, cause, message: message ?? `The answer was ${response.status}.` },
+    };
   } catch {
     return { failure: { status: 0, message: "There is no answer." } };
   }
@@ -74,7 +84,7 @@ export function useLive<T>(address: Route<T> | undefined, delay = 0): Live<T> {
       const answer = isFirst || !document.hidden ? await ask(address, end.signal) : undefined;
       if (end.signal.aborted) return;
       if (answer) {
-        const keeps = answer.failure && mayPass(answer.failure);
+        const keeps = answer.failure && (mayPass(answer.failure) || answer.failure.status === 404);
         setKnown((last) => ({ ...(keeps && last.address === address && last), ...answer, address }));
       }
       const rest = answer?.data ? REST_PER_BUSY_MS * (performance.now() - start) : 0;
@@ -87,4 +97,12 @@ export function useLive<T>(address: Route<T> | undefined, delay = 0): Live<T> {
     };
   }, [address, delay]);
   return known.address === address ? known : {};
+}
+
+/** The same, but the last answer stays while another address loads, and so do the controls with their focus. */
+export function useSteady<T>(address: Route<T>, delay = 0): Live<T> & { isLoading: boolean } {
+  const live = useLive(address, delay);
+  const last = useRef(live.data);
+  last.current = live.failure ? live.data : (live.data ?? last.current);
+  return { ...live, data: last.current, isLoading: !live.data };
 }

@@ -1,4 +1,4 @@
-// The token lasts as long as the tab, and is never in an address that could be passed on.
+// The token lasts as long as a tab has it, and is never in an address that could be passed on.
 const KEY = "topo.token";
 
 export const token = (): string | null => sessionStorage.getItem(KEY);
@@ -17,4 +17,15 @@ export function adoptToken(): void {
     history.replaceState(null, "", location.pathname + location.search);
   }
   addEventListener("hashchange", () => given() && location.reload());
+  shareWithOtherTabs();
+}
+
+/** A new tab asks the open ones, so that the token need not be kept on disk. */
+function shareWithOtherTabs() {
+  const tabs = new BroadcastChannel(KEY);
+  tabs.onmessage = ({ data }: MessageEvent<string | null>) => {
+    if (data === null && token()) tabs.postMessage(token());
+    if (data && !token()) signIn(data);
+  };
+  if (!token()) tabs.postMessage(null);
 }

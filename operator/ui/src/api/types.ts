@@ -3,11 +3,16 @@ import type { components } from "./schema";
 
 type Schemas = components["schemas"];
 
+export type Collectives = Schemas["Collectives"];
 export type Communicator = Schemas["Communicator"];
 export type Connection = Schemas["Link"];
 export type Rank = Schemas["Member"];
 export type Verdict = Schemas["Verdict"];
 export type GpuOutline = Schemas["GpuOutline"];
+export type GpuStatus = Pick<GpuOutline, "state" | "notOffered" | "outOfService">;
+export type Finding = Schemas["Finding"];
+export type Row = Schemas["Row"];
+export type Cable = Schemas["Cable"];
 export type GpuState = Schemas["GpuState"];
 export type JobDetail = Schemas["JobDetail"];
 export type JobMember = Schemas["JobMember"];

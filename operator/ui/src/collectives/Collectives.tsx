@@ -1,31 +1,43 @@
 // A job's verdicts, and one channel of one of its communicators.
-import { useRef } from "preact/hooks";
-import { type Address, Link, adjust } from "../address";
-import { routes, useLive } from "../api/live";
-import type { Communicator, Verdict } from "../api/types";
-import { counted } from "../format";
-import { NoCommunicators, Unavailable } from "../frame/states";
+import { type Address, Link, adjust, whole } from "../address";
+import { routes, useSteady } from "../api/live";
+import type { Collectives as Answer, Communicator, Verdict } from "../api/types";
+import { counted, time } from "../format";
+import { Badge, Fix } from "../frame/Problems";
+import { Notice, Screen } from "../frame/states";
 import { Drawing } from "./Drawing";
 import { SHAPES, arrowsOf } from "./shapes";
 
-const number = (text: string | null | undefined) => Math.max(0, Math.floor(Number(text)) || 0);
-
-export function Collectives({
-  namespace,
-  job,
-  address,
-}: {
+interface Props {
   namespace: string;
   job: string;
   address: Address;
-}) {
-  const [chosen, channel] = [number(address.communicator), number(address.channel)];
-  const { data, failure } = useLive(routes.collectives(namespace, job, { communicator: chosen, channel }));
-  // The controls stay, with their focus, while another part loads.
-  const last = useRef(data);
-  const known = (last.current = failure ? data : (data ?? last.current));
-  if (!known) return <Unavailable failure={failure} />;
-  const { communicators, verdicts } = known;
+}
+
+export function Collectives(props: Props) {
+  const { namespace, job, address } = props;
+  const live = useSteady(
+    routes.collectives(namespace, job, {
+      communicator: whole(address.communicator),
+      channel: whole(address.channel),
+    }),
+  );
+  return (
+    <Screen live={live}>
+      {(answer) => <Channel {...props} answer={answer} isLoading={live.isLoading} />}
+    </Screen>
+  );
+}
+
+function Channel({
+  namespace,
+  job,
+  address,
+  answer,
+  isLoading,
+}: Props & { answer: Answer; isLoading: boolean }) {
+  const [chosen, channel] = [whole(address.communicator), whole(address.channel)];
+  const { communicators, verdicts, notes = [] } = answer;
   const communicator = communicators[chosen];
   const arrows = communicator && arrowsOf(communicator, channel);
   const shape =
@@ -35,14 +47,14 @@ export function Collectives({
     <section class="collectives" aria-label="Collectives">
       <div class="tools">
         <h2>Collectives</h2>
-        <Link to={{ namespace, job }}>Ranks by rails</Link>
+        <Link to={{ namespace, job }}>Pods by rails</Link>
         {communicators.length > 0 && (
           <>
             <Choice
               name="Communicator"
               options={communicators.map(title)}
               chosen={chosen}
-              choose={(own) => ({ communicator: String(own), channel: null })}
+              choose={(own) => ({ communicator: String(own), channel: null, rank: null })}
             />
             <Choice
               name="Channel"
@@ -68,6 +80,18 @@ export function Collectives({
             chosen={chosen}
           />
         ))}
+        {communicator?.findings.map((finding) => (
+          <li key={finding.code} class="WrongPath">
+            <Badge problem={finding} /> {finding.message}
+            <Fix text={finding.fix} />
+          </li>
+        ))}
+        {communicator &&
+          notes.map((note) => (
+            <li key={note} class="Waiting">
+              {note}
+            </li>
+          ))}
       </ul>
       {communicator && arrows ? (
         <>
@@ -84,18 +108,21 @@ export function Collectives({
             <span>
               <i class="unknown" /> Unknown
             </span>
-            {data && <span role="status">{gaps(communicator, shape, arrows[shape].length)}</span>}
+            {!isLoading && <span role="status">{gaps(communicator, shape, arrows[shape].length)}</span>}
           </p>
           <div class="scroll">
             <Drawing
               {...{ namespace, communicator, channel, shape }}
               arrows={arrows[shape]}
+              chosenRank={address.rank ? whole(address.rank) : undefined}
               verdicts={verdicts.filter(({ until }) => !until)}
             />
           </div>
         </>
       ) : (
-        <NoCommunicators />
+        <Notice title={communicators.length ? "There is no such communicator" : "No communicators"}>
+          <p>{notes.join(" ")}</p>
+        </Notice>
       )}
     </section>
   );
@@ -105,17 +132,12 @@ const title = ({ id, ranks }: Communicator, position: number) =>
   `${position}: ${counted(ranks, "rank")}${id ? `, ${id}` : ""}`;
 
 function gaps({ ranks, members }: Communicator, shape: string, arrows: number): string {
-  const silent = ranks - members.length;
-  return [
-    silent > 0 && `${counted(silent, "rank")} of ${ranks} ${silent === 1 ? "has" : "have"} not reported.`,
-    arrows === 0 && `Nothing is known of this ${shape}.`,
-    shape === "ring" &&
-      ranks > 1 &&
-      arrows < ranks &&
-      "A whole ring needs NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,ENV,GRAPH,DESTROY.",
-  ]
-    .filter(Boolean)
-    .join(" ");
+  if (shape !== "ring" || ranks < 2 || arrows >= ranks)
+    return arrows ? "" : `Nothing is known of this ${shape}.`;
+  const hasAll = members.filter(({ phase }) => phase !== "Starting").length === ranks;
+  return hasAll
+    ? "A whole ring needs NCCL_DEBUG=INFO and NCCL_DEBUG_SUBSYS=INIT,ENV,GRAPH,DESTROY."
+    : "The ring has gaps, since not every rank is seen to have joined.";
 }
 
 function Choice(props: {
@@ -152,7 +174,6 @@ function Entry({
   chosen: number;
 }) {
   const { kind, suspected, since, until, ended, message, quotes, fix, communicator, channel } = verdict;
-  const time = (text: string) => new Date(text).toLocaleString();
   const position = communicators.findIndex(({ id }) => id && id === communicator);
   return (
     <li class={until ? "over" : kind}>
@@ -175,7 +196,7 @@ function Entry({
       {quotes?.map((line) => (
         <blockquote key={line}>{line}</blockquote>
       ))}
-      {fix && (!until || ended) && <p class="quiet">{fix}</p>}
+      {(!until || ended) && <Fix text={fix} />}
     </li>
   );
 }

@@ -7,53 +7,72 @@ import { HintLayer } from "../hint/HintLayer";
 import { JobGrid } from "../job/JobGrid";
 import { ClusterMap } from "../map/ClusterMap";
 import { Inside } from "../node/Inside";
+import { Capacity } from "../tables/Capacity";
+import { Fabric } from "../tables/Fabric";
+import { List } from "../tables/List";
 import { Header } from "./Header";
 import { Problems } from "./Problems";
-import { Banners, Empty, Unavailable } from "./states";
+import { Empty, NodeBanners, Screen } from "./states";
 
 export function App() {
   const address = useAddress();
-  const route = routes.overview(scopeOf(address));
-  const live = useLive(route);
+  const { view, namespace, job } = address;
   useEffect(() => {
-    document.documentElement.dataset.theme = address.theme ?? "";
-    const subject = address.pod ?? address.job ?? address.node ?? address.namespace;
+    const subject = address.pod ?? job ?? address.node ?? namespace ?? view;
     document.title = subject ? `${subject} · Topo` : "Topo";
   }, [address]);
+  const screen = () => {
+    if (view === "jobs" || view === "nodes" || view === "pods")
+      return <List key={view} kind={view} address={address} />;
+    if (view === "capacity") return <Capacity />;
+    if (view === "fabric") return <Fabric address={address} />;
+    if (view === "collectives" && namespace && job)
+      return <Collectives key={`${namespace}/${job}`} {...{ namespace, job, address }} />;
+    return <ScopeScreen address={address} />;
+  };
   return (
     <>
-      <Header address={address} live={live} />
-      {live.data ? (
-        <>
-          <Banners live={live} overview={live.data} />
-          <main key={route} class={live.failure ? "outdated" : undefined}>
-            <Picture address={address} overview={live.data} />
-            <Problems overview={live.data} />
-            <HintLayer />
-          </main>
-        </>
-      ) : (
-        <Unavailable failure={live.failure} />
-      )}
+      <Header address={address} />
+      {screen()}
+      <HintLayer />
     </>
   );
 }
 
-function Picture({ address, overview }: { address: Address; overview: Overview }) {
-  const { namespace, job, pod } = address;
-  const [first] = overview.nodes;
-  if (namespace && job && address.view === "collectives") {
-    return <Collectives namespace={namespace} job={job} address={address} />;
-  }
-  const detail =
-    (address.node || pod) && first ? (
-      <Inside node={first.name} pod={pod ? `${namespace}/${pod}` : undefined} />
-    ) : (
-      namespace && job && <JobGrid namespace={namespace} name={job} address={address} />
-    );
+function ScopeScreen({ address }: { address: Address }) {
+  const route = routes.overview(scopeOf(address));
+  const live = useLive(route);
   return (
-    <div class={detail ? "picture with-detail" : "picture"}>
-      {first ? <ClusterMap overview={overview} address={address} /> : <Empty address={address} />}
+    <Screen
+      key={route}
+      live={live}
+      class="with-problems"
+      banners={live.data && <NodeBanners overview={live.data} />}
+    >
+      {(overview) => (
+        <>
+          <Picture address={address} overview={overview} />
+          <Problems overview={overview} />
+        </>
+      )}
+    </Screen>
+  );
+}
+
+function Picture({ address, overview }: { address: Address; overview: Overview }) {
+  const { namespace, job, pod, node } = address;
+  const [first] = overview.nodes;
+  const detail =
+    node || pod
+      ? first && <Inside node={first.name} scope={scopeOf(address)} />
+      : namespace && job && <JobGrid namespace={namespace} name={job} address={address} />;
+  return (
+    <div class={first && detail ? "picture with-detail" : "picture"}>
+      {first ? (
+        <ClusterMap overview={overview} address={address} />
+      ) : (
+        !detail && <Empty address={address} pod={overview.pod} />
+      )}
       {detail}
     </div>
   );

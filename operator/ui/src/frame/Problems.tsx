@@ -1,10 +1,10 @@
 import { Link } from "../address";
-import type { Overview, Problem } from "../api/types";
+import type { Finding, Overview, Problem } from "../api/types";
 
 const PCI_ADDRESS = /^[\da-f]+:[\da-f]{2}:/;
 const SIGNS = { error: "✕", warning: "!", info: "i" };
 
-export function Badge({ problem: { severity, code, message } }: { problem: Problem }) {
+export function Badge({ problem: { severity, code, message } }: { problem: Finding }) {
   return (
     <span class={`badge ${severity}`} title={message}>
       <i role="img" aria-label={severity}>
@@ -13,6 +13,14 @@ export function Badge({ problem: { severity, code, message } }: { problem: Probl
       {code}
     </span>
   );
+}
+
+/** Commands stand between backticks. */
+export function Fix({ text }: { text?: string | null }) {
+  const parts = text
+    ?.split("`")
+    .map((part, position) => (position % 2 ? <code key={position}>{part}</code> : part));
+  return parts ? <p class="quiet">{parts}</p> : null;
 }
 
 export function Problems({ overview: { problems, problemCount } }: { overview: Overview }) {
@@ -46,19 +54,14 @@ export function Problems({ overview: { problems, problemCount } }: { overview: O
 }
 
 function Row({ problem }: { problem: Problem }) {
-  const { namespace, job, pod, node, subject, message, fix } = problem;
+  const { namespace, job, pod, node, subject, message, fix, device } = problem;
   return (
     <tr>
       <td>
-        <Badge problem={problem} /> {PCI_ADDRESS.test(subject) && <small>{subject}</small>}
+        <Badge problem={problem} /> {device && <b>{device.name}</b>}{" "}
+        <small>{device?.address ?? (PCI_ADDRESS.test(subject) && subject)}</small>
         <p>{message}</p>
-        {fix && (
-          <p class="quiet">
-            {fix
-              .split("`")
-              .map((part, position) => (position % 2 ? <code key={position}>{part}</code> : part))}
-          </p>
-        )}
+        <Fix text={fix} />
       </td>
       <td>
         {job && (

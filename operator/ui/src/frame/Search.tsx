@@ -31,6 +31,8 @@ export function Search() {
   // None while the list is closed.
   const [query, setQuery] = useState<string>();
   const [position, setPosition] = useState(0);
+  // Enter may come before the matches do.
+  const [isEntered, setEntered] = useState(false);
   const { data, failure } = useLive(query === undefined ? undefined : routes.search(query), TYPING_MS);
   const found = data ? choices(data) : [];
 
@@ -50,19 +52,25 @@ export function Search() {
   const ask = (text: string) => {
     setQuery(text);
     setPosition(0);
+    setEntered(false);
   };
   const choose = (choice: Choice | undefined) => {
     if (!choice) return;
     input.current?.blur();
     open(choice.scope);
   };
+  useEffect(() => {
+    if (!isEntered || !data) return;
+    setEntered(false);
+    choose(found[position]);
+  }, [isEntered, data]);
   const press = (event: KeyboardEvent) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (step) {
       event.preventDefault();
       setPosition(Math.max(0, Math.min(found.length - 1, position + step)));
     }
-    if (event.key === "Enter") choose(found[position]);
+    if (event.key === "Enter") setEntered(true);
     if (event.key === "Escape") input.current?.blur();
   };
   return (
@@ -95,6 +103,9 @@ export function Search() {
               <small>{choice.kind}</small> {choice.label}
             </li>
           ))}
+          {data && data.more > 0 && (
+            <li class="quiet">{data.more.toLocaleString("en")} more match. Type more, or open a list.</li>
+          )}
           {found.length === 0 && (
             <li class="quiet">{failure?.message ?? (data ? "Nothing has such a name." : "Looking…")}</li>
           )}

@@ -1,17 +1,46 @@
 // What the page says when it has nothing to show, or nothing that is current.
 import type { ComponentChildren } from "preact";
 import { type Address, Link } from "../address";
-import type { Failure, Live } from "../api/live";
+import { type Failure, type Live, mayPass } from "../api/live";
 import { signIn, token } from "../api/token";
-import type { Overview } from "../api/types";
+import type { Overview, Row } from "../api/types";
 import { counted } from "../format";
 
-function Notice({ title, children }: { title: string; children?: ComponentChildren }) {
+export function Notice({ title, children }: { title: string; children?: ComponentChildren }) {
   return (
     <section class="notice" role="status">
       <h2>{title}</h2>
       {children}
     </section>
+  );
+}
+
+interface ScreenProps<T> {
+  live: Live<T>;
+  class?: string;
+  banners?: ComponentChildren;
+  children: (data: T) => ComponentChildren;
+}
+
+/** All below the header. It shows old data only under a banner that says so. */
+export function Screen<T>({ live: { data, failure, received }, banners, children, ...rest }: ScreenProps<T>) {
+  if (!data) return <Unavailable failure={failure} />;
+  const then = `This is how things stood at ${received?.toLocaleTimeString()}`;
+  return (
+    <>
+      {!failure && <span class="pulse">Live</span>}
+      <div class="banners" role="status">
+        {failure && (
+          <p class="lost">
+            {mayPass(failure)
+              ? `Disconnected. ${then}, and the page keeps trying. ${failure.message}`
+              : `What is shown has been deleted. ${then}.`}
+          </p>
+        )}
+        {banners}
+      </div>
+      <main class={[rest.class, failure && "outdated"].filter(Boolean).join(" ")}>{children(data)}</main>
+    </>
   );
 }
 
@@ -21,6 +50,25 @@ export function Unavailable({ failure }: { failure?: Failure }) {
       <Link to={{}}>Show the cluster</Link>
     </p>
   );
+  if (failure?.cause === "KubeconfigRefused") {
+    return (
+      <Notice title="The cluster no longer accepts your credentials">
+        <p>{failure.message}</p>
+        <p>
+          Log in to the cluster again, and run <code>kubectl topo ui</code> once more.
+        </p>
+      </Notice>
+    );
+  }
+  if (failure?.cause === "NoGpuPods") {
+    return (
+      <Notice title="No GPU pods yet">
+        <p>{failure.message} The page shows the first one when it comes.</p>
+        <p class="quiet">To see other namespaces, sign in with another token.</p>
+        <SignIn />
+      </Notice>
+    );
+  }
   switch (failure?.status) {
     case undefined:
       return <Notice title="Loading…" />;
@@ -42,7 +90,13 @@ export function Unavailable({ failure }: { failure?: Failure }) {
     case 400:
     case 404:
       return (
-        <Notice title="Not found">
+        <Notice
+          title={
+            failure?.status === 404
+              ? "This has been deleted, or has never existed"
+              : "This address cannot be used"
+          }
+        >
           <p>{failure?.message}</p>
           {home}
         </Notice>
@@ -76,16 +130,13 @@ function SignIn() {
   );
 }
 
-export function Empty({ address: { namespace, job, pod, node } }: { address: Address }) {
-  const reason = pod
-    ? "This pod holds none now. It may be pending, or have ended."
-    : job
-      ? "No pod of this job holds one now."
-      : namespace
-        ? "No pod of this namespace holds one."
-        : node
-          ? "This node has no AMD or NVIDIA GPU."
-          : "No node that you may see has reported one. Topo's pods may still be starting.";
+export function Empty({ address: { namespace, node }, pod }: { address: Address; pod?: Row | null }) {
+  if (pod) return <PodWithoutGpus pod={pod} />;
+  const reason = namespace
+    ? "No pod of this namespace holds one."
+    : node
+      ? "This node has no AMD or NVIDIA GPU."
+      : "No node that you may see has reported one. Topo's pods may still be starting.";
   return (
     <Notice title="No GPUs">
       <p>{reason}</p>
@@ -93,36 +144,45 @@ export function Empty({ address: { namespace, job, pod, node } }: { address: Add
   );
 }
 
-export function NoCommunicators() {
+function PodWithoutGpus({ pod: { namespace, name, phase, job } }: { pod: Row }) {
+  const [title, text] =
+    phase === "Pending"
+      ? [
+          "This pod is Pending",
+          <>
+            <code>
+              kubectl topo pod {name} -n {namespace}
+            </code>{" "}
+            says what it waits for.
+          </>,
+        ]
+      : phase === "Running"
+        ? ["This pod's GPUs are not known", "Its node has not reported them, or cannot tell which they are."]
+        : [`This pod has ended (${phase})`, "It has given its GPUs back."];
   return (
-    <Notice title="No communicators">
-      <p>
-        Topo learns of them from running pods that set <code>NCCL_DEBUG=INFO</code>, or have the annotation{" "}
-        <code>topo.io/collectives: "true"</code>.
-      </p>
+    <Notice title={title}>
+      <p>{text}</p>
+      {job && (
+        <p>
+          <Link to={{ namespace, job }}>Show its job</Link>
+        </p>
+      )}
     </Notice>
   );
 }
 
-export function Banners({ live, overview }: { live: Live<unknown>; overview: Overview }) {
-  const { nodes, sampleSeconds, restricted } = overview;
+export function NodeBanners({ overview: { nodes, sampleSeconds, restricted } }: { overview: Overview }) {
   const stale = nodes.filter((node) => node.stale).length;
   const silent = nodes.filter((node) => node.silent && !node.stale).length;
   return (
-    <div class="banners" role="status">
-      {live.failure && (
-        <p class="lost">
-          Disconnected. This is how things stood at {live.received?.toLocaleTimeString()}, and the page keeps
-          trying. {live.failure.message}
-        </p>
-      )}
+    <>
       {stale > 0 && (
         <p class="warn">Stale: Topo's pod is not ready on {counted(stale, "node")}, drawn dashed.</p>
       )}
       {silent > 0 && (
         <p>
-          No samples come from {counted(silent, "node")}. After the operator restarts, that lasts for up to a
-          minute.
+          No samples come from {counted(silent, "node")}. That is usual for a minute after the operator or
+          Topo's pod on a node has restarted.
         </p>
       )}
       {sampleSeconds == null && (
@@ -134,6 +194,6 @@ export function Banners({ live, overview }: { live: Live<unknown>; overview: Ove
       {restricted && (
         <p>You see only the namespaces that you may read, and the nodes that their pods are on.</p>
       )}
-    </div>
+    </>
   );
 }

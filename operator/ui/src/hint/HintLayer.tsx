@@ -1,5 +1,5 @@
 // The one card that explains what is under the pointer or has the focus.
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { type Dispatch, type StateUpdater, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Card, type Subject } from "./cards";
 
 const GAP = 14;
@@ -8,21 +8,36 @@ interface Hint {
   subject: Subject;
   /** What the card keeps clear of. */
   anchor: DOMRect;
+  /** The card goes when this does. */
+  element: Element;
 }
 
-let show: (hint?: Hint) => void = () => {};
+let show: Dispatch<StateUpdater<Hint | undefined>> = () => {};
+let described: Element | undefined;
 
-export const hideHint = (): void => show();
+export const hideHint = (): void => show(undefined);
 
 export const showHint = (subject: Subject, event: MouseEvent): void =>
-  show({ subject, anchor: new DOMRect(event.clientX, event.clientY) });
+  show({
+    subject,
+    anchor: new DOMRect(event.clientX, event.clientY),
+    element: event.currentTarget as Element,
+  });
 
 /** The attributes that give an element its card. */
 export const hinted = (subject: Subject) => ({
   "aria-describedby": "hint",
+  // Each time the element is drawn, its open card gets the new facts.
+  ref: (element: Element | null) => {
+    if (element && element === described)
+      show((hint) => (hint?.element === element ? { ...hint, subject } : hint));
+  },
   onMouseEnter: (event: MouseEvent) => showHint(subject, event),
   onMouseLeave: hideHint,
-  onFocus: ({ target }: FocusEvent) => show({ subject, anchor: (target as Element).getBoundingClientRect() }),
+  onFocus: ({ target }: FocusEvent) => {
+    const element = target as Element;
+    show({ subject, anchor: element.getBoundingClientRect(), element });
+  },
   onBlur: hideHint,
 });
 
@@ -38,6 +53,7 @@ export function HintLayer() {
   }, []);
   useLayoutEffect(() => {
     const element = card.current;
+    described = hint?.element;
     if (!hint || !element) return;
     const place = () => {
       const [{ left, right, top }, width] = [hint.anchor, element.offsetWidth];
@@ -48,7 +64,10 @@ export function HintLayer() {
     // It grows when its figures arrive.
     const observer = new ResizeObserver(place);
     observer.observe(element);
-    return () => observer.disconnect();
+    // An element that is removed gets no event.
+    const removal = new MutationObserver(() => hint.element.isConnected || hideHint());
+    removal.observe(document.body, { childList: true, subtree: true });
+    return () => [observer, removal].forEach((each) => each.disconnect());
   }, [hint]);
   return hint ? (
     <div id="hint" role="tooltip" ref={card}>

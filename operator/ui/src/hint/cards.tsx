@@ -1,4 +1,5 @@
 import { Fragment } from "preact";
+import { currentAddress, scopeOf } from "../address";
 import { type Live, routes, useLive } from "../api/live";
 import type { LiveGpu, LiveNic, NodeDetail } from "../api/types";
 import { UNKNOWN, counted, memory, rate, stateName, traffic, withUnit } from "../format";
@@ -33,8 +34,12 @@ export const Card = ({ subject }: { subject: Subject }) =>
   subject.kind === "facts" ? <Facts content={subject} /> : <LiveCard subject={subject} />;
 
 function LiveCard({ subject }: { subject: OnNode }) {
-  const own = useLive(routes.node(subject.node), POINTING_MS);
-  const other = useLive(subject.kind === "rail" ? routes.node(subject.other.node) : undefined, POINTING_MS);
+  const scope = scopeOf(currentAddress());
+  const own = useLive(routes.node(subject.node, scope), POINTING_MS);
+  const other = useLive(
+    subject.kind === "rail" ? routes.node(subject.other.node, scope) : undefined,
+    POINTING_MS,
+  );
   const content = own.data && describe(subject, own.data, other);
   if (!content) return <p class="quiet">{own.failure?.message ?? `${subject.node}…`}</p>;
   return <Facts content={content} />;
@@ -64,12 +69,12 @@ function describe(subject: OnNode, node: NodeDetail, other: Live<NodeDetail>): C
   }
   const gpu = node.gpus[subject.gpu];
   if (!gpu) return undefined;
-  if (subject.kind === "gpu") return gpuCard(gpu);
+  if (subject.kind === "gpu") return gpuCard(gpu, node);
   if (subject.kind === "link")
     return linkCard(gpu, subject.peer === undefined ? undefined : node.gpus[subject.peer]);
   const ends = [gpu, other.data?.gpus[subject.other.gpu]].filter((end) => end !== undefined);
   const rows = ends.flatMap(({ node, nics }): Rows =>
-    nics.map((nic) => [`${node} ${nic.name}`, traffic(nic.traffic)]),
+    nics.map((nic) => [`${node} ${nic.name}`, nic.down ? "down" : traffic(nic.traffic)]),
   );
   const source = subject.observed ? "the job's logs or counters" : "the pods' rails";
   return { title: `Rail ${subject.rail} of ${subject.job}`, rows: [...rows, ["Known from", source]] };
@@ -89,17 +94,23 @@ function nodeCard({ name, instanceId, gpus, pods, problems }: NodeDetail): Conte
   };
 }
 
-function gpuCard(gpu: LiveGpu): Content {
+function gpuCard(gpu: LiveGpu, { problems }: NodeDetail): Content {
   const { sample } = gpu;
   const title = `GPU ${gpu.index} of ${gpu.node}`;
   const state: Rows[number] = ["State", [stateName(gpu), ...gpu.findings].join(" · ")];
   if (gpu.state === "hidden") return { title, rows: [state] };
   const slowed = sample?.throttle && sample.throttle !== "none" ? ` · throttled (${sample.throttle})` : "";
   const bothWays = sample?.pcieBytesPerSecond;
+  const devices = [gpu, ...gpu.nics].map(({ address }) => address);
+  const outages = problems.filter(
+    ({ code, device }) =>
+      [gpu.outOfService, "Recovering"].includes(code) && (!device || devices.includes(device.address)),
+  );
   return {
     title,
     rows: [
       state,
+      ...outages.slice(0, 1).map(({ message }): Rows[number] => ["Out of service", message]),
       ["Utilisation", withUnit(sample?.utilizationPercent, "%")],
       ["Memory", memory(gpu)],
       [

@@ -1,25 +1,23 @@
-// A job's ranks by its rails.
-import { useRef } from "preact/hooks";
-import { type Address, Link, adjust } from "../address";
-import { routes, useLive } from "../api/live";
+// A job's pods by its rails.
+import { type Address, Link, adjust, whole } from "../address";
+import { routes, useSteady } from "../api/live";
 import type { JobMember, LiveGpu } from "../api/types";
-import { STATES, counted, rate, withUnit } from "../format";
+import { counted, ranges, rate, stateName, withUnit } from "../format";
+import { Pager } from "../frame/Pager";
 import { Unavailable } from "../frame/states";
 import { hinted } from "../hint/HintLayer";
 import { Swatch } from "../map/Square";
 import { Sparkline } from "./Sparkline";
+import { Plan, Timeline } from "./Timeline";
 
 const PAGE = 32;
 /** Traffic is drawn to the scale of the busiest NIC, but noise is not blown up. */
 const LEAST_PEAK = 1e9;
 
 export function JobGrid({ namespace, name, address }: { namespace: string; name: string; address: Address }) {
-  const offset = Math.max(0, Math.floor(Number(address.offset)) || 0);
-  const worstFirst = address.order !== "rank";
-  const { data, failure } = useLive(routes.job(namespace, name, { offset, limit: PAGE, worstFirst }));
-  // The controls stay, with their focus, while other members load.
-  const last = useRef(data);
-  const job = (last.current = failure ? data : (data ?? last.current));
+  const offset = whole(address.offset);
+  const worstFirst = !address.order;
+  const { data: job, failure } = useSteady(routes.job(namespace, name, { offset, limit: PAGE, worstFirst }));
   if (!job) return <Unavailable failure={failure} />;
   const gpus = job.members.flatMap((member) => member.gpus);
   const railOf = (gpu: LiveGpu) => gpu.rail ?? undefined;
@@ -30,12 +28,13 @@ export function JobGrid({ namespace, name, address }: { namespace: string; name:
   );
   const span = Math.max(60, ...gpus.map(({ history }) => history?.secondsAgo[0] ?? 0));
   return (
-    <section class="job" aria-label="Ranks by rails">
+    <section class="job" aria-label="Pods by rails">
       <div class="tools">
         <h2>
           {job.kind} {job.workload}
         </h2>
         <span class={`verdict ${job.alignment}`}>{job.alignment}</span>
+        {job.verdict && <span class={`verdict ${job.verdict}`}>{job.verdict}</span>}
         <span class="quiet">
           {job.phase} · {counted(job.total, job.independent ? "independent replica" : "member")}
           {job.usualUtilizationPercent != null && ` · median use ${job.usualUtilizationPercent}%`}
@@ -48,42 +47,20 @@ export function JobGrid({ namespace, name, address }: { namespace: string; name:
           <input
             type="checkbox"
             checked={worstFirst}
-            onChange={(event) => adjust({ order: event.currentTarget.checked ? null : "rank", offset: null })}
+            onChange={(event) =>
+              adjust({ order: event.currentTarget.checked ? null : "index", offset: null })
+            }
           />
           Worst first
         </label>
-        {(job.total > PAGE || offset > 0) && (
-          <span class="buttons">
-            <button
-              aria-label="Previous members"
-              disabled={offset === 0}
-              onClick={() => adjust({ offset: String(Math.max(0, offset - PAGE)) })}
-            >
-              ‹
-            </button>
-            <span class="quiet">
-              {offset + 1}–{offset + job.members.length}
-            </span>
-            <button
-              aria-label="Next members"
-              disabled={offset + PAGE >= job.total}
-              onClick={() => adjust({ offset: String(offset + PAGE) })}
-            >
-              ›
-            </button>
-          </span>
-        )}
+        <Pager noun="members" offset={offset} size={PAGE} total={job.total} />
       </div>
-      {job.evictions.map(({ podUid, time, pod, node, pair, reason }) => (
-        <p key={podUid} class="quiet">
-          At {time} Topo set out to evict {pod} from {node}. Its pair {pair} had a lasting fault: {reason}.
-        </p>
-      ))}
+      <Plan placement={job.placement} />
       <div class="scroll">
-        <table>
+        <table class="grid">
           <thead>
             <tr>
-              <th scope="col">Rank</th>
+              <th scope="col">Index</th>
               {rails.map((rail) => (
                 <th key={rail} scope="col">
                   {rail === undefined ? "No rail" : `Rail ${rail}`}
@@ -97,6 +74,7 @@ export function JobGrid({ namespace, name, address }: { namespace: string; name:
                 <Member namespace={namespace} member={member} />
                 {rails.map((rail) => (
                   <td key={rail}>
+                    {member.gpus.length === 0 && <Absent member={member} rail={rail} />}
                     {member.gpus
                       .filter((gpu) => railOf(gpu) === rail)
                       .map((gpu) => (
@@ -108,6 +86,7 @@ export function JobGrid({ namespace, name, address }: { namespace: string; name:
             ))}
           </tbody>
         </table>
+        <Timeline events={job.timeline} />
       </div>
     </section>
   );
@@ -115,11 +94,14 @@ export function JobGrid({ namespace, name, address }: { namespace: string; name:
 
 function Member({
   namespace,
-  member: { pod, rank, group, node, phase, findings },
+  member: { pod, rank, group, node, phase, findings, rails, plannedNode, plannedRails },
 }: {
   namespace: string;
   member: JobMember;
 }) {
+  const isOffPlan =
+    (plannedNode && plannedNode !== node) ||
+    (plannedRails.length > 0 && plannedRails.join() !== rails.join());
   return (
     <th scope="row">
       <b>
@@ -127,14 +109,27 @@ function Member({
         {withUnit(rank)}
       </b>
       <div>
-        <Link to={{ namespace, pod }}>{pod}</Link>
+        {phase === "Deleted" ? pod : <Link to={{ namespace, pod }}>{pod}</Link>}
         <div class="quiet">
           {node && <Link to={{ node }}>{node}</Link>} {phase !== "Running" && phase}
         </div>
+        {isOffPlan && (
+          <div class="quiet">
+            planned: {plannedNode} {plannedRails.length > 0 && `rails ${ranges(plannedRails)}`}
+          </div>
+        )}
         <Codes codes={findings} />
       </div>
     </th>
   );
+}
+
+/** For a member that holds no GPU now. */
+function Absent({ member: { rails, phase }, rail }: { member: JobMember; rail: number | undefined }) {
+  const hasEnded = phase !== "Pending" && phase !== "Running";
+  return rail !== undefined && rails.includes(rail) ? (
+    <div class="cell absent quiet">{hasEnded ? "Given back" : "No data"}</div>
+  ) : null;
 }
 
 function Cell({ gpu, peak, span }: { gpu: LiveGpu; peak: number; span: number }) {
@@ -145,12 +140,12 @@ function Cell({ gpu, peak, span }: { gpu: LiveGpu; peak: number; span: number })
     <div
       class={`cell${oddness}`}
       role="group"
-      aria-label={`GPU ${index} of ${node}: ${[STATES[state], ...findings].join(", ")}`}
+      aria-label={`GPU ${index} of ${node}: ${[stateName(gpu), ...findings].join(", ")}`}
       tabIndex={0}
       {...hinted({ kind: "gpu", node, gpu: index })}
     >
       <div>
-        <Swatch gpu={{ state }} />
+        <Swatch gpu={gpu} />
         <strong>{withUnit(sample?.utilizationPercent, "%")}</strong>
         <span class="quiet">{rate(Number.isNaN(sent) ? null : sent)}</span>
       </div>

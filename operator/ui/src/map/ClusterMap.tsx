@@ -10,6 +10,7 @@ import { Legend } from "./Legend";
 import { NearNode } from "./NearNode";
 import { Rails } from "./Rails";
 import { CELL, Grid, type Point } from "./geometry";
+import { labels } from "./labels";
 import { useSize, useViewport } from "./viewport";
 
 const MOST_AS_ELEMENTS = 160;
@@ -30,6 +31,7 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
     () => byLeafGroup(onlyProblems ? overview.nodes.filter(hasProblem) : overview.nodes),
     [overview, onlyProblems],
   );
+  const captions = useMemo(() => labels(overview.nodes.map(({ name }) => name)), [overview]);
   const grid = useMemo(
     () => new Grid(nodes.length, nodes.length > MOST_AS_ELEMENTS ? FIXED_SHAPE : frame),
     [nodes.length, frame],
@@ -101,6 +103,7 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
               <NearNode
                 key={node.name}
                 node={node}
+                caption={captions.get(node.name) ?? node.name}
                 wiring={overview.wirings[node.wiring]}
                 centre={grid.centre(position)}
                 isDetailed={isDetailed}
@@ -155,7 +158,7 @@ export function ClusterMap({ overview, address }: { overview: Overview; address:
             <g transform={`scale(${view.k})`}>{drawing}</g>
           </svg>
         ) : (
-          <FarNodes nodes={nodes} grid={grid} view={view} theme={address.theme} />
+          <FarNodes nodes={nodes} grid={grid} view={view} />
         )}
         {nodes.length === 0 && <p class="notice">No node has a problem.</p>}
       </div>

@@ -1,7 +1,8 @@
 // Thousands of nodes, drawn once into a bitmap that panning only moves.
 import { useLayoutEffect, useRef } from "preact/hooks";
 import type { GpuState, NodeOutline } from "../api/types";
-import { STATES } from "../format";
+import { OUT_OF_SERVICE, STATES, stateName } from "../format";
+import { useTheme } from "../theme";
 import { shading } from "./LeafGroups";
 import { CELL, type Grid, NODE_RADIUS, type View, gpuPlace } from "./geometry";
 
@@ -11,10 +12,10 @@ interface Props {
   nodes: NodeOutline[];
   grid: Grid;
   view: View;
-  theme: string | null | undefined;
 }
 
-export function FarNodes({ nodes, grid, view, theme }: Props) {
+export function FarNodes({ nodes, grid, view }: Props) {
+  const theme = useTheme();
   const canvas = useRef<HTMLCanvasElement>(null);
   const { width, height } = grid.size;
   const scale = Math.min(
@@ -76,7 +77,7 @@ function draw(canvas: HTMLCanvasElement, nodes: NodeOutline[], grid: Grid, scale
     gpus.forEach((gpu, index) => {
       if (gpu.outside || (isSick && gpu.state !== "abnormal")) return;
       const { x, y, side } = gpuPlace(index, gpus.length);
-      context.fillStyle = isSick ? paper : fills[gpu.state];
+      context.fillStyle = isSick ? paper : fills[stateName(gpu) === OUT_OF_SERVICE ? "noData" : gpu.state];
       context.fillRect(centre.x + x - side * 0.6, centre.y + y - side * 0.6, side * 1.2, side * 1.2);
     });
   });

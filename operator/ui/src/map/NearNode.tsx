@@ -4,12 +4,12 @@ import type { NodeOutline, Wiring } from "../api/types";
 import { stateName } from "../format";
 import { hinted } from "../hint/HintLayer";
 import { Square } from "./Square";
-import { NODE_RADIUS, type Point, gpuPlace } from "./geometry";
-
-const LONGEST_LABEL = 24;
+import { CELL, NODE_RADIUS, type Point, gpuPlace } from "./geometry";
+import { LONGEST_LABEL } from "./labels";
 
 interface Props {
   node: NodeOutline;
+  caption: string;
   wiring: Wiring | undefined;
   centre: Point;
   isDetailed: boolean;
@@ -23,15 +23,24 @@ export function NearNode(props: Props) {
   return useMemo(() => drawing(props), [node, wiring, centre.x, centre.y, isDetailed, isCurrent]);
 }
 
-function drawing({ node: { name, model, stale, gpus }, wiring, centre, isDetailed, isCurrent }: Props) {
+function drawing({
+  node: { name, model, stale, gpus },
+  caption,
+  wiring,
+  centre,
+  isDetailed,
+  isCurrent,
+}: Props) {
   const tabindex = isCurrent ? 0 : -1;
   const place = (index: number) => gpuPlace(index, gpus.length);
   const isSick = gpus.some((gpu) => gpu.state === "abnormal" && !gpu.outside);
   const link = (gpu: number, peer?: number) => {
     const [from, to] = [place(gpu), peer === undefined ? { x: 0, y: 0 } : place(peer)];
-    const isBusy = [gpu, peer ?? gpu].every(
-      (end) => gpus[end]?.state === "high" && !gpus[end].outside && gpus[end].team === gpus[gpu]?.team,
-    );
+    const carries = (from: number, to: number) =>
+      ((gpus[from]?.busyLinks ?? 0) >>> to) & 1 &&
+      !gpus[from]?.outside &&
+      gpus[from]?.team === gpus[to]?.team;
+    const isBusy = carries(gpu, peer ?? gpu) && carries(peer ?? gpu, gpu);
     const [dx, dy] = [to.x - from.x, to.y - from.y];
     // It is drawn after the squares, so that Tab comes to those first, and must end at their edges.
     const inset = from.side / 2 / Math.max(Math.abs(dx), Math.abs(dy), 1);
@@ -86,8 +95,13 @@ function drawing({ node: { name, model, stale, gpus }, wiring, centre, isDetaile
       {isDetailed && wiring?.direct.map(([gpu = 0, peer]) => link(gpu, peer))}
       {isDetailed && wiring?.switched.map((gpu) => link(gpu))}
       {isDetailed && Boolean(wiring?.switched.length) && <circle class="hub" r={5} />}
-      <text class="name" y={NODE_RADIUS + 16}>
-        {shortened(name)}
+      <text
+        class="name"
+        y={NODE_RADIUS + 16}
+        lengthAdjust="spacingAndGlyphs"
+        textLength={caption.length > LONGEST_LABEL ? CELL.width - 8 : undefined}
+      >
+        {caption}
       </text>
       {isDetailed && (
         <text class="model" y={NODE_RADIUS + 29}>
@@ -97,7 +111,3 @@ function drawing({ node: { name, model, stale, gpus }, wiring, centre, isDetaile
     </g>
   );
 }
-
-/** Names differ at their start or their end. */
-const shortened = (name: string) =>
-  name.length > LONGEST_LABEL ? `${name.slice(0, 15)}…${name.slice(-8)}` : name;

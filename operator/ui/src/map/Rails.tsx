@@ -23,7 +23,10 @@ export function Rails({ overview, nodes, grid, shown, current }: Props) {
       const position = node && positions.get(node);
       if (!node || position === undefined) return [];
       const [centre, offset] = [grid.centre(position), gpuPlace(gpu, node.gpus.length)];
-      return [{ node: node.name, gpu, position, x: centre.x + offset.x, y: centre.y + offset.y, offset }];
+      const isDown = node.gpus[gpu]?.nicDown;
+      return [
+        { node: node.name, gpu, isDown, position, x: centre.x + offset.x, y: centre.y + offset.y, offset },
+      ];
     });
     return ends.flatMap((from, step) => {
       const to = ends[step + 1];
@@ -38,6 +41,7 @@ export function Rails({ overview, nodes, grid, shown, current }: Props) {
   return (
     <>
       {lines.map(({ job, rail, observed, from, to }) => {
+        const isDown = from.isDown || to.isDown;
         const [label, bow] = [
           `Rail ${rail} of ${job.name} from ${from.node} to ${to.node}`,
           Math.sign(from.offset.y + to.offset.y || -1),
@@ -50,9 +54,9 @@ export function Rails({ overview, nodes, grid, shown, current }: Props) {
         return (
           <g
             key={[job.namespace, label, from.gpu, to.gpu].join()}
-            class="line rail"
+            class={isDown ? "line rail down" : "line rail"}
             role="img"
-            aria-label={label}
+            aria-label={isDown ? `${label}: a NIC is down` : label}
             tabindex={from.position === current ? 0 : -1}
             onClick={() => open({ namespace: job.namespace, job: job.name })}
             {...hinted({

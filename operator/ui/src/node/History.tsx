@@ -1,5 +1,6 @@
 // Each device's past and present faults.
 import type { NodeDetail } from "../api/types";
+import { time } from "../format";
 
 const REMEDIES = { GpuReset: "A GPU reset", Reboot: "A reboot", Inspection: "An inspection" };
 
@@ -31,8 +32,8 @@ export function History({ node }: { node: NodeDetail }) {
               <td>
                 {cause} <span class="quiet">{count && count > 1 ? `${reason}, ${count} times` : reason}</span>
               </td>
-              <td>{since}</td>
-              <td>{until ?? "It goes on."}</td>
+              <td>{time(since)}</td>
+              <td>{until ? time(until) : "It goes on."}</td>
               <td>{remedy && REMEDIES[remedy]}</td>
             </tr>
           )),

@@ -1,7 +1,7 @@
 // Sockets, NUMA nodes, switches and devices as boxes within boxes.
 import { Link } from "../address";
 import { routes, useLive } from "../api/live";
-import type { Problem, Topology } from "../api/types";
+import type { Problem, Scope, Topology } from "../api/types";
 import { Badge } from "../frame/Problems";
 import { Unavailable } from "../frame/states";
 import { Cpus } from "./Cpus";
@@ -12,19 +12,28 @@ import { type Device, branchesOf } from "./tree";
 
 type NumaNode = Topology["numaNodes"][number];
 
-export function Inside({ node: name, pod }: { node: string; pod: string | undefined }) {
-  const { data: node, failure } = useLive(routes.node(name));
-  if (!node) return <Unavailable failure={failure} />;
+export function Inside({ node: name, scope }: { node: string; scope: Scope }) {
+  const { data, failure } = useLive(routes.node(name, scope));
+  if (!data) return <Unavailable failure={failure} />;
+  const pod = scope.pod ? `${scope.namespace}/${scope.pod}` : undefined;
+  // Pods may share a device, and the others' problems are not this one's.
+  const isOwn = (problem: Problem) => !pod || !problem.pod || `${problem.namespace}/${problem.pod}` === pod;
+  const node = { ...data, problems: data.problems.filter(isOwn) };
   const shares = sharesOf(node, pod);
   const { numaNodes, gpus, nics, drives } = node.topology;
+  const functions = new Map(
+    nics.flatMap(({ dataDirect }) => (dataDirect ? [[dataDirect.address, dataDirect]] : [])),
+  );
+  const placed = (kind: Device["kind"], all: { address: string; numaNode?: number | null }[]) =>
+    all.map(({ address, numaNode }) => ({ kind, address, numaNode, links: node.pcieLinks[address] ?? [] }));
   const devices = [
-    ...gpus.map((gpu) => ({ ...gpu, kind: "gpu" as const })),
-    // A NIC is drawn where it reaches GPU memory.
-    ...nics.map((nic) => ({ ...nic, pciePath: (nic.dataDirect ?? nic).pciePath, kind: "nic" as const })),
-    ...drives.map((drive) => ({ ...drive, kind: "drive" as const })),
+    ...placed("gpu", gpus),
+    ...placed("nic", nics),
+    ...placed("function", [...functions.values()]),
+    ...placed("drive", drives),
   ];
-  const places = new Set(devices.flatMap(({ address, pciePath }) => [address, ...pciePath]));
-  const unplaced = node.problems.filter(({ subject }) => !places.has(subject));
+  const places = new Set(devices.flatMap(({ links }) => links.flat()));
+  const unplaced = node.problems.filter(({ subject, device }) => !device && !places.has(subject));
   const on = (id: number) => devices.filter(({ numaNode }) => numaNode === id);
   const homeless = devices.filter(({ numaNode }) => numaNodes.every(({ id }) => id !== numaNode));
   const used = numaNodes.filter(({ id, cpus }) => cpus || on(id).length);
@@ -47,10 +56,12 @@ export function Inside({ node: name, pod }: { node: string; pod: string | undefi
             <Badge key={position} problem={problem} />
           ))}
       </h2>
-      <ul class="pods">
-        {shares.map((share) => (
-          <Pod key={share.id} share={share} problems={unplaced} />
-        ))}
+      <ul class="pods" aria-label="Pods">
+        {shares
+          .toSorted((a, b) => Number(b.id === pod) - Number(a.id === pod))
+          .map((share) => (
+            <Pod key={share.id} share={share} problems={unplaced} />
+          ))}
       </ul>
       <div class="sockets">
         {[...new Set(used.map(({ socket }) => socket))].map((socket) => (
@@ -75,12 +86,13 @@ function Pod({ share, problems }: { share: Share; problems: Problem[] }) {
     <li class={share.className}>
       <Mark share={share} />
       <Link to={{ namespace, pod: name }}>{share.id}</Link>
+      <span class="quiet">{share.alignment}</span>
       {job && (
         <span>
-          <small>job</small> <Link to={{ namespace, job }}>{job}</Link>
+          <small>job</small> <Link to={{ namespace, job }}>{job}</Link>{" "}
+          <span class="quiet">{share.jobAlignment}</span>
         </span>
       )}
-      <span class="quiet">{share.alignment}</span>
       {own.map((problem, position) => (
         <Badge key={position} problem={problem} />
       ))}

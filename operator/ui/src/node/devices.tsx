@@ -1,5 +1,5 @@
 import type { NodeDetail } from "../api/types";
-import { memory, rate, stateName, withUnit } from "../format";
+import { memory, ranges, rate, stateName, withUnit } from "../format";
 import { Badge } from "../frame/Problems";
 import { hinted } from "../hint/HintLayer";
 import { Swatch } from "../map/Square";
@@ -11,35 +11,31 @@ interface Context {
   shares: Share[];
 }
 
-/** `above` are the bridges that an enclosing box stands for. */
-export function Branches({
-  branches,
-  above = [],
-  ...context
-}: Context & { branches: Branch[]; above?: string[] }) {
-  const badges = (subjects: string[]) =>
+export function Branches({ branches, ...context }: Context & { branches: Branch[] }) {
+  const badges = (places: string[]) =>
     context.node.problems
-      .filter(({ subject }) => subjects.includes(subject))
+      .filter(({ subject, device }) => places.includes(device?.address ?? subject))
       .map((problem, position) => <Badge key={position} problem={problem} />);
   return (
     <div class="branches">
       {branches.map((branch) => {
         if (branch.kind === "switch") {
-          const address = branch.bridges.at(-1);
+          const { addresses, ends, branches } = branch;
+          const title = addresses.length > 1 ? "PCIe switches" : "PCIe switch";
           return (
-            <section key={address} class="box switch" aria-label={`PCIe switch ${address}`}>
+            <section key={addresses[0]} class="box switch" aria-label={`${title} ${addresses.join(" ")}`}>
               <h5>
-                PCIe switch <span class="quiet">{address}</span> {badges(branch.bridges)}
+                {title} <span class="quiet">{addresses.join(" › ")}</span> {badges(ends)}
               </h5>
-              <Branches {...context} branches={branch.branches} above={[...above, ...branch.bridges]} />
+              <Branches {...context} branches={branches} />
             </section>
           );
         }
-        const { address, kind, pciePath } = branch;
+        const { address, kind, links } = branch;
         const holders = context.shares.filter(
           ({ gpus, nics }) => gpus.includes(address) || nics.includes(address),
         );
-        const { name, text, swatch, subject } = describe(branch, context.node);
+        const { name, text, partner, swatch, subject } = describe(branch, context.node);
         const holder = foremost(holders);
         return (
           <div
@@ -57,7 +53,8 @@ export function Branches({
               ))}
             </div>
             <div class="quiet">{text}</div>
-            {badges([address, ...pciePath.filter((bridge) => !above.includes(bridge))])}
+            {partner && <div class="quiet">{partner}</div>}
+            {badges([address, ...(links.at(-1) ?? [])])}
           </div>
         );
       })}
@@ -74,7 +71,8 @@ function describe({ kind, address }: Device, { name: node, gpus, nics, topology 
     return {
       name: `GPU ${gpu.index}`,
       text,
-      swatch: { state: gpu.state, notOffered: gpu.notOffered },
+      partner: gpu.nics.length > 0 && `with ${gpu.nics.map(({ name }) => name).join(", ")} (${gpu.path})`,
+      swatch: gpu,
       subject: { kind, node, gpu: gpus.indexOf(gpu) },
     };
   }
@@ -85,11 +83,17 @@ function describe({ kind, address }: Device, { name: node, gpus, nics, topology 
       : nic.traffic
         ? `Tx ${rate(nic.traffic.tx)}`
         : withUnit(nic.rateGbps, " Gb/s");
+    const users = gpus.filter((gpu) => gpu.nics.some(isIt)).map(({ index }) => index);
     return {
       name: nic.name,
+      partner: users.length > 0 && `for GPU ${ranges(users)}`,
       text: `${rail == null ? role : `rail ${rail}`} · ${use}`,
       subject: { kind, node, address },
     };
+  }
+  if (kind === "function") {
+    const own = topology.nics.filter(({ dataDirect }) => dataDirect?.address === address);
+    return { name: "Data Direct", text: `of ${own.map((it) => it.rdmaDevice ?? it.address).join(", ")}` };
   }
   return { name: topology.drives.find(isIt)?.name ?? address, text: "NVMe drive" };
 }

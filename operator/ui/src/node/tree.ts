@@ -1,40 +1,36 @@
 // A node's devices as the PCIe switches group them.
 
 export interface Device {
-  kind: "gpu" | "nic" | "drive";
+  /** A function is the one through which a NIC reaches GPU memory. */
+  kind: "gpu" | "nic" | "function" | "drive";
   address: string;
-  /** The bridges above it, from the root port down. */
-  pciePath: string[];
+  /** From the CPU down, the ends of each link. The last link is its own. */
+  links: string[][];
 }
 
 export interface Switch {
   kind: "switch";
-  /** Those that all its devices are behind and no others, the last being its upstream port. */
-  bridges: string[];
+  /** Its upstream port. With several, each of the switches has only the next below it. */
+  addresses: string[];
+  /** The ends of their links. */
+  ends: string[];
   branches: Branch[];
 }
 
 export type Branch = Device | Switch;
 
-/** A switch is where paths part. Bridges that lead to one card only are left out. */
 export function branchesOf(devices: Device[], depth = 0): Branch[] {
-  const groups = new Map<string, Device[]>();
-  for (const device of devices) {
-    const key = device.pciePath[depth] ?? device.address;
-    groups.set(key, [...(groups.get(key) ?? []), device]);
-  }
-  return [...groups.values()].flatMap((group): Branch[] => {
-    const longest = group.map(({ pciePath }) => pciePath).reduce((a, b) => (b.length > a.length ? b : a));
-    const parting = longest.findIndex((bridge, level) =>
-      group.some(({ pciePath }) => pciePath[level] !== bridge),
-    );
-    if (parting < 0) return group;
-    return [
-      {
-        kind: "switch",
-        bridges: longest.slice(depth, parting),
-        branches: branchesOf(group, Math.max(parting, depth + 1)),
-      },
+  const groups = Map.groupBy(devices, ({ address, links }) => links[depth]?.at(-1) ?? address);
+  return [...groups].flatMap(([address, group]): Branch[] => {
+    const [own, below] = [
+      group.filter((it) => it.links.length <= depth + 1),
+      group.filter((it) => it.links.length > depth + 1),
     ];
+    if (below.length === 0) return own;
+    const [ends, branches] = [below[0]?.links[depth] ?? [], branchesOf(below, depth + 1)];
+    const [only] = branches;
+    if (branches.length > 1 || only?.kind !== "switch")
+      return [...own, { kind: "switch", addresses: [address], ends, branches }];
+    return [...own, { ...only, addresses: [address, ...only.addresses], ends: [...ends, ...only.ends] }];
   });
 }

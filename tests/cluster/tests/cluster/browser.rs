@@ -38,6 +38,7 @@ pub fn check(cluster: &TestCluster, selection: &str, variables: &[(&str, String)
         .args(["test", "--", selection]);
     let report = tests
         .env("TOPO_UI", address)
+        .env("TOPO_CLI", PROGRAMS.cli())
         .envs(variables.iter().cloned())
         .output()?;
     println!(

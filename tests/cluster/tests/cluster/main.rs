@@ -25,6 +25,7 @@ mod live;
 mod monitoring;
 mod network;
 mod operator;
+mod page;
 mod placement;
 mod plugin;
 mod pod;

@@ -148,6 +148,7 @@ fn a_swap_is_found_and_goes_when_it_is_undone(cluster: &TestCluster) -> Result<(
     let swapped = ["1 right port right-b", "0 left port left-b"];
     assert_eq!(cables(cluster.status("b")?), swapped);
     assert!(cluster.topo(&["fabric"])?.contains("NicMiscabled (b/"));
+    crate::browser::check(cluster, "--grep=@miscabled", &[])?;
     let pod = Pod::run(cluster, "told", "b", 1)?;
     assert!(pod.event("NicMiscabled")?.contains("Swap two cables"));
     cluster.clear()?;

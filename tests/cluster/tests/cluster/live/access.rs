@@ -115,12 +115,15 @@ fn report(cluster: &TestCluster, token: &str, sample: Sample, times: usize) -> R
             samples: stream::empty::<Sample>,
             is_connected: watch::Sender::default(),
         };
-        Ok(
-            match uplink.open(stream::repeat(sample).take(times)).await {
-                Ok((_, mut answers)) => answers.message().await.unwrap_err().message().to_owned(),
-                Err(refusal) => refusal.to_string(),
-            },
-        )
+        Ok(match uplink.open().await {
+            Ok((_, socket)) => format!(
+                "{:?}",
+                uplink
+                    .feed(socket, stream::repeat(sample).take(times))
+                    .await
+            ),
+            Err(refusal) => refusal.to_string(),
+        })
     })
 }
 
@@ -145,7 +148,7 @@ fn only_an_agents_own_token_opens_a_stream(cluster: &TestCluster) -> Result<()> 
             1,
             "is no agent",
         ),
-        (agents_token(cluster, "mi300x-2")?, 0, "no more samples"),
+        (agents_token(cluster, "mi300x-2")?, 100, "more than two"),
     ] {
         let said = report(cluster, &token, Sample::default(), samples)?;
         assert!(said.contains(end), "{said}");
@@ -181,7 +184,7 @@ fn an_agents_samples_are_taken_for_its_own_node(cluster: &TestCluster) -> Result
     topo_rig::wait_for("the sample to show", Duration::from_secs(60), || {
         assert_eq!(
             report(cluster, &agent, sample.clone(), 100)?,
-            "more than two samples a second"
+            r#"Closed("more than two samples a second")"#
         );
         assert!(!is_marked("mi300x-1")?);
         anyhow::ensure!(is_marked("mi300x-2")?);

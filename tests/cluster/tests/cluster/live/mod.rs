@@ -48,7 +48,7 @@ fn samples_reach_the_api_the_page_and_prometheus() -> Result<()> {
         placement::check(cluster),
         access::check(cluster),
         prometheus::check(cluster),
-        browse(cluster, "--grep-invert=@off|@hung|@ended"),
+        browse(cluster, "--grep-invert=@"),
         lasting::check(cluster),
     ]
 }
