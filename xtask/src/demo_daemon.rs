@@ -13,6 +13,7 @@ use clap::Args;
 use topo_rig::Cluster;
 use topo_testbed::{Programs, demo_scenario};
 
+pub const COMMAND: &str = "demo-daemon";
 /// On the hub's own loopback address.
 const UI_PORT: u16 = 8800;
 
@@ -51,10 +52,10 @@ pub fn start(cluster: &Cluster, programs: &Programs) -> Result<String> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let address = format!("http://{}/#{token}", listener.local_addr()?);
     let mut own = cluster.hub().command(env::current_exe()?);
-    own.arg("backstage")
+    own.arg(COMMAND)
         .args(demo_scenario::folders(cluster))
         .stdin(OwnedFd::from(listener));
-    detach(&mut own, "backstage")?;
+    detach(&mut own, COMMAND)?;
     Ok(address)
 }
 

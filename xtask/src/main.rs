@@ -49,7 +49,7 @@ enum Task {
     Codegen,
     /// Measure speed and memory against their targets
     Bench(bench::Bench),
-    #[command(hide = true)]
+    #[command(hide = true, name = demo_daemon::COMMAND)]
     DemoDaemon(demo_daemon::DemoDaemon),
 }
 
