@@ -6,15 +6,13 @@ use anyhow::{Result, anyhow};
 use clap::Args;
 use topo_rig::nccl::Release;
 use topo_rig::{Cluster, Run};
-use topo_testbed::demo_scenario::{self, NODES};
+use topo_testbed::demo_scenario::{self, NCCL_NODES, NODES};
 use topo_testbed::nccl_job::NcclJob;
 use topo_testbed::{Node, Programs};
 
 use crate::demo_daemon;
 
 const CLUSTER: &str = "demo";
-/// NCCL is NVIDIA's, and its job needs a second server beside the one that the examples use.
-const NCCL_NODES: [&str; 2] = ["h100-1", "h100-2"];
 
 #[derive(Args)]
 pub struct Demo {
@@ -24,6 +22,9 @@ pub struct Demo {
     /// Add a node with any machine that `kubectl topo show --from` reads
     #[arg(long, value_name = "PATH")]
     from: Vec<PathBuf>,
+    /// Install nothing and run no pod, for docs/tutorial.md
+    #[arg(long)]
+    empty: bool,
 }
 
 impl Demo {
@@ -39,6 +40,11 @@ impl Demo {
             eprintln!("Removed the previous demo cluster.");
         }
         let cluster = topo_testbed::start(CLUSTER, &nodes, &programs)?;
+        if self.empty {
+            NcclJob::create_suspended(&cluster, &NCCL_NODES)?;
+            println!("The cluster is up. Open a shell in it:  cargo xtask exec -- bash");
+            return Ok(());
+        }
         eprintln!("Installing the chart with Helm.");
         topo_testbed::install(&cluster, &["--set=collectives.hangAfter=10s"])?;
         eprintln!("Running the pods in examples/.");
@@ -50,11 +56,7 @@ impl Demo {
     }
 
     fn nodes(&self, programs: &Programs) -> Result<Vec<Node>> {
-        let mut nodes = Vec::new();
-        for (name, machine) in NODES {
-            nodes.push(Node::simulated(name, machine)?);
-        }
-        nodes.push(Node::simulated(NCCL_NODES[1], "hgx-h100")?);
+        let mut nodes = demo_scenario::all_nodes()?;
         for machine in &self.machine {
             nodes.push(Node::simulated(&unused_name(machine, &nodes), machine)?);
         }

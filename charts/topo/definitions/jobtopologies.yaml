@@ -133,7 +133,7 @@ spec:
                 description: Whether the members are replicas that each work alone, and so are not compared.
                 type: boolean
               members:
-                description: Its pods that ask for GPUs, by rank. Of a large job only some are listed, those with findings first; `summary.members` counts all.
+                description: Its pods that ask for GPUs, by index. Of a large job only some are listed, those with findings first; `summary.members` counts all.
                 items:
                   description: One pod of a job.
                   properties:
@@ -188,7 +188,7 @@ spec:
                         type: integer
                       type: array
                     rank:
-                      description: Its rank among the job's pods, or its group's. Absent where the workload gives no index.
+                      description: Its index among the job's pods, or its group's. This is not a rank of NCCL. Absent where the workload gives no index.
                       format: int64
                       minimum: 0
                       type: integer

@@ -19,8 +19,17 @@ pub const NODES: [(&str, &str); 3] = [
     ("mi300x-2", "mi300x"),
     ("h100-1", "hgx-h100"),
 ];
+/// NCCL is NVIDIA's, and its job needs a second server beside the one that the examples use.
+pub const NCCL_NODES: [&str; 2] = ["h100-1", "h100-2"];
 const POOL_LABEL: &str = "example.com/pool";
 const STEP: Duration = Duration::from_millis(100);
+
+/// The [`NODES`] and the [`NCCL_NODES`].
+pub fn all_nodes() -> Result<Vec<Node>> {
+    let all = NODES.into_iter().chain([(NCCL_NODES[1], "hgx-h100")]);
+    all.map(|(name, machine)| Node::simulated(name, machine))
+        .collect()
+}
 
 /// Runs the pods in `examples/`, and makes a GPU sick. The cluster must have the [`NODES`].
 pub fn tell(cluster: &Cluster, nodes: &[Node]) -> Result<()> {

@@ -42,13 +42,24 @@ pub struct Pod {
 impl NcclJob {
     /// Starts it on these nodes, which must have H100s, and waits until every rank has joined.
     pub fn start(cluster: &Cluster, nodes: &[&str]) -> Result<Self> {
+        Self::submit(cluster, &Self::with_profiler(cluster, nodes)?)
+    }
+
+    /// Creates the same job with no pods, for somebody to resume.
+    pub fn create_suspended(cluster: &Cluster, nodes: &[&str]) -> Result<()> {
+        let mut job = Self::with_profiler(cluster, nodes)?;
+        job["spec"]["suspend"] = true.into();
+        cluster.apply(&job.to_string()).map(drop)
+    }
+
+    fn with_profiler(cluster: &Cluster, nodes: &[&str]) -> Result<Value> {
         let mut job = Self::prepare(cluster, nodes)?;
         let pod = &mut job["spec"]["template"];
         pod["metadata"] = json!({"annotations": {"topo.io/collectives": "true"}});
         if let Some(variables) = pod["spec"]["containers"][0]["env"].as_array_mut() {
             variables.push(json!({"name": "NCCL_DEBUG", "value": "INFO"}));
         }
-        Self::submit(cluster, &job)
+        Ok(job)
     }
 
     /// Loads the image, and returns a manifest that asks nothing of Topo but pairs.

@@ -36,4 +36,5 @@ mod runtime;
 mod scenarios;
 mod storage;
 mod tenants;
+mod tutorial;
 mod view;
