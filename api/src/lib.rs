@@ -62,8 +62,8 @@ pub struct Page {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Search {
-    /// Words that are all in the name, its namespace or a node's instance ID, in any letter case.
-    /// `job/`, `node/` or `pod/` in front keeps to that kind. A list also matches its other columns.
+    /// Words in any letter case, which must all match. In a list they match any column. In a search they match a
+    /// name, its namespace or a node's instance ID, and `job/`, `node/` or `pod/` in front keeps to that kind.
     #[serde(default)]
     pub q: String,
 }

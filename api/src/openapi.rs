@@ -98,7 +98,7 @@ fn get<T: JsonSchema>(
             "There is no such node, job or pod, as far as the user may know",
         ),
         ("429", "Too many requests"),
-        ("503", "The API server cannot be asked about the token"),
+        ("503", "The API server cannot be asked"),
     ] {
         responses[status] = body(description, types.subschema_for::<Failure>());
     }

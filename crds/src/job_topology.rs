@@ -320,17 +320,17 @@ pub enum MemberPhase {
 }
 
 impl JobPhase {
-    /// The worst that holds. While no pod runs, also of those that held until their pods ended.
-    pub fn worst_verdict<'a>(
-        self,
-        verdicts: impl IntoIterator<Item = &'a Verdict>,
-    ) -> Option<&'a Verdict> {
-        let counts =
-            |verdict: &&Verdict| verdict.is_open() || verdict.ended && self != Self::Running;
+    /// Whether a verdict holds or, while no pod runs, held until its pods ended.
+    pub fn counts(self, verdict: &Verdict) -> bool {
+        verdict.is_open() || verdict.ended && self != Self::Running
+    }
+
+    /// The worst of those that count.
+    pub fn worst_verdict(self, verdicts: &[Verdict]) -> Option<&Verdict> {
         verdicts
-            .into_iter()
-            .filter(counts)
-            .min_by_key(|verdict| verdict.kind)
+            .iter()
+            .filter(|it| self.counts(it))
+            .min_by_key(|it| it.kind)
     }
 }
 

@@ -25,7 +25,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// Whether it is a note on why pairs are not offered. Such a note names no pod.
+    /// Whether it is a note on why pairs are not offered.
     pub fn explains_outage(&self) -> bool {
         let codes = [
             Code::Recovering,

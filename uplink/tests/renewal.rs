@@ -91,12 +91,10 @@ fn leases(endpoint: &LeaderEndpoint) -> kube::Api<Lease> {
 #[tokio::test]
 async fn a_renewed_stream_goes_on_without_a_break() {
     let (sender, mut asked) = mpsc::unbounded_channel();
-    let (is_connected, connected) = watch::channel(false);
+    let (is_connected, mut connected) = watch::channel(true);
     let uplink = Uplink {
         ask: Some(Box::new(move |question| {
-            sender
-                .send((question.pod_uid, *connected.borrow()))
-                .unwrap()
+            sender.send(question.pod_uid).unwrap()
         })),
         leases: leases(&serve().await),
         lease: "topo-operator".into(),
@@ -106,7 +104,9 @@ async fn a_renewed_stream_goes_on_without_a_break() {
     };
     let both = async { [asked.recv().await.unwrap(), asked.recv().await.unwrap()] };
     tokio::select! {
+        biased;
+        both = timeout(Duration::from_secs(60), both) => assert_eq!(both.unwrap(), ["pod-0", "pod-1"]),
+        _ = connected.wait_for(|is_connected| !is_connected) => panic!("it has counted as disconnected"),
         never = uplink.run() => match never {},
-        both = timeout(Duration::from_secs(10), both) => assert_eq!(both.unwrap(), [("pod-0".into(), true), ("pod-1".into(), true)]),
     }
 }

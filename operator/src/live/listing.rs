@@ -1,7 +1,7 @@
 //! Lists of jobs, nodes and pods.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use topo_api::{Column, GpuStatus, Listing, Order, Page, Row, Scope};
 use topo_collectives::verdict::Verdict;
@@ -11,7 +11,7 @@ use topo_topology::samples::GpuState;
 
 use super::node::{Node, is_serious};
 use super::search::Words;
-use super::{Members, QueryContext, Refusal, members};
+use super::{QueryContext, Refusal};
 use crate::records::{Key, StoredJob};
 
 const MAX_ROWS: usize = 200;
@@ -33,6 +33,7 @@ impl QueryContext<'_> {
     ) -> Result<Listing, Refusal> {
         let words = Words::new(query)?;
         let may_read = |key: &Key| self.allowed.includes(&key.namespace);
+        let nodes = self.nodes(&Scope::default())?;
         let mut rows: Vec<Row> = match kind {
             Kind::Job => self
                 .model
@@ -40,11 +41,7 @@ impl QueryContext<'_> {
                 .filter(|(key, _)| may_read(key))
                 .map(|(key, job)| self.job_row(key, job))
                 .collect(),
-            Kind::Node => self
-                .nodes(&Scope::default())?
-                .iter()
-                .map(|node| self.node_row(node))
-                .collect(),
+            Kind::Node => nodes.iter().map(|node| self.node_row(node)).collect(),
             Kind::Pod => self
                 .model
                 .gpu_pods()
@@ -52,6 +49,12 @@ impl QueryContext<'_> {
                 .filter_map(|key| self.pod_row(key))
                 .collect(),
         };
+        let idle = idle_percents(kind, &nodes);
+        for row in &mut rows {
+            row.idle_percent = idle
+                .get(&(row.namespace.as_deref().unwrap_or_default(), &*row.name))
+                .copied();
+        }
         rows.retain(|row| words.are_in(&texts(row)));
         rows.sort_unstable_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         sort(&mut rows, order);
@@ -78,7 +81,6 @@ impl QueryContext<'_> {
             verdict: verdict.map(|it| it.kind.to_string()),
             pods: Some(job.members),
             gpus: job.gpus,
-            idle_percent: idle_percent(members(&self.nodes_of(key), key)),
             findings: codes.into_iter().collect(),
             ..Row::default()
         }
@@ -107,9 +109,10 @@ impl QueryContext<'_> {
             model: node.gpus().find_map(|gpu| gpu.model.clone()),
             leaf_group: self.model.leaf_group(node.name).map(str::to_owned),
             gpus: statuses.len() as u32,
-            free_gpus: Some(count(|it| it.state == GpuState::Free && !it.not_offered)),
+            free_gpus: Some(count(|it| {
+                it.state == GpuState::Free && !it.not_offered && it.out_of_service.is_none()
+            })),
             abnormal_gpus: Some(count(|it| it.state == GpuState::Abnormal)),
-            idle_percent: idle_percent(node.holders().map(|holder| (node, holder)).collect()),
             findings: codes.into_iter().collect(),
             ..Row::default()
         }
@@ -145,12 +148,6 @@ impl QueryContext<'_> {
             .and_then(|it| it.causes.get(&*key.name))
             .into_iter()
             .flatten();
-        let node = pod.node.as_ref().and_then(|name| Node::new(self, name));
-        let holders = node
-            .iter()
-            .flat_map(|node| node.holders().map(move |holder| (node, holder)));
-        let holders =
-            holders.filter(|(_, it)| (it.namespace, it.name) == (&*key.namespace, &*key.name));
         Some(Row {
             namespace: Some(key.namespace.to_string()),
             name: key.name.to_string(),
@@ -160,7 +157,6 @@ impl QueryContext<'_> {
             alignment: share.map(|share| share.alignment),
             verdict: verdict.map(|kind| kind.to_string()),
             gpus: share.map_or(0, |share| share.gpus),
-            idle_percent: idle_percent(holders.collect()),
             findings: BTreeSet::from_iter(own.chain(caused).cloned())
                 .into_iter()
                 .collect(),
@@ -169,12 +165,30 @@ impl QueryContext<'_> {
     }
 }
 
-fn idle_percent(members: Members) -> Option<u8> {
-    let paces = members
+/// By the namespace and name of each job, node or pod.
+fn idle_percents<'a>(kind: Kind, nodes: &[Node<'_, 'a>]) -> HashMap<(&'a str, &'a str), u8> {
+    let mut busy = HashMap::<_, (f32, f32)>::new();
+    for (node, holder) in nodes
         .iter()
-        .flat_map(|&(node, holder)| node.gpus_of(holder).map(move |gpu| node.pace(gpu, holder)));
-    let busy = Vec::from_iter(paces.filter_map(|pace| pace.percent));
-    (!busy.is_empty()).then(|| (100.0 - busy.iter().sum::<f32>() / busy.len() as f32).round() as u8)
+        .flat_map(|node| node.holders().map(move |holder| (node, holder)))
+    {
+        let row = match (kind, holder.job) {
+            (Kind::Job, Some((job, _))) => (holder.namespace, &*job.name),
+            (Kind::Job, None) => continue,
+            (Kind::Node, _) => ("", node.name),
+            (Kind::Pod, _) => (holder.namespace, holder.name),
+        };
+        for percent in node
+            .gpus_of(holder)
+            .filter_map(|gpu| node.pace(gpu, holder).percent)
+        {
+            let (sum, count) = busy.entry(row).or_default();
+            (*sum, *count) = (*sum + percent, *count + 1.0);
+        }
+    }
+    busy.into_iter()
+        .map(|(row, (sum, count))| (row, (100.0 - sum / count).round() as u8))
+        .collect()
 }
 
 fn texts(row: &Row) -> Vec<String> {

@@ -118,7 +118,12 @@ impl<'a> QueryContext<'a> {
 
     fn named_node(&self, name: &str) -> Result<Node<'_, 'a>, Refusal> {
         let node = Node::new(self, name).filter(Node::is_visible);
-        node.ok_or_else(|| missing("node", &Key::new("", name)))
+        let own = if self.allowed.is_restricted() {
+            " on which a pod of yours holds GPUs"
+        } else {
+            ""
+        };
+        node.ok_or_else(|| Refusal::NotFound(format!("Topo knows no node {name}{own}.")))
     }
 
     /// An object of the scope's namespace, which the user must be allowed to read.

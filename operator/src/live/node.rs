@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use topo_api::{Device, GpuStatus, PodName, Scope};
 use topo_collectives::verdict::Verdict;
+use topo_topology::alignment::restates;
 use topo_topology::samples::{GpuSample, GpuState, Pace, Traffic, throttled};
-use topo_topology::{Code, Finding, Gpu, NicAddress, Pair, PathClass, PciAddress, Severity};
+use topo_topology::{Finding, Gpu, NicAddress, Pair, PathClass, PciAddress, Severity};
 
 use super::samples::NodeSamples;
 use super::{QueryContext, holder_is_in};
 use crate::model::Holder;
-use crate::records::NodeReport;
+use crate::records::{NodeReport, StoredJob};
 
 /// After this many intervals without one, a node's last sample no longer counts.
 const MISSED_SAMPLES: i64 = 3;
@@ -312,15 +313,11 @@ impl<'s, 'a> Node<'s, 'a> {
                     .filter(concerns)
                     .map(|finding| finding.code.clone()),
             );
-            // What follows from a fault of the pod's own would mark all its GPUs for the fault of one.
-            let is_news = |code: &&String| {
-                own.iter().all(|finding| finding.code != **code)
-                    && (own.is_empty() || !is_effect(code))
-            };
-            let causes = holder
+            let caused = holder
                 .job
-                .and_then(|(_, job)| job.trouble.causes.get(holder.name));
-            codes.extend(causes.into_iter().flatten().filter(is_news).cloned());
+                .into_iter()
+                .flat_map(|(_, job)| caused_by(holder.name, own, job));
+            codes.extend(caused.map(|finding| finding.code.clone()));
         }
         let live = self.live_findings(gpu).map(|(finding, _)| finding);
         codes.extend(live.filter(is_serious).map(|finding| finding.code));
@@ -364,11 +361,22 @@ impl<'s, 'a> Node<'s, 'a> {
     }
 }
 
-/// Whether a job's finding of this code follows from a fault of a member's own, where that has one.
-pub fn is_effect(code: &str) -> bool {
-    [Code::WorseThanPeers, Code::MixedRates]
-        .iter()
-        .any(|effect| effect.name() == code)
+/// The findings of a pod's job that the pod causes, and that its own do not say already.
+pub fn caused_by<'a>(pod: &str, own: &[Finding], job: &'a StoredJob) -> Vec<&'a Finding> {
+    let of_code = |code: &String| {
+        let of_kind = job.trouble.findings.iter().filter(|it| it.code == *code);
+        of_kind.min_by_key(|it| it.subject != pod)
+    };
+    let caused = job
+        .trouble
+        .causes
+        .get(pod)
+        .into_iter()
+        .flatten()
+        .filter_map(of_code);
+    caused
+        .filter(|it| own.iter().all(|known| known.code != it.code) && !restates(it, own))
+        .collect()
 }
 
 pub fn is_serious(finding: &Finding) -> bool {

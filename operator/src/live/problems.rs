@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use topo_api::{Problem, Scope};
 use topo_collectives::verdict::Verdict;
-use topo_topology::alignment::Alignment;
+use topo_crds::MemberPhase;
+use topo_topology::alignment::{self, Alignment, restates};
 use topo_topology::fabric::follows_from_leaf;
 use topo_topology::{Code, Finding, Gpu, Severity};
 
-use super::node::{Node, is_effect, is_serious};
+use super::node::{Node, caused_by, is_serious};
 use super::{QueryContext, holder_is_in};
 use crate::model::Holder;
 use crate::records::{Key, Trouble};
@@ -30,6 +31,13 @@ impl<'a> QueryContext<'a> {
         if is_wide(scope) {
             let of_jobs = self.job_problems(scope, &problems);
             problems.extend(of_jobs);
+        } else if let Some(pod) = self
+            .key(scope, &scope.pod)
+            .ok()
+            .flatten()
+            .filter(|_| nodes.is_empty())
+        {
+            problems = self.problems_without_gpus(&pod);
         }
         problems.sort_by(|a, b| order(a).cmp(&order(b)));
         problems
@@ -59,7 +67,15 @@ impl<'a> QueryContext<'a> {
             .filter(|it| !is_wide(scope) || !follows_from_leaf(it, machine))
         {
             let holder = gpus_of(finding).find_map(|gpu| node.users_of(gpu).next());
-            all.push(problem(node, finding.clone(), holder));
+            let mut finding = finding.clone();
+            // An admin's reason may name anybody.
+            if Code::PairWithheld.matches(&finding)
+                && self.allowed.is_restricted()
+                && holder.is_none()
+            {
+                finding.message = "An admin keeps the GPU from new pods.".to_owned();
+            }
+            all.push(problem(node, finding, holder));
         }
         all.extend(absence(node).map(|finding| problem(node, finding, None)));
         let is_listed = |holder: &&Holder| {
@@ -103,7 +119,10 @@ impl<'a> QueryContext<'a> {
                     .map(|(finding, holder)| problem(node, finding, holder)),
             );
             // A pod's own findings tell of the faults of what it holds.
-            if !shows_node && node.holders_of(gpu).next().is_none() {
+            let is_explained = of_node
+                .iter()
+                .any(|it| node.concerns(gpu, it) == Some(true) && !Code::PairWithheld.matches(it));
+            if !shows_node && !is_explained && node.holders_of(gpu).next().is_none() {
                 all.extend(
                     node.report
                         .topology
@@ -113,6 +132,54 @@ impl<'a> QueryContext<'a> {
             }
         }
         all
+    }
+
+    /// Those of a pod that waits or has ended.
+    fn problems_without_gpus(&self, pod: &Key) -> Vec<Problem> {
+        let key = self.model.job_of(pod);
+        let own = self
+            .model
+            .share(pod)
+            .map_or(&[][..], |share| &share.findings);
+        let mut findings = own.to_vec();
+        if let Some(job) = key.as_ref().and_then(|key| self.model.job(key)) {
+            let names_it = |it: &&Verdict| {
+                (it.is_open() || it.ended)
+                    && it
+                        .culprits
+                        .iter()
+                        .any(|it| it.pod.as_deref() == Some(&pod.name))
+            };
+            findings.extend(
+                job.trouble
+                    .verdicts
+                    .iter()
+                    .filter(names_it)
+                    .map(Verdict::finding),
+            );
+            findings.extend(caused_by(&pod.name, own, job).into_iter().cloned());
+        }
+        if self
+            .model
+            .pod(pod)
+            .is_some_and(|it| it.phase == MemberPhase::Pending)
+        {
+            findings.extend(alignment::pending(vec![&pod.name]).map(|blame| blame.finding));
+        }
+        let place = Scope {
+            namespace: Some(pod.namespace.to_string()),
+            job: key.map(|key| key.name.to_string()),
+            pod: Some(pod.name.to_string()),
+            node: None,
+        };
+        findings
+            .into_iter()
+            .map(|finding| Problem {
+                finding,
+                place: place.clone(),
+                device: None,
+            })
+            .collect()
     }
 
     /// Without those that say again what is among `known`.
@@ -152,8 +219,7 @@ impl<'a> QueryContext<'a> {
                 causes,
                 ..
             } = &*job.trouble;
-            let counts =
-                |it: &&Verdict| it.is_open() || job.is_finished() && (it.ended || it.is_fatal());
+            let counts = |it: &&Verdict| job.verdict.is_some_and(|(phase, _)| phase.counts(it));
             for verdict in verdicts.iter().filter(counts) {
                 let culprit = verdict.culprits.first().cloned().unwrap_or_default();
                 let subject = culprit.gpu.map(|gpu| gpu.to_string());
@@ -173,13 +239,11 @@ impl<'a> QueryContext<'a> {
                 );
                 let is_told = |pod: &str| {
                     let pod = key.sibling(pod);
-                    let mut own = self
+                    let own = self
                         .model
                         .share(&pod)
-                        .into_iter()
-                        .flat_map(|share| &share.findings);
-                    told.contains(&(pod.clone(), &finding.code))
-                        || is_effect(&finding.code) && own.any(is_serious)
+                        .map_or(&[][..], |share| &share.findings);
+                    told.contains(&(pod, &finding.code)) || restates(finding, own)
                 };
                 if culprits.is_empty() || !culprits.iter().all(|(pod, _)| is_told(pod)) {
                     let pod = key.sibling(&finding.subject);
@@ -251,7 +315,7 @@ fn fault(code: &str, gpu: &Gpu) -> Finding {
         severity: Severity::Error,
         code: code.to_owned(),
         subject: gpu.address.to_string(),
-        message: "The GPU or its NIC has a fault, so no new pod gets it.".to_owned(),
+        message: "The GPU or its NIC has a fault.".to_owned(),
         fix: None,
     }
 }
@@ -280,24 +344,10 @@ fn verdicts_on(node: &Node, holder: &Holder) -> Vec<Problem> {
 
 /// Adds the findings of the pod's job that the pod causes, and does not have itself.
 fn with_caused(mut findings: Vec<Finding>, holder: &Holder) -> Vec<Finding> {
-    let Some((_, job)) = holder.job else {
-        return findings;
-    };
-    let has_own = findings.iter().any(is_serious);
-    for code in job.trouble.causes.get(holder.name).into_iter().flatten() {
-        if findings.iter().all(|own| own.code != *code) && !(has_own && is_effect(code)) {
-            let of_kind = job
-                .trouble
-                .findings
-                .iter()
-                .filter(|finding| finding.code == *code);
-            findings.extend(
-                of_kind
-                    .min_by_key(|finding| finding.subject != holder.name)
-                    .cloned(),
-            );
-        }
-    }
+    let caused = holder
+        .job
+        .map(|(_, job)| caused_by(holder.name, &findings, job));
+    findings.extend(caused.into_iter().flatten().cloned());
     findings
 }
 

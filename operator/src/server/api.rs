@@ -107,25 +107,29 @@ async fn job(
     let (namespace, name) = path?.0;
     let Json(is_over) = viewer.look(|context| Ok(context.is_over(&namespace, &name)?))?;
     let stored = match is_over {
-        true => stored_job(&viewer.state.client, &namespace, &name).await,
+        true => stored_job(&viewer.state.client, &namespace, &name).await?,
         false => None,
     };
     viewer.look(|context| Ok(context.job(&namespace, &name, &page?.0, stored)?))
 }
 
 /// From the API server's cache. The operator may list them, and not get one.
-async fn stored_job(client: &Client, namespace: &str, name: &str) -> Option<JobTopologyStatus> {
+async fn stored_job(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<JobTopologyStatus>, Failure> {
     let only = ListParams::default()
         .fields(&format!("metadata.name={name}"))
         .match_any();
     let jobs = Api::<JobTopology>::namespaced(client.clone(), namespace);
-    timeout(LOOKUP, jobs.list(&only))
-        .await
-        .ok()?
-        .ok()?
-        .items
-        .pop()?
-        .status
+    let Ok(Ok(mut found)) = timeout(LOOKUP, jobs.list(&only)).await else {
+        return Err(Failure::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "The API server cannot be asked for the job's JobTopology.".into(),
+        ));
+    };
+    Ok(found.items.pop().and_then(|job| job.status))
 }
 
 async fn capacity(viewer: Viewer) -> Result<Response, Failure> {

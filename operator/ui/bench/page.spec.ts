@@ -46,7 +46,13 @@ async function pan(page: Page) {
 }
 
 test("the page of a large cluster", async ({ page }) => {
-  const picture = (name: string) => page.screenshot({ path: `${OUTPUT}/${name}.png` });
+  await page.setViewportSize({ width: 1280, height: 800 });
+  const picture = async (name: string) => {
+    for (const colorScheme of ["dark", "light"] as const) {
+      await page.emulateMedia({ colorScheme });
+      await page.screenshot({ path: `${OUTPUT}/${name}-${colorScheme}.png` });
+    }
+  };
   const loads = [];
   while (loads.length < LOADS) loads.push(await load(page));
   await picture("cluster");
@@ -66,15 +72,17 @@ test("the page of a large cluster", async ({ page }) => {
   await visit(page, process.env.TOPO_JOB);
   await page.getByRole("region", { name: "Pods by rails" }).waitFor();
   await picture("job");
+  let slowestViewMilliseconds = 0;
   for (const view of ["jobs", "nodes", "pods", "capacity", "fabric"]) {
     await visit(page, `?view=${view}`);
     await page.locator("tbody tr").first().waitFor();
+    slowestViewMilliseconds = Math.max(slowestViewMilliseconds, await page.evaluate(() => performance.now()));
     await picture(view);
   }
 
   const usableMilliseconds = loads.sort((a, b) => a - b)[LOADS >> 1];
   writeFileSync(
     `${OUTPUT}/figures.json`,
-    JSON.stringify({ usableMilliseconds, farFramesPerSecond, nearFramesPerSecond }),
+    JSON.stringify({ usableMilliseconds, slowestViewMilliseconds, farFramesPerSecond, nearFramesPerSecond }),
   );
 });

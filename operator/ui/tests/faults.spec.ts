@@ -104,6 +104,7 @@ test.describe("@faults", () => {
     await expect(page.getByText("None of the job's pods holds GPUs yet.")).toBeVisible();
     await visit(page, `?namespace=default&pod=${podOf("waiting")}`);
     await expect(page.getByRole("heading", { name: "This pod is Pending" })).toBeVisible();
+    await expect(problems(page)).toContainText("MembersPending");
   });
 
   test("a ring has the ranks that aborted or never joined, and its findings, as the CLI has", async ({
@@ -133,7 +134,8 @@ test.describe("@faults", () => {
     expect(notes).toHaveLength(3);
     for (const text of [...notes, "GpuDirectOff"])
       await expect(page.getByRole("list", { name: "Verdicts" })).toContainText(text);
-    await expect(page.getByText(NOTHING)).toBeHidden();
+    await visitJob(page, "cut");
+    await expect(problems(page)).toContainText("GPUDirect");
   });
 
   test("jobs on partitions of one GPU keep their troubles apart, and are drawn on the pairs that they hold", async ({
@@ -197,7 +199,7 @@ test.describe("@faults", () => {
       await expect(page.getByText("The job's pods have ended")).toBeVisible();
     }
     deleteJobs();
-    await expect(page.getByText("What is shown has been deleted.")).toBeVisible();
+    await expect(page.getByText("This is gone.")).toBeVisible();
     await page.reload();
     await expect(page.getByText("A job that is deleted is kept only if")).toBeVisible();
   });

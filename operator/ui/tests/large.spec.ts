@@ -35,7 +35,6 @@ for (const [ranks, type] of [
     await answerWith(page, ranks);
     await visit(page, `?namespace=default&job=any&view=collectives&type=${type}`);
     await expect(page.getByLabel(`Rank ${CULPRIT}: Hung`, { exact: true })).toContainText("train-5");
-    await page.screenshot({ path: `/tmp/shots/large-${ranks}-${type}.png` });
     const boxes = await page
       .locator(".rank rect")
       .evaluateAll((all) => all.map((box) => box.getBoundingClientRect()));

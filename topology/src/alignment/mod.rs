@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use job::{Blame, CrossRail, Peer, Share, pending, roll_up, spread};
-pub use peers::compare;
+pub use peers::{compare, restates};
 pub use pod::{ContainerSpec, PodSpec, PodView};
 pub use view::{ContainerView, DriveView, GpuView, NicView};
 

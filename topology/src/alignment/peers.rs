@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Alignment, Blame, CrossRail, Peer, Share, imex};
 use crate::Severity::{Error, Warning};
 use crate::text::some_of;
-use crate::{Code, LinkLayer, PathClass, counted, join, named_rails};
+use crate::{Code, Finding, LinkLayer, PathClass, counted, join, named_rails};
 
 /// Compares members that work in step. They come in the order of their ranks.
 pub fn compare<'a>(peers: &[Peer<'a>], cross_rail: CrossRail) -> Vec<Blame<'a>> {
@@ -255,4 +255,13 @@ fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut values = Vec::from_iter(values);
     values.sort_unstable();
     values.get(values.len().checked_sub(1)? / 2).copied()
+}
+
+/// Whether a job's finding only follows from one that the member at fault has of its own.
+pub fn restates(of_job: &Finding, own: &[Finding]) -> bool {
+    own.iter().any(|cause| {
+        // The message quotes the codes that set a member apart.
+        Code::WorseThanPeers.matches(of_job) && of_job.message.contains(&cause.code)
+            || Code::MixedRates.matches(of_job) && Code::NicSlow.matches(cause)
+    })
 }

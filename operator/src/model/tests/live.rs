@@ -2,8 +2,9 @@
 
 use serde_json::json;
 use topo_api::{Column, Order, Page, Scope};
-use topo_topology::join;
+use topo_topology::alignment::restates;
 use topo_topology::samples::{GpuSample, Sample};
+use topo_topology::{Code, Severity, join};
 
 use super::objects::{RAIL_0, RAIL_1};
 use super::server::{Kind, NAMESPACE, Server};
@@ -448,4 +449,46 @@ fn a_fault_of_a_nic_is_one_row_with_its_pod_and_its_device() {
             "{scope:?}"
         );
     }
+}
+
+#[test]
+fn a_neighbour_learns_that_a_gpu_is_withheld_and_not_why() {
+    let mut watched = Watched::new();
+    watched.server.edit(Kind::NodeReport, "n1", |report| {
+        let status = &mut report["status"];
+        (status["pairs"][3]["healthy"], status["pairs"][3]["cause"]) = (json!(false), json!("PairWithheld"));
+        status["findings"] = json!([{"severity": "info", "code": "PairWithheld", "subject": status["pairs"][3]["gpu"], "message": "For web/llama."}]);
+    });
+    watched.server.wait(1);
+    for (allowed, tells_why) in [
+        (AllowedNamespaces::All, true),
+        (AllowedNamespaces::Only([NAMESPACE.into()].into()), false),
+    ] {
+        let node = watched
+            .context(&allowed)
+            .node("n1", &Scope::default())
+            .unwrap();
+        assert_eq!(
+            (node.gpus[3].status.name(), node.problems.len()),
+            ("out of service", 1)
+        );
+        assert_eq!(json!(node).to_string().contains("llama"), tells_why);
+    }
+}
+
+#[test]
+fn a_member_that_is_worse_off_is_named_beside_a_warning_that_all_have() {
+    let shared = Severity::Warning.finding(Code::AcsRedirect, "0000:01:00.0", "");
+    let worse = |what| {
+        Severity::Warning.finding(
+            Code::WorseThanPeers,
+            "a",
+            format!("a (on n) has {what}, unlike 3 other members."),
+        )
+    };
+    assert!(!restates(
+        &worse("a path of SYS to its NIC"),
+        std::slice::from_ref(&shared)
+    ));
+    assert!(restates(&worse("AcsRedirect"), &[shared]));
 }

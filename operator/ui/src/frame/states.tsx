@@ -34,7 +34,7 @@ export function Screen<T>({ live: { data, failure, received }, banners, children
           <p class="lost">
             {mayPass(failure)
               ? `Disconnected. ${then}, and the page keeps trying. ${failure.message}`
-              : `What is shown has been deleted. ${then}.`}
+              : `This is gone. ${then}. ${failure.message}`}
           </p>
         )}
         {banners}
@@ -93,7 +93,7 @@ export function Unavailable({ failure }: { failure?: Failure }) {
         <Notice
           title={
             failure?.status === 404
-              ? "This has been deleted, or has never existed"
+              ? "Topo does not know this, or no longer does"
               : "This address cannot be used"
           }
         >
@@ -182,7 +182,7 @@ export function NodeBanners({ overview: { nodes, sampleSeconds, restricted } }: 
       {silent > 0 && (
         <p>
           No samples come from {counted(silent, "node")}. That is usual for a minute after the operator or
-          Topo's pod on a node has restarted.
+          Topo's pod on a node has restarted, and during an upgrade of Topo.
         </p>
       )}
       {sampleSeconds == null && (

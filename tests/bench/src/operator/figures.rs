@@ -92,6 +92,7 @@ impl Figures {
             row("  with the page open", live.millicores_with_page, 0, Target::None),
             row("streams and page, MiB more", live.added_mib, 1, STREAMS_MIB),
             row("page, ms until usable", live.page.usable_milliseconds, 0, USABLE_MILLISECONDS),
+            row("slowest other view, ms", live.page.slowest_view_milliseconds, 0, USABLE_MILLISECONDS),
             row("panning all nodes, frames/s", live.page.far_frames_per_second, 0, FRAMES_PER_SECOND),
             row("panning close up, frames/s", live.page.near_frames_per_second, 0, FRAMES_PER_SECOND),
             row("failover, s until all stream", live.failover.as_secs_f64(), 1, Target::None),

@@ -31,6 +31,7 @@ pub struct Live {
 #[serde(rename_all = "camelCase")]
 pub struct Page {
     pub usable_milliseconds: f64,
+    pub slowest_view_milliseconds: f64,
     pub far_frames_per_second: f64,
     pub near_frames_per_second: f64,
 }

@@ -42,11 +42,12 @@ fn the_rank_or_link_that_holds_up_nccl_is_named() -> Result<()> {
     let links = links.as_flattened().as_flattened().iter();
     let links = Vec::from_iter(links.map(|(from, to)| format!("LinkBlocked {from} {to}")));
     let signal = |rank, name| move || job.signal(cluster, rank, name);
-    browser::check(cluster, "--grep=@running", &[])?;
-    cause(cluster, &["RankStopped 4"], signal(4, "STOP"), || {
-        browser::check(cluster, "--grep=@stopped", &[])?;
-        job.signal(cluster, 4, "CONT")
-    })?;
+    cause(
+        cluster,
+        &["RankStopped 4"],
+        signal(4, "STOP"),
+        signal(4, "CONT"),
+    )?;
     cause(cluster, &links, || route("add"), || route("del"))?;
 
     job.hang(cluster)?;

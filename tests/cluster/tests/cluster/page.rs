@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 use topo_testbed::Node;
+use topo_testbed::nccl_job::NcclJob;
 
 use crate::browser;
 use crate::cluster::TestCluster;
@@ -39,4 +40,19 @@ fn the_page_says_what_the_cli_says() -> Result<()> {
             Value::from(Map::from_iter(folders)).to_string(),
         )],
     )
+}
+
+/// A browser can starve the ranks, so no verdict is checked here.
+#[test]
+#[ignore = "needs root"]
+fn the_page_follows_the_ranks_of_nccl() -> Result<()> {
+    let cluster = &TestCluster::start(&[
+        Node::simulated("a", "hgx-h100")?,
+        Node::simulated("b", "hgx-h100")?,
+    ])?;
+    cluster.install(&["--set=telemetry.intervalSeconds=2"])?;
+    let job = NcclJob::start(cluster, &["a", "b"])?;
+    browser::check(cluster, "--grep=@running", &[])?;
+    job.signal(cluster, 4, "STOP")?;
+    browser::check(cluster, "--grep=@stopped", &[])
 }

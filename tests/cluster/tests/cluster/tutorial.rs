@@ -14,8 +14,8 @@ use crate::cluster::{PROGRAMS, TestCluster};
 /// These change nothing, so they are repeated until the cluster has caught up.
 const READING: [&str; 3] = ["kubectl get ", "kubectl logs ", "kubectl topo "];
 const ON_NODE: &str = "cargo xtask exec --node ";
-/// Pods' suffixes, times, ages, hashes, process IDs and the numbers of operations.
-const CHANGING: &str = r"(?x) (-\d)-[a-z0-9]{5}\b | \d{4}-\S+Z | \b(\d+m)?\d+[sm]\b | 0x[0-9a-f]+ | (process|operation|pid)\ \d+";
+/// Pods' suffixes, times, ages and hashes.
+const CHANGING: &str = r"(?x) (-\d)-[a-z0-9]{5}\b | \d{4}-\S+Z | \b(\d+m)?\d+[sm]\b | 0x[0-9a-f]+";
 
 #[test]
 #[ignore = "needs root"]
@@ -34,6 +34,11 @@ fn the_tutorial_runs_as_it_is_written() -> Result<()> {
         match READING.iter().any(|start| command.starts_with(start)) {
             true => wait_for("the tutorial's output", PATIENCE, check)?,
             false => check()?,
+        }
+        // A person is slower to type the next command.
+        if command.starts_with("helm install") {
+            topo_testbed::await_rollout(cluster)?;
+            topo_testbed::await_placement(cluster)?;
         }
     }
     Ok(())
