@@ -94,22 +94,22 @@ fn the_member_on_other_rails_stands_out() {
         job/train: Running, Misaligned (RailsDiffer)
         4 members, 1 pending, 3 nodes, 12 H100 80GB HBM3 GPUs; the members work in step
 
-        RANK  POD      NODE   PHASE    GPUS  PATH  FINDINGS
-        0     train-0  gpu-0  Running  4     PIX   -
-        1     train-1  gpu-1  Running  4     PIX   RailsDiffer
-        2     train-2  gpu-2  Running  4     PIX   -
-        3     train-3  -      Pending  -     -     MembersPending
+        INDEX  POD      NODE   PHASE    GPUS  PATH  FINDINGS
+        0      train-0  gpu-0  Running  4     PIX   -
+        1      train-1  gpu-1  Running  4     PIX   RailsDiffer
+        2      train-2  gpu-2  Running  4     PIX   -
+        3      train-3  -      Pending  -     -     MembersPending
 
         Rails:
-        RANK  POD      0   1   2   3   4   5   6   7
-        0     train-0  o   o   o   o   .   .   .   .
-        1     train-1  .   .   .   .   X   X   X   X  <- rails 4-7
-        2     train-2  o   o   o   o   .   .   .   .
+        INDEX  POD      0   1   2   3   4   5   6   7
+        0      train-0  o   o   o   o   .   .   .   .
+        1      train-1  .   .   .   .   X   X   X   X  <- rails 4-7
+        2      train-2  o   o   o   o   .   .   .   .
 
         Findings:
         warning RailsDiffer (train-1)
-            train-1 (rank 1, on gpu-1) has rails 4-7, while the others have rails 0-3. Traffic between rails
-            crosses the spine, which costs bandwidth.
+            train-1 (index 1, on gpu-1) has rails 4-7, while the others have rails 0-3. Traffic between
+            rails crosses the spine, which costs bandwidth.
             Fix: Give the job whole nodes, or nodes on which the same pairs are free. If its pods do not
                  talk to each other, annotate them topo.io/independent=true.
         info MembersPending (train-3)
@@ -131,10 +131,10 @@ fn a_large_job_is_folded_around_its_odd_members() {
         job/train: Running, Misaligned (MixedGpuModels)
         2048 members, 2048 nodes, 8192 GPUs; the members work in step
 
-        RANK  POD         NODE        PHASE    GPUS  MODEL           PATH  FINDINGS
-        0-61  (62 pods)   (62 nodes)  Running  4     H100 80GB HBM3  PIX   -
-        137   train-137   gpu-137     Running  4     H100 80GB HBM3  PIX   RailsDiffer
-        1900  train-1900  gpu-1900    Running  4     B200            PIX   MixedGpuModels
+        INDEX  POD         NODE        PHASE    GPUS  MODEL           PATH  FINDINGS
+        0-61   (62 pods)   (62 nodes)  Running  4     H100 80GB HBM3  PIX   -
+        137    train-137   gpu-137     Running  4     H100 80GB HBM3  PIX   RailsDiffer
+        1900   train-1900  gpu-1900    Running  4     B200            PIX   MixedGpuModels
         Members that are alike share a row; --all lists each.
 
         The JobTopology lists 64 members, those with findings first, and leaves out 1984. This lists all
@@ -142,19 +142,19 @@ fn a_large_job_is_folded_around_its_odd_members() {
             kubectl get podtopologies -n ml -l topo.io/jobtopology=job-train
 
         Rails:
-        RANK  POD         0   1   2   3   4   5   6   7
-        0-61  (62 pods)   o   o   o   o   .   .   .   .
-        137   train-137   .   .   .   .   X   X   X   X  <- rails 4-7
-        1900  train-1900  o   o   o   o   .   .   .   .
+        INDEX  POD         0   1   2   3   4   5   6   7
+        0-61   (62 pods)   o   o   o   o   .   .   .   .
+        137    train-137   .   .   .   .   X   X   X   X  <- rails 4-7
+        1900   train-1900  o   o   o   o   .   .   .   .
 
         Findings:
         warning MixedGpuModels (train-1900)
-            train-1900 (rank 1900, on gpu-1900) has B200, while the others have H100 80GB HBM3. The job
+            train-1900 (index 1900, on gpu-1900) has B200, while the others have H100 80GB HBM3. The job
             keeps the pace of the slowest.
             Fix: Select nodes by the label topo.io/gpu-model.
         warning RailsDiffer (train-137)
-            train-137 (rank 137, on gpu-137) has rails 4-7, while the others have rails 0-3. Traffic between
-            rails crosses the spine, which costs bandwidth.
+            train-137 (index 137, on gpu-137) has rails 4-7, while the others have rails 0-3. Traffic
+            between rails crosses the spine, which costs bandwidth.
             Fix: Give the job whole nodes, or nodes on which the same pairs are free. If its pods do not
                  talk to each other, annotate them topo.io/independent=true.
     "#]].assert_eq(&server.stdout("job train"));
@@ -179,11 +179,11 @@ fn thirty_two_rails_fit_a_line() {
     let text = serving(train(&[on(0..20), on(0..20), on(12..32), on(0..0)])).stdout("job train");
     expect![[r#"
         Rails:
-        RANK  POD      0         8         16        24
-        0     train-0  oooooooo  oooooooo  oooo....  ........
-        1     train-1  oooooooo  oooooooo  oooo....  ........
-        2     train-2  ........  ....XXXX  XXXXXXXX  XXXXXXXX  <- rails 12-31
-        3     train-3  ........  ........  ........  ........  <- no rail"#]]
+        INDEX  POD      0         8         16        24
+        0      train-0  oooooooo  oooooooo  oooo....  ........
+        1      train-1  oooooooo  oooooooo  oooo....  ........
+        2      train-2  ........  ....XXXX  XXXXXXXX  XXXXXXXX  <- rails 12-31
+        3      train-3  ........  ........  ........  ........  <- no rail"#]]
     .assert_eq(text.split("\n\n").nth(2).unwrap());
 }
 
@@ -198,9 +198,9 @@ fn roles_that_take_turns_are_folded_too() {
         job/train: Running, Aligned
         300 members, 300 nodes, 2400 MI300X GPUs; the members work in step
 
-        GROUP  RANK  POD        ROLE    NODE        PHASE    GPUS  PATH
-        0-31   0     (32 pods)  leader  (32 nodes)  Running  8     PXB
-        0-31   1     (32 pods)  worker  (32 nodes)  Running  8     PXB
+        GROUP  INDEX  POD        ROLE    NODE        PHASE    GPUS  PATH
+        0-31   0      (32 pods)  leader  (32 nodes)  Running  8     PXB
+        0-31   1      (32 pods)  worker  (32 nodes)  Running  8     PXB
         Members that are alike share a row; --all lists each.
 
         The JobTopology lists 64 members, those with findings first, and leaves out 236. This lists all that
@@ -208,8 +208,8 @@ fn roles_that_take_turns_are_folded_too() {
             kubectl get podtopologies -n ml -l topo.io/jobtopology=job-train
 
         Rails:
-        GROUP  RANK  POD        0   1   2   3   4   5   6   7
-        0-31   0-1   (64 pods)  o   o   o   o   o   o   o   o
+        GROUP  INDEX  POD        0   1   2   3   4   5   6   7
+        0-31   0-1    (64 pods)  o   o   o   o   o   o   o   o
     "#]]
     .assert_eq(&serving(status).stdout("job train"));
 }
@@ -288,8 +288,8 @@ fn a_job_goes_by_any_name_that_fits_only_it() {
         deployment/web: Running, Unknown (MembersPending)
         1 member, 1 pending
 
-        RANK  POD      PHASE    FINDINGS
-        0     train-0  Pending  MembersPending
+        INDEX  POD      PHASE    FINDINGS
+        0      train-0  Pending  MembersPending
 
         Findings:
         info MembersPending (train-0)
