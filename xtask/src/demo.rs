@@ -135,8 +135,8 @@ pub fn down() -> Result<()> {
         eprintln!("There is no cluster.");
     }
     for name in clusters {
+        eprintln!("Removing the cluster {name}.");
         Cluster::down(&name)?;
-        eprintln!("Removed the cluster {name}.");
     }
     Ok(())
 }

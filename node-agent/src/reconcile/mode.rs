@@ -88,7 +88,7 @@ pub fn observe_reason(
         None if is_vendor_resource(own) => (
             "AwaitingLabel",
             format!(
-                "The vendor's plugin uses the name {own} too. Once it is off on this node, {add_label}."
+                "The vendor's plugin may use the name {own} too. Once none runs on this node, {add_label}."
             ),
         ),
         None if settings.allocating_nodes == AllocatingNodes::Labelled => (

@@ -190,6 +190,8 @@ fn worse_than_peers<'a>(peers: &[&Peer<'a>]) -> Option<Blame<'a>> {
         let findings = share.findings.iter();
         findings
             .filter(|finding| Alignment::of(finding) <= Alignment::Degraded)
+            // A fault that is over slows nobody.
+            .filter(|finding| !Code::PairFaulted.matches(finding))
             .map(|finding| finding.code.as_str())
     };
     let mut carriers: BTreeMap<&str, usize> = BTreeMap::new();

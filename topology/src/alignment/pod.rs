@@ -38,7 +38,6 @@ impl Topology {
         let machine = &mut self.machine;
         (machine.control_nodes, machine.platform) = (Vec::new(), None);
         machine.bridges.retain(|bridge| bridge.whole_switch);
-        machine.bridges.shrink_to_fit();
         machine
             .findings
             .retain(|finding| finding.severity != Severity::Info || finding.explains_outage());
@@ -51,7 +50,8 @@ impl Topology {
         for nic in &mut machine.nics {
             (nic.device_nodes, nic.driver, nic.netdev, nic.reason) = (Vec::new(), None, None, None);
         }
-        self
+        // A copy has no spare capacity in any of its lists.
+        self.clone()
     }
 }
 

@@ -124,8 +124,10 @@ impl Device<'_> {
             }
             (None, Some(_)) => return None,
             (None, None) => {
-                return Some(format!(
-                    "It returns by itself once it has been well for {wait} s."
+                let back = format!("It returns by itself once it has been well for {wait} s.");
+                return Some(join(
+                    self.nic.map(|_| CHECK_LINK).into_iter().chain([&*back]),
+                    " ",
                 ));
             }
         };

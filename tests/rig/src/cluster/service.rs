@@ -128,6 +128,8 @@ impl Host {
             .env("PATH", format!("{}:{SYSTEM_PATH}", tools.bin().display()))
             // These Go programs then collect their garbage less often.
             .env("GOGC", "300")
+            // With 5,000 nodes, the API server's garbage would fill the machine.
+            .env("GOMEMLIMIT", "16GiB")
             // For the nft that it runs.
             .envs((daemon == Daemon::KubeProxy).then(|| ("LD_LIBRARY_PATH", tools.lib())))
             .current_dir("/")
