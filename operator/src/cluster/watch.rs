@@ -32,7 +32,7 @@ use crate::settings::Settings;
 use crate::workload::{OwnerKind, OwnerRecord};
 
 /// A page is in memory whole, several times over, and a node's report can be 100 KiB.
-const PAGE_SIZE: u32 = 200;
+const PAGE_SIZE: u32 = 100;
 /// Past the API server's own limit of a minute.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(90);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));

@@ -72,7 +72,8 @@ impl NodeReport {
             topology: status.topology.outline(),
             wiring: status.fabric,
             device_health: status.device_health,
-            allocations: status.allocations,
+            // A copy has no spare capacity in any of its lists.
+            allocations: status.allocations.clone(),
             instance_id: status.instance_id,
             resource_name: status
                 .resource_name
