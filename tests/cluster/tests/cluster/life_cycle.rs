@@ -1,6 +1,6 @@
 //! An upgrade, a rollback and an uninstall under running pods.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use topo_rig::{Run, TOPO_IMAGE};
 use topo_testbed::{NAMESPACE, Node, PreviousRelease, await_rollout, helm, install_chart};
@@ -127,16 +127,20 @@ fn old_agents_work_with_the_new_operator(cluster: &TestCluster, profiles: &str) 
     eventually(images, [format!("{PLAIN}={TOPO_IMAGE}"), new.clone(), new])?;
 
     a_new_pod_gets_its_view(cluster)?;
-    let sampled = || -> Result<usize> {
+    let nodes_of_unsampled_gpus = || -> Result<Vec<Value>> {
         let list: Value = serde_json::from_str(&cluster.topo(&["top", "-o=json"])?)?;
         let gpus = list["gpus"].as_array().context("no GPUs")?;
-        Ok(gpus.iter().filter(|gpu| gpu["state"] != "noData").count())
+        ensure!(gpus.len() == 10, "{} GPUs are listed", gpus.len());
+        let unsampled = gpus.iter().filter(|gpu| gpu["state"] == "noData");
+        Ok(unsampled.map(|gpu| gpu["node"].clone()).collect())
     };
-    eventually(sampled, 10)?;
+    // The old agent streams in another protocol, so the two GPUs in use on its node have no samples.
+    eventually(nodes_of_unsampled_gpus, [PLAIN; 2])?;
 
     release(PLAIN)?;
     await_rollout(cluster)?;
-    eventually(|| Ok(images()?.len()), 3)
+    eventually(|| Ok(images()?.len()), 3)?;
+    eventually(nodes_of_unsampled_gpus, [""; 0])
 }
 
 fn a_new_pod_gets_its_view(cluster: &TestCluster) -> Result<()> {
