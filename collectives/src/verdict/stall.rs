@@ -117,7 +117,7 @@ impl<'r, 'a> Stall<'r, 'a> {
     }
 }
 
-fn is_still(process: &Process) -> bool {
+pub fn is_still(process: &Process) -> bool {
     process.still_seconds >= STILL_SECONDS
 }
 

@@ -19,6 +19,8 @@ pub struct Symptoms {
     pub(super) slowness: Option<Symptom>,
     pub(super) wrong_paths: Vec<Symptom>,
     has_profiler: bool,
+    /// The profiler shows that every rank goes on, whatever RAS says.
+    pub(super) is_advancing: bool,
     /// The log that has shown a wrong path is no longer known, so nothing shows that it is over.
     pub lacks_log: bool,
     /// A node has not told all that it knows, so what is absent here proves nothing.
@@ -59,10 +61,16 @@ impl Symptoms {
     /// A job that `serves` requests may wait for the next one inside an operation.
     pub fn of(containers: &[ContainerEvidence], serves: bool) -> Self {
         let index = RankIndex::new(containers);
+        let has_profiler = !index.processes.is_empty();
         Self {
             stall: stall::find(&index, serves),
             slowness: slowness::find(&index),
-            has_profiler: !index.processes.is_empty(),
+            has_profiler,
+            is_advancing: has_profiler
+                && index
+                    .processes
+                    .iter()
+                    .all(|it| it.is_running && !stall::is_still(it)),
             wrong_paths: WrongWay::ALL
                 .into_iter()
                 .filter_map(|way| wrong_path(containers, way))
@@ -88,8 +96,13 @@ impl Symptoms {
         let counted = self.stall.take_if(is_own);
         // RAS may be a few seconds ahead of the profiler, which then knows whom those ranks wait for.
         let is_early = self.has_profiler && counted.is_none();
+        let is_overruled = |it: &Symptom| match it.cause {
+            Code::RankAbsent => is_early,
+            Code::RankStopped => self.is_advancing,
+            _ => false,
+        };
         let found = ranking::explain(evidence, counted, serves)
-            .filter(|it| !is_early || it.is_final || it.cause != Code::RankAbsent);
+            .filter(|it| it.is_final || !is_overruled(it));
         let stalls = self.stall.take().into_iter().chain(found);
         self.stall = stalls.min_by_key(|it| (!it.is_final, it.is_guess, it.since));
         self.slowness = self

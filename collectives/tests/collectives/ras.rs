@@ -1,7 +1,7 @@
 //! The answers of NCCL's RAS, and when it is asked. The real library's are tested beside the cluster's.
 
 use topo_collectives::evidence::Evidence;
-use topo_collectives::evidence::ras::{Activity, Answer, Poller};
+use topo_collectives::evidence::ras::{Activity, Answer, Communicator, Counts, Poller, Rank};
 
 use crate::outline;
 
@@ -98,4 +98,33 @@ fn a_working_job_is_asked_seldom_and_only_counts_that_stay_are_a_wait() {
         );
     }
     assert!(poll(Activity::Unclear, |_| None).0.len() < 20);
+}
+
+#[test]
+fn a_job_that_goes_on_is_decided_although_a_rank_stays_missing() {
+    let is_undecided = |activity, counts: &[u64]| {
+        let mut poller = Poller::default();
+        for (minute, &count) in (0..).zip(counts) {
+            let pod = poller.ask(&["a"], activity, minute * 60).unwrap();
+            poller.take(pod, Some(without_rank_0(count)), minute * 60);
+        }
+        poller.is_undecided(activity)
+    };
+    assert!(is_undecided(Activity::Unclear, &[4, 5, 6]));
+    assert!(!is_undecided(Activity::Unclear, &[4, 5, 6, 7]));
+    assert!(is_undecided(Activity::Unclear, &[4, 5, 6, 7, 7]));
+    assert!(!is_undecided(Activity::Working, &[4, 4]));
+}
+
+/// Three ranks, of which two have launched so many operations.
+pub fn without_rank_0(all_reduce: u64) -> Answer {
+    let ranks = [0, 1, 2].map(|rank| Rank {
+        rank,
+        process: None,
+        counts: (rank > 0).then_some(Counts {
+            all_reduce,
+            ..Counts::default()
+        }),
+    });
+    Answer::of(&[Communicator::new(0xc0, 3, &ranks)])
 }

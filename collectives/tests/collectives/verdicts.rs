@@ -3,11 +3,14 @@
 use fastrand::Rng;
 use topo_collectives::Report;
 use topo_collectives::counters::{Flow, Operation, Progress};
+use topo_collectives::evidence::Evidence;
 use topo_collectives::verdict::{
     ContainerEvidence, GpuUse, Symptoms, Thresholds, Verdict, VerdictKind, VerdictTracker,
 };
 use topo_sim::training::{Fault, Job, Source};
 use topo_topology::join;
+
+use crate::ras::without_rank_0;
 
 const PATIENCE: Thresholds = Thresholds {
     interval: 5,
@@ -149,6 +152,53 @@ fn a_wait_becomes_a_hang_also_under_a_new_watch() {
         "Rank 0 (pod train-0) has not entered operation 7 (AllReduce) of communicator 0xc0, in which 2 ranks wait. The hardware of rank 0 has GpuXid."
     );
     assert_eq!(observer.work(1), "Hung");
+}
+
+#[test]
+fn a_hang_ends_when_the_profiler_shows_progress_although_ras_misses_a_rank() {
+    let mut observer = Observer::default();
+    assert_eq!(observer.wait(310), "Hung*");
+    let report = &waiting(Operation::AllReduce, 0, true);
+    let evidence = Evidence {
+        waits: without_rank_0(7).waits,
+        ..Evidence::default()
+    };
+    let going_on = |_: &mut VerdictTracker, _| {
+        let mut symptoms = Symptoms::of(
+            &[ContainerEvidence {
+                report,
+                is_busy: true,
+            }],
+            false,
+        );
+        symptoms.is_undecided = true;
+        symptoms.weigh(&evidence, |_| true, false);
+        symptoms
+    };
+    assert_eq!(observer.look(1, going_on), "Hung");
+    assert_eq!(observer.look(60, going_on), "Hung");
+}
+
+#[test]
+fn a_guess_replaces_a_sure_verdict_only_once_every_node_has_reported_again() {
+    let mut observer = Observer::default();
+    observer.wait(30);
+    let mut report = waiting(Operation::AllReduce, 30, true);
+    report.progress.remove(0);
+    let mut cause_after = |seconds| {
+        observer.look(seconds, |_, _| {
+            Symptoms::of(
+                &[ContainerEvidence {
+                    report: &report,
+                    is_busy: true,
+                }],
+                false,
+            )
+        });
+        join(observer.verdicts.iter().map(|it| &it.cause), " ")
+    };
+    assert_eq!(cause_after(PATIENCE.interval + 1), "RankAbsent");
+    assert_eq!(cause_after(2), "RankMissing");
 }
 
 #[test]

@@ -197,7 +197,7 @@ pub fn evaluate<'a>(
             }
             let next = own.ras.poller.next_question(team.activity, now);
             state.next_look = Some(state.next_look.map_or(next, |other| other.min(next)));
-            symptoms.is_undecided |= own.ras.poller.is_undecided();
+            symptoms.is_undecided |= own.ras.poller.is_undecided(team.activity);
         }
         let evidence = own.evidence(team, state.settled, symptoms.has_delay(), serves);
         symptoms.is_working |= team.activity == Activity::Working && !evidence.is_quiet();

@@ -118,12 +118,14 @@ impl NcclJob {
         self.shell(cluster, rank / 2, &kill).map(drop)
     }
 
-    /// The job's verdicts, the latest first.
+    /// The job's verdicts, the latest first. Stragglers are left out, since a busy machine makes real ones.
     pub fn verdicts(cluster: &Cluster) -> Result<Vec<Value>> {
-        Ok(cluster.object(VIEW)?["status"]["verdicts"]
-            .as_array()
+        let view = cluster.object(VIEW)?;
+        let all = view["status"]["verdicts"].as_array().into_iter().flatten();
+        Ok(all
+            .filter(|it| it["kind"] != "Straggler")
             .cloned()
-            .unwrap_or_default())
+            .collect())
     }
 
     /// Keeps rank 3 from its next operation, and waits until the job counts as hung.

@@ -14,6 +14,8 @@ const PATIENCE: i64 = 15;
 const QUICK_TRIES: u32 = 3;
 /// A job may take minutes to start NCCL, or never use it.
 const LONGEST_BACK_OFF: i64 = 30;
+/// Ranks that have lost a peer may queue a little more. Counts that change this often in a row show a job at work.
+const STEADY_CHANGES: u32 = 3;
 
 /// What the hardware shows of ranks that work together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,6 +46,8 @@ struct Latest {
     /// When the first answer with these counts came, and the last.
     since: i64,
     seen: i64,
+    /// How many answers in a row have had other counts than the one before.
+    changes: u32,
 }
 
 impl Poller {
@@ -90,6 +94,11 @@ impl Poller {
             self.latest.take_if(|_| self.misses > QUICK_TRIES);
             return;
         };
+        let changed = self
+            .latest
+            .as_ref()
+            .filter(|last| last.answer.digest != answer.digest);
+        let changes = changed.map_or(0, |last| last.changes.saturating_add(1));
         let since = match self.latest.take() {
             Some(last)
                 if last.answer.digest == answer.digest
@@ -109,6 +118,7 @@ impl Poller {
                 answer,
                 since,
                 seen: now,
+                changes,
             }),
         );
     }
@@ -127,10 +137,13 @@ impl Poller {
     }
 
     /// Whether the next answers may yet show that ranks which have waited still do.
-    pub fn is_undecided(&self) -> bool {
+    /// RAS never takes back a rank that it has declared dead, so a job may work while its answers lack one.
+    pub fn is_undecided(&self, activity: Activity) -> bool {
         match &self.latest {
+            _ if activity == Activity::Working => false,
             Some(latest) => {
                 !latest.answer.waits.is_empty()
+                    && latest.changes < STEADY_CHANGES
                     && self
                         .advanced_after
                         .is_none_or(|then| latest.seen - then > 2 * OFTEN)

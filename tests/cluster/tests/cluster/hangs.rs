@@ -43,6 +43,21 @@ fn the_rank_behind_a_hang_or_a_failure_is_named_with_no_setup_and_kept() -> Resu
     )
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_hang_ends_when_a_rank_that_ras_has_declared_dead_goes_on() -> Result<()> {
+    /// RAS gives a process up after a minute.
+    const STOP: Duration = Duration::from_secs(75);
+    let cluster = &TestCluster::start(&[Node::simulated("a", "hgx-h100")?])?;
+    cluster.install(&["--set=collectives.hangAfter=30s"])?;
+    let job = &NcclJob::submit(cluster, &NcclJob::prepare(cluster, &["a"])?)?;
+    job.signal(cluster, 4, "STOP")?;
+    std::thread::sleep(STOP);
+    assert_eq!(expect(cluster, VIEW, "RankStopped 4")?["kind"], "Hung");
+    job.signal(cluster, 4, "CONT")?;
+    expect_recovery(cluster)
+}
+
 /// Waits for a verdict that holds, given as its cause and ranks, and returns it.
 fn expect(cluster: &TestCluster, view: &str, wanted: &str) -> Result<Value> {
     let start = Instant::now();

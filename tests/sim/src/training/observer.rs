@@ -140,7 +140,7 @@ impl Observer {
             is_busy: true,
         }));
         let mut symptoms = Symptoms::of(&containers, false);
-        symptoms.is_undecided = self.poller.is_undecided();
+        symptoms.is_undecided = self.poller.is_undecided(Activity::Unclear);
         symptoms.weigh(&evidence, |_| true, false);
         self.tracker.look(
             symptoms,
