@@ -18,6 +18,8 @@ const FAILURE_TIME: Duration = Duration::from_secs(600);
 pub struct Planned {
     /// The pairs that are reserved for this pod.
     pub own: Vec<String>,
+    /// Whether other pods count on it to have those.
+    pub has_peers: bool,
     /// Those that are reserved for other pods.
     pub others: BTreeSet<String>,
 }
@@ -69,6 +71,7 @@ impl Admissions {
         let others = others.filter(|it| call.seconds < it.expires && Some(it) != own.as_ref());
         Planned {
             others: others.flat_map(|it| it.pairs).collect(),
+            has_peers: own.as_ref().is_some_and(|it| it.job.is_some()),
             own: own.map(|it| it.pairs).unwrap_or_default(),
         }
     }
@@ -160,7 +163,7 @@ mod tests {
         digits.chars().map(String::from).collect()
     }
 
-    /// `a` has the pairs 0 and 1, and `b` 2 and 3. 4 is for a pod to come, and the reservation of 5 has expired.
+    /// `a` has peers and the pairs 0 and 1, and `b` 2 and 3. 4 is for a pod to come, and the reservation of 5 has expired.
     fn reservations() -> Vec<Reservation> {
         let all = [
             (Some("a"), "01", 9),
@@ -170,13 +173,14 @@ mod tests {
         ];
         Vec::from(all.map(|(pod, pairs, expires)| Reservation {
             pod: pod.map(String::from),
+            job: (pod == Some("a")).then(|| "job-a".into()),
             pairs: ids(pairs),
             expires,
             ..Reservation::default()
         }))
     }
 
-    /// Each listed pod is `NAME` or `NAME=PAIRS`. Gives `OWN/OTHERS`.
+    /// Each listed pod is `NAME` or `NAME=PAIRS`. Gives `OWN/OTHERS`, with a `+` for a pod that has peers.
     fn ask(admissions: &mut Admissions, listed: &str, offered: &str) -> String {
         let pod = |word: &str| {
             let (name, held) = word.split_once('=').unwrap_or((word, ""));
@@ -206,8 +210,9 @@ mod tests {
             &call,
         );
         format!(
-            "{}/{}",
+            "{}{}/{}",
             planned.own.concat(),
+            if planned.has_peers { "+" } else { "" },
             String::from_iter(planned.others)
         )
     }
@@ -225,7 +230,7 @@ mod tests {
     #[test]
     fn a_pod_that_was_rejected_loses_to_a_new_one() {
         let admissions = &mut Admissions::default();
-        assert_eq!(ask(admissions, "a", "0123"), "01/234");
+        assert_eq!(ask(admissions, "a", "0123"), "01+/234");
         assert_eq!(ask(admissions, "a b", "0123"), "23/014");
     }
 

@@ -102,8 +102,13 @@ pub fn prefer(
     // A pod that gets a leftover's pair has to wait for it.
     let is_idle = |id: &String| !table.leftovers.contains_key(id);
     let is_open = |id: &String| !planned.others.contains(id);
+    // A pair may have become degraded since the plan was made. Only common rails are worth taking it.
+    let pairs = topology.pairs.iter().zip(topology.degradations());
+    let degraded = Vec::from_iter(pairs.filter_map(|(pair, it)| it.and(Some(&pair.id))));
+    let is_planned =
+        |id: &String| planned.own.contains(id) && (planned.has_peers || !degraded.contains(&id));
     let tiers: [&dyn Fn(&String) -> bool; 5] = [
-        &|id| planned.own.contains(id),
+        &is_planned,
         &|id| is_open(id) && is_idle(id),
         &is_open,
         &is_idle,
@@ -128,6 +133,8 @@ pub fn prefer(
 
 #[cfg(test)]
 mod tests {
+    use topo_topology::{Code, Severity};
+
     use super::*;
     use crate::fixtures::inventory;
 
@@ -162,6 +169,7 @@ mod tests {
             let planned = Planned {
                 own: own.to_vec(),
                 others: ids[..4].iter().cloned().collect(),
+                has_peers: true,
             };
             let request = Request {
                 available_device_ids: ids.clone(),
@@ -173,5 +181,30 @@ mod tests {
         assert_eq!(ask(&ids[5..7], 2), ids[5..7]);
         assert_eq!(ask(&[], 2), ids[4..6]);
         assert_eq!(ask(&[], 8), ids);
+    }
+
+    #[test]
+    fn only_a_pod_with_peers_keeps_a_planned_pair_that_has_become_degraded() {
+        let mut topology = inventory("mi300x").topology;
+        let ids = Vec::from_iter(topology.pairs.iter().map(|pair| pair.id.clone()));
+        let nic = &topology.pairs[0].nics[0];
+        let finding = Severity::Warning.finding(Code::NicFlapping, nic, "Its link flaps.");
+        topology.machine.findings.push(finding);
+        let ask = |has_peers, others: &[String]| {
+            let planned = Planned {
+                own: ids[..7].to_vec(),
+                others: others.iter().cloned().collect(),
+                has_peers,
+            };
+            let request = Request {
+                available_device_ids: ids.clone(),
+                allocation_size: 7,
+                ..Request::default()
+            };
+            prefer(&topology, &AllocationTable::default(), &planned, request)
+        };
+        assert_eq!(ask(false, &[]), ids[1..]);
+        assert_eq!(ask(true, &[]), ids[..7]);
+        assert_eq!(ask(false, &ids[7..]), ids[..7], "another pod's pair");
     }
 }

@@ -81,7 +81,7 @@ fn state(candidate: &Candidate) -> Option<(PlacementState, Option<String>)> {
             "The scheduler put {name} on {node}, and not on {planned}."
         )),
         Some(node) if !plan.allows(rails.iter().copied()) => not_kept(format!(
-            "{name} got {} on {node}, and not {}. Another pod took those first, or the kubelet chose otherwise.{}",
+            "{name} got {} on {node}, and not {}. By then a planned pair was taken or had a fault, or the kubelet chose otherwise.{}",
             named_rails(rails),
             named_rails(&plan.rails),
             if plan.required {
