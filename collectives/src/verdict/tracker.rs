@@ -28,6 +28,13 @@ pub struct Thresholds {
     pub hang_after: u32,
 }
 
+impl Thresholds {
+    /// The time within which every node's next report has been looked at.
+    fn round(self) -> i64 {
+        i64::from(self.interval) + 1
+    }
+}
+
 /// What is remembered of a job besides its verdicts.
 #[derive(Debug, Default)]
 pub struct VerdictTracker {
@@ -137,10 +144,7 @@ impl VerdictTracker {
     fn follow_failure(&mut self, symptom: Symptom, book: &mut Book, thresholds: Thresholds) {
         let open = book.open_stall();
         let is_told = open.is_some_and(|open| book.verdicts[open].is_alarm());
-        if is_told
-            || book.now - *self.failing_since.get_or_insert(book.now)
-                <= i64::from(thresholds.interval) + 1
-        {
+        if is_told || book.now - *self.failing_since.get_or_insert(book.now) <= thresholds.round() {
             return;
         }
         let waited_since = open.and_then(|open| book.verdicts.remove(open).start());
@@ -170,7 +174,7 @@ impl VerdictTracker {
             // Two sources agree.
             Code::NodeSilent if !symptom.is_guess => 0,
             // A node that has yet to report may know better.
-            _ if symptom.is_guess => (STILL_SECONDS + thresholds.interval + 1).into(),
+            _ if symptom.is_guess => i64::from(STILL_SECONDS) + thresholds.round(),
             _ => STILL_SECONDS.into(),
         };
         let kind = match now - since {
@@ -184,7 +188,7 @@ impl VerdictTracker {
         };
         let is_new_guess = self
             .guessing_since
-            .is_some_and(|start| now - start <= i64::from(thresholds.interval) + 1);
+            .is_some_and(|start| now - start <= thresholds.round());
         match open.map(|open| (open, &book.verdicts[open])) {
             // What follows a hang, such as ranks that give up, must not replace its cause.
             Some((_, verdict)) if verdict.is_alarm() => return,
