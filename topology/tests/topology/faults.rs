@@ -126,6 +126,8 @@ fn a_port_that_is_down_for_twenty_seconds_again_and_again_is_degraded_and_then_o
         states[..3],
         ["well", "degraded NicFlapping", "out NicFlapping"]
     );
+    let topology = node.scan(0);
+    assert!(advice(&topology)[0].starts_with("Clean or replace its cable"));
     assert_eq!(
         [node.first(QUIET - 1), node.first(1), node.first(HOUR)],
         ["out NicFlapping", "degraded NicFlapping", "well"]

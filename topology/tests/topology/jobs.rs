@@ -92,6 +92,10 @@ fn the_member_that_differs_is_named_and_an_unknown_is_no_difference() {
     let wide = &but(|share| share.nics = 8);
     let narrowed = &but(|share| share.nics = 6);
     let hidden = &but(|share| (share.path, share.model) = (Some(PathClass::Unknown), None));
+    let faulted =
+        &but(|share| share.findings = vec![Severity::Warning.finding(Code::PairFaulted, "", "")]);
+    let flapping =
+        &but(|share| share.findings = vec![Severity::Warning.finding(Code::NicFlapping, "", "")]);
     let far = &Share::of(&vendor(h100, &[0, 1], &[0]).view());
     let tcp = &Share::of(&vendor(h100, &[0, 1], &[]).view());
     let blind = &Share::of(&vendor(h100, &[0, 1], &[]).blind().view());
@@ -104,6 +108,8 @@ fn the_member_that_differs_is_named_and_an_unknown_is_no_difference() {
         ("abc", &[good, node, good], "Degraded WorseThanPeers p1"),
         ("ab", &[crowded, good], "Degraded WorseThanPeers p0"),
         ("abc", &[wide, narrowed, wide], "Degraded WorseThanPeers p1"),
+        ("abc", &[good, flapping, good], "Degraded WorseThanPeers p1"),
+        ("abc", &[good, faulted, good], ""),
         ("abc", &[good, wide, good], ""),
         ("abc", &[far, far, far], ""),
         ("abc", &[good, pxb, good], ""),
