@@ -118,21 +118,11 @@ impl NcclJob {
         self.shell(cluster, rank / 2, &kill).map(drop)
     }
 
-    /// The job's verdicts, the latest first. Stragglers are left out, since a busy machine makes real ones.
-    pub fn verdicts(cluster: &Cluster) -> Result<Vec<Value>> {
-        let view = cluster.object(VIEW)?;
-        let all = view["status"]["verdicts"].as_array().into_iter().flatten();
-        Ok(all
-            .filter(|it| it["kind"] != "Straggler")
-            .cloned()
-            .collect())
-    }
-
     /// Keeps rank 3 from its next operation, and waits until the job counts as hung.
     pub fn hang(&self, cluster: &Cluster) -> Result<()> {
         self.signal(cluster, 3, "USR2")?;
         wait_for("the job to count as hung", PATIENCE, || {
-            let latest = Self::verdicts(cluster)?
+            let latest = verdicts_but_stragglers(cluster, VIEW)?
                 .into_iter()
                 .next()
                 .context("no verdict")?;
@@ -143,6 +133,16 @@ impl NcclJob {
             Ok(())
         })
     }
+}
+
+/// A JobTopology's verdicts, the latest first. A busy machine makes real stragglers, so no test can count on those.
+pub fn verdicts_but_stragglers(cluster: &Cluster, view: &str) -> Result<Vec<Value>> {
+    let view = cluster.object(view)?;
+    let all = view["status"]["verdicts"].as_array().into_iter().flatten();
+    Ok(all
+        .filter(|it| it["kind"] != "Straggler")
+        .cloned()
+        .collect())
 }
 
 fn manifest(release: Release, shared: &Path, nodes: &[&str]) -> Result<Value> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use topo_rig::Cluster;
 use topo_sim::{Activity, Work};
-use topo_testbed::nccl_job::NcclJob;
+use topo_testbed::nccl_job::{NcclJob, VIEW, verdicts_but_stragglers};
 
 use super::{AMD, NVIDIA};
 use crate::process::{cpu_seconds, is_child, processes, resident_mib};
@@ -22,7 +22,7 @@ pub fn measure(cluster: &Cluster) -> Result<Vec<String>> {
     job.signal(cluster, 3, "STOP")?;
     let with_job = watch(cluster, &[NVIDIA], &[("topo-node-agent", 25.0)])?;
     ensure!(
-        !NcclJob::verdicts(cluster)?.is_empty(),
+        !verdicts_but_stragglers(cluster, VIEW)?.is_empty(),
         "the hang has gone unnoticed"
     );
     Ok([at_rest, with_job].concat())

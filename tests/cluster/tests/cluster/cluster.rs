@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
+use topo_api::ClusterCapacity;
 use topo_crds::{NodeTopology, NodeTopologyStatus};
 use topo_rig::{Cluster, Daemon, KUBELET_DROP_INS, Run, Versions, sha256, wait_for};
 use topo_testbed::{NAMESPACE, Node, PATIENCE, Programs};
@@ -86,6 +87,16 @@ impl TestCluster {
     pub fn allocatable(&self, node: &str, resource: &str) -> Result<String> {
         let path = format!(".status.allocatable['{resource}']");
         self.field(&format!("node/{node}"), &path)
+    }
+
+    /// Waits until the operator would plan with so many free pairs in all. It learns of a change after the kubelet does.
+    pub fn expect_plannable(&self, pairs: usize) -> Result<()> {
+        let look = || {
+            let room: ClusterCapacity =
+                serde_json::from_str(&self.topo(&["capacity", "-o=json"])?)?;
+            Ok(room.kinds.iter().map(|it| it.free_pairs).sum::<usize>())
+        };
+        eventually(look, pairs).context("the operator's count of free pairs")
     }
 
     /// Restarts a node's kubelet with these further settings.

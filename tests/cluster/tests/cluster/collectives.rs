@@ -10,7 +10,7 @@ use topo_collectives::Communicator;
 use topo_collectives::counters::{Meter, Snapshot};
 use topo_rig::nccl::Release;
 use topo_rig::wait_for;
-use topo_testbed::nccl_job::{CHANNELS, NcclJob, VIEW};
+use topo_testbed::nccl_job::{CHANNELS, NcclJob, VIEW, verdicts_but_stragglers};
 use topo_testbed::nccl_picture::{self, Pair};
 use topo_testbed::{Node, PATIENCE};
 use topo_topology::{Manifest, join};
@@ -31,7 +31,7 @@ fn the_rank_or_link_that_holds_up_nccl_is_named() -> Result<()> {
     let job = &NcclJob::start(cluster, &["a", "b"])?;
     let pairs = &granted_pairs(cluster, job)?;
     expect_picture(cluster, pairs)?;
-    assert_eq!(NcclJob::verdicts(cluster)?, Vec::<Value>::new());
+    assert_eq!(verdicts_but_stragglers(cluster, VIEW)?, Vec::<Value>::new());
 
     let route = |change| {
         let command = format!("ip route {change} blackhole {}", job.pods[1].address);
@@ -60,12 +60,12 @@ fn the_rank_or_link_that_holds_up_nccl_is_named() -> Result<()> {
     it_is_told_everywhere(cluster, job, &pairs[1][1])?;
     browser::check(cluster, "--grep=@hung", &[])?;
 
-    let verdicts = NcclJob::verdicts(cluster)?;
+    let verdicts = verdicts_but_stragglers(cluster, VIEW)?;
     cluster.delete(OPERATORS)?;
     cluster.delete(AGENTS)?;
     expect_picture(cluster, pairs)?;
     only_those_who_want_it_get_the_profiler(cluster)?;
-    assert_eq!(NcclJob::verdicts(cluster)?, verdicts);
+    assert_eq!(verdicts_but_stragglers(cluster, VIEW)?, verdicts);
 
     cluster.kubectl([
         "patch",
@@ -75,7 +75,7 @@ fn the_rank_or_link_that_holds_up_nccl_is_named() -> Result<()> {
     ])?;
     eventually(|| cluster.field(VIEW, ".status.phase"), "Finished")?;
     assert_eq!(
-        NcclJob::verdicts(cluster)?[0]["message"],
+        verdicts_but_stragglers(cluster, VIEW)?[0]["message"],
         verdicts[0]["message"]
     );
     let files = |node| {
@@ -128,7 +128,7 @@ fn open(cluster: &TestCluster) -> Result<String> {
         )
     };
     Ok(join(
-        NcclJob::verdicts(cluster)?
+        verdicts_but_stragglers(cluster, VIEW)?
             .iter()
             .filter(|verdict| verdict["until"].is_null())
             .map(describe),
@@ -170,7 +170,7 @@ fn cause(
     assert!(
         acceptable.iter().any(|one| one.as_ref() == first),
         "{:?}",
-        NcclJob::verdicts(cluster)?
+        verdicts_but_stragglers(cluster, VIEW)?
     );
     end()?;
     eventually(|| open(cluster), "")?;
@@ -180,7 +180,10 @@ fn cause(
 }
 
 fn it_is_told_everywhere(cluster: &TestCluster, job: &NcclJob, pair: &Pair) -> Result<()> {
-    let (pod, verdict) = (&job.pods[1].name, &NcclJob::verdicts(cluster)?[0]);
+    let (pod, verdict) = (
+        &job.pods[1].name,
+        &verdicts_but_stragglers(cluster, VIEW)?[0],
+    );
     let node = cluster.field(&format!("pod/{pod}"), ".spec.nodeName")?;
     let place = format!(
         "Rank 3 (pod {pod} on {node}, GPU {}, NIC {}) has not entered",

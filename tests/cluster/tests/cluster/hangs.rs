@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use topo_rig::wait_for;
 use topo_sim::failure_log::{out_of_memory, timeouts};
-use topo_testbed::nccl_job::{NcclJob, VIEW};
+use topo_testbed::nccl_job::{NcclJob, VIEW, verdicts_but_stragglers};
 use topo_testbed::{Node, PATIENCE};
 use topo_topology::join;
 
@@ -62,7 +62,10 @@ fn a_hang_ends_when_a_rank_that_ras_has_declared_dead_goes_on() -> Result<()> {
 fn expect(cluster: &TestCluster, view: &str, wanted: &str) -> Result<Value> {
     let start = Instant::now();
     let verdict = wait_for(wanted, PATIENCE, || {
-        let verdict = cluster.object(view)?["status"]["verdicts"][0].clone();
+        let verdict = verdicts_but_stragglers(cluster, view)?
+            .into_iter()
+            .next()
+            .unwrap_or_default();
         let ranks = verdict["culprits"]
             .as_array()
             .into_iter()
@@ -87,7 +90,7 @@ fn expect(cluster: &TestCluster, view: &str, wanted: &str) -> Result<Value> {
 fn expect_recovery(cluster: &TestCluster) -> Result<()> {
     eventually(
         || {
-            Ok(NcclJob::verdicts(cluster)?
+            Ok(verdicts_but_stragglers(cluster, VIEW)?
                 .iter()
                 .all(|it| it["until"].is_string()))
         },
@@ -200,7 +203,7 @@ fn a_new_job_of_that_name_fails_by_itself(cluster: &TestCluster) -> Result<()> {
         json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2, "template": pod});
     cluster.apply(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "pretrain"}, "spec": spec}).to_string())?;
     eventually(|| cluster.field(VIEW, ".status.phase"), "Running")?;
-    assert_eq!(NcclJob::verdicts(cluster)?, Vec::<Value>::new());
+    assert_eq!(verdicts_but_stragglers(cluster, VIEW)?, Vec::<Value>::new());
     let names = cluster.names("jobtopologies")?;
     assert!(
         names.len() == 2
@@ -265,8 +268,8 @@ fn plain_pods_that_share_the_hosts_port_get_only_their_own_verdicts(
             .contains("Hung (RankAbsent)")
     );
     assert_eq!(
-        cluster.object("jobtopology/pod-well")?["status"]["verdicts"],
-        Value::Null
+        verdicts_but_stragglers(cluster, "jobtopology/pod-well")?,
+        Vec::<Value>::new()
     );
     Ok(())
 }

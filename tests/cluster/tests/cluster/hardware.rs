@@ -114,6 +114,8 @@ fn a_fault_takes_out_one_pair_and_moves_no_other(
         ["GpuMissing", "NicDown", "DeviceUnreadable"],
     )?;
     cluster.expect_allocatable("amd", PAIR, 6)?;
+    // The other node has a GPU in MIG mode.
+    cluster.expect_plannable(6 + 7)?;
     assert_eq!(wiring(cluster.status("amd")?), before);
     assert_eq!(
         Pod::run(cluster, "beside-the-faults", "amd", 2)?.rails()?,

@@ -206,6 +206,7 @@ fn a_flapping_link_goes_last_and_then_out_until_it_is_released(
     let on_node = || cluster.events("involvedObject.name=a,reason=NicFlapping", ".message");
     eventually(|| Ok(on_node()?.contains("A pair is degraded.")), true)?;
     cluster.expect("a", |status| status.summary.free, 8)?;
+    // The operator may not know of the flaps yet, and then the node overrules its plan.
     assert!(!Pod::run(cluster, "first", "a", 7)?.rails()?.contains(&0));
     let last = Pod::run(cluster, "last", "a", 1)?;
     assert!(
@@ -226,11 +227,12 @@ fn a_flapping_link_goes_last_and_then_out_until_it_is_released(
 fn an_admin_withholds_with_a_reason(cluster: &TestCluster) -> Result<()> {
     cluster.topo(&["withhold", "a", "2B:00.0", "--reason", "ticket 7"])?;
     cluster.expect_allocatable("a", PAIR, 7)?;
-    assert!(
-        cluster
+    let says_why = || {
+        Ok(cluster
             .topo(&["show", "a"])?
-            .contains("an admin has withheld it: ticket 7")
-    );
+            .contains("an admin has withheld it: ticket 7"))
+    };
+    eventually(says_why, true)?;
     cluster.topo(&["release", "a", "2b:00.0"])?;
     cluster.expect_allocatable("a", PAIR, 8)?;
     assert!(

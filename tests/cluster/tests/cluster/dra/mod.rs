@@ -18,6 +18,7 @@ use crate::cluster::{PAIR, TestCluster, eventually, offer_reason};
 use crate::confinement::{agents_token, try_write};
 use crate::examples::manifests_in;
 use crate::life_cycle::uninstall;
+use crate::placement::PATIENT_PLANS;
 use crate::pod::{Pod, container, init_container};
 use crate::runtime::{kill_container, spec};
 use crate::scenarios::scenarios;
@@ -46,7 +47,11 @@ fn claims_get_what_the_device_plugin_gives() -> Result<()> {
         {"nodeSelector": {"first-nic": "gone"}, "nics": {"exclude": ["0000:09:00.0"]}},
     ]);
     let profiles = &format!("--set-json=profiles={profiles}");
-    let values = ["--set=allocation.api=dra,maxSurge=3", profiles];
+    let values = [
+        "--set=allocation.api=dra,maxSurge=3",
+        PATIENT_PLANS,
+        profiles,
+    ];
     cluster.install(&values)?;
     expect_rails(cluster, B, 0..8)?;
 
@@ -209,7 +214,7 @@ fn the_examples_get_what_they_ask_for(cluster: &TestCluster) -> Result<()> {
             "compute-domain" => {}
             "job" => {
                 on_rails(cluster, "blocker", A, &[0])?.running()?;
-                cluster.expect(A, |status| status.summary.free, 7)?;
+                cluster.expect_plannable(3 * 8 - 1)?;
                 apply()?;
                 let rails =
                     || cluster.field("jobtopology/job-two-pairs", ".status.members[*].rails");

@@ -19,13 +19,16 @@ use crate::pod::{Pod, container, init_container};
 use crate::scenarios::scenarios;
 use crate::view::indexed_job;
 
+/// On a busy machine, the default of 5 s can pass before a node has reported, and the job then gets a worse plan or none.
+pub const PATIENT_PLANS: &str = "--set=placement.timeout=1m";
+
 const NODES: [&str; 3] = ["a", "b", "c"];
 const GATES: &str = "..schedulingGates[*].name";
 
 #[test]
 #[ignore = "needs root"]
 fn jobs_get_common_rails_and_small_pods_are_packed() -> Result<()> {
-    let cluster = &start(&[])?;
+    let cluster = &start(&[PATIENT_PLANS])?;
     let outcome = scenarios![
         single_pods_share_a_node_and_other_pods_are_untouched(cluster),
         streams::check(cluster, streams::Api::DevicePlugin),
@@ -36,7 +39,7 @@ fn jobs_get_common_rails_and_small_pods_are_packed() -> Result<()> {
         placement_can_be_switched_off(cluster),
     ];
     if has_dra()? {
-        cluster.install(&["--set=allocation.api=dra,maxSurge=3"])?;
+        cluster.install(&["--set=allocation.api=dra,maxSurge=3", PATIENT_PLANS])?;
         scenarios![streams::check(cluster, streams::Api::Dra)]?;
     }
     outcome
@@ -105,10 +108,11 @@ fn create_pod<'a>(
     Ok(Pod::named(cluster, name))
 }
 
-/// Waits until each node has so many free pairs.
+/// Waits until each node has so many free pairs, and the operator knows it.
 fn expect_free(cluster: &TestCluster, free: [u32; 3]) -> Result<()> {
     let mut nodes = NODES.iter().zip(free);
-    nodes.try_for_each(|(node, free)| cluster.expect(node, |status| status.summary.free, free))
+    nodes.try_for_each(|(node, free)| cluster.expect(node, |status| status.summary.free, free))?;
+    cluster.expect_plannable(free.iter().sum::<u32>() as usize)
 }
 
 /// Has pods that pass the scheduler by take the first pairs of each node.

@@ -26,7 +26,6 @@ pub fn check(cluster: &TestCluster, api: Api) -> Result<()> {
     if api == Api::Dra {
         prepare_claims(cluster)?;
     }
-    expect_free(cluster, [8; 3])?;
     let (mut random, mut jobs, mut at_risk) = (Rng::with_seed(api as u64), Jobs::new(), 0);
     for number in 0..JOBS {
         let (pods, pairs) = SHAPES[random.usize(..SHAPES.len())];
@@ -43,6 +42,7 @@ pub fn check(cluster: &TestCluster, api: Api) -> Result<()> {
             )?;
             jobs.remove(&name);
         }
+        expect_free(cluster, free_rails(&jobs).map(u8::count_ones))?;
         at_risk += usize::from(pods > 1 && BTreeSet::from_iter(free_rails(&jobs)).len() > 1);
         let name = format!("stream-{number}");
         cluster.apply(&manifest(api, &name, pods, pairs).to_string())?;
@@ -121,8 +121,10 @@ fn prepare_claims(cluster: &TestCluster) -> Result<()> {
 
 fn a_claim_can_require_its_rails(cluster: &TestCluster) -> Result<()> {
     cluster.clear()?;
+    expect_free(cluster, [8; 3])?;
     cluster.apply(&manifest(Api::Dra, "single", 1, 1).to_string())?;
     running(cluster, "job-single", 1)?;
+    cluster.expect_plannable(3 * 8 - 1)?;
     let mut strict = manifest(Api::Dra, "strict", 3, 4);
     strict["spec"]["template"]["metadata"]["annotations"] = json!({PLACEMENT: "require"});
     cluster.apply(&strict.to_string())?;
