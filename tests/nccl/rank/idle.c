@@ -24,7 +24,9 @@ static int64_t microseconds(void) {
 void idle_note_progress(void) { last_progress = microseconds(); }
 
 void idle_sleep(void) {
-    const int64_t sleep = SHORTEST_MICROSECONDS + (microseconds() - last_progress) / 16;
+    // It is read before the clock, since another thread may move it on, and a negative sleep would last for an hour.
+    const int64_t since = last_progress;
+    const int64_t sleep = SHORTEST_MICROSECONDS + (microseconds() - since) / 16;
     usleep(sleep < LONGEST_MICROSECONDS ? sleep : LONGEST_MICROSECONDS);
 }
 
