@@ -139,16 +139,13 @@ fn is_for(reservation: &Reservation, namespace: &str, pod: &str) -> bool {
     reservation.namespace == namespace && reservation.pod.as_deref() == Some(pod)
 }
 
+/// A reserved pair may have failed since the plan was made, so a pod need not be offered all of its own.
 fn may_be_asking(reservation: &Reservation, pod: &PodResources, call: &Call) -> bool {
-    let devices = pod
-        .containers
-        .iter()
-        .flat_map(|container| &container.devices);
-    let is_own = |id: &&String| reservation.pairs.contains(id);
-    let has_others = devices
-        .clone()
-        .any(|it| it.resource_name == call.resource && !it.device_ids.iter().all(|id| is_own(&id)));
-    !has_others && call.offered.iter().filter(is_own).count() >= call.count
+    let devices = pod.containers.iter().flat_map(|it| &it.devices);
+    let devices = devices.filter(|it| it.resource_name == call.resource);
+    let held = BTreeSet::from_iter(devices.flat_map(|it| &it.device_ids));
+    held.len() + call.count <= reservation.pairs.len()
+        && call.offered.iter().any(|id| reservation.pairs.contains(id))
 }
 
 #[cfg(test)]
@@ -180,8 +177,12 @@ mod tests {
         }))
     }
 
-    /// Each listed pod is `NAME` or `NAME=PAIRS`. Gives `OWN/OTHERS`, with a `+` for a pod that has peers.
     fn ask(admissions: &mut Admissions, listed: &str, offered: &str) -> String {
+        ask_for(1, admissions, listed, offered)
+    }
+
+    /// Each listed pod is `NAME` or `NAME=PAIRS`. Gives `OWN/OTHERS`, with a `+` for a pod that has peers.
+    fn ask_for(count: usize, admissions: &mut Admissions, listed: &str, offered: &str) -> String {
         let pod = |word: &str| {
             let (name, held) = word.split_once('=').unwrap_or((word, ""));
             let devices = vec![ContainerDevices {
@@ -200,7 +201,7 @@ mod tests {
         let call = Call {
             resource: RESOURCE,
             offered: &ids(offered),
-            count: 1,
+            count,
             now: Instant::now(),
             seconds: 5,
         };
@@ -224,7 +225,16 @@ mod tests {
         assert_eq!(ask(admissions, "x=6 b", "012345"), "23/014");
         assert_eq!(ask(admissions, "x=6 b=2", "01345"), "23/014");
         assert_eq!(ask(admissions, "x=6 b=23 c", "0145"), "5/01234");
-        assert_eq!(ask(admissions, "b=6 y", "0123"), "/01234");
+        assert_eq!(ask(admissions, "b=67 y", "0123"), "/01234");
+    }
+
+    #[test]
+    fn a_pod_that_has_lost_one_of_its_pairs_keeps_the_other() {
+        let admissions = &mut Admissions::default();
+        assert_eq!(ask_for(2, admissions, "b", "01356"), "23/014");
+        let admissions = &mut Admissions::default();
+        assert_eq!(ask(admissions, "b=6", "0135"), "23/014");
+        assert_eq!(ask_for(3, admissions, "b", "012356"), "/01234");
     }
 
     #[test]
@@ -245,12 +255,12 @@ mod tests {
         ask(admissions, "x", "01236");
         let held = Allocation {
             pod: "a".into(),
-            pairs: ids("6"),
+            pairs: ids("67"),
             ..Allocation::default()
         };
         admissions.review(&[held], now);
         assert!(admissions.failure(now).unwrap().contains("does not list"));
-        assert_eq!(ask(admissions, "a=6", "0123"), "/");
-        assert_eq!(ask(admissions, "a=6 b", "0123"), "23/014");
+        assert_eq!(ask(admissions, "a=67", "0123"), "/");
+        assert_eq!(ask(admissions, "a=67 b", "0123"), "23/014");
     }
 }
