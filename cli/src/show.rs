@@ -24,7 +24,7 @@ pub fn run(object: &NodeTopology, format: Option<Format>) -> Result<String> {
     let topology = &status.topology;
     let machine = &topology.machine;
 
-    let pairs = topology.pairs.iter().zip(topology.degradations());
+    let pairs = topology.degradations().into_iter();
     let pairs =
         Vec::from_iter(pairs.map(|(pair, degradation)| pair_with_state(status, pair, degradation)));
     let has_no_pair = |gpu: &&Gpu| topology.pairs.iter().all(|pair| pair.gpu != gpu.address);

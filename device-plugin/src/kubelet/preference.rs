@@ -103,7 +103,7 @@ pub fn prefer(
     let is_idle = |id: &String| !table.leftovers.contains_key(id);
     let is_open = |id: &String| !planned.others.contains(id);
     // A pair may have become degraded since the plan was made. Only common rails are worth taking it.
-    let pairs = topology.pairs.iter().zip(topology.degradations());
+    let pairs = topology.degradations().into_iter();
     let degraded = Vec::from_iter(pairs.filter_map(|(pair, it)| it.and(Some(&pair.id))));
     let is_planned =
         |id: &String| planned.own.contains(id) && (planned.has_peers || !degraded.contains(&id));

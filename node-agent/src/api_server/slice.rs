@@ -126,11 +126,7 @@ fn slice(name: &str, node: &str, node_uid: &str, status: &NodeTopologyStatus) ->
     if status.allocation_api != Some(AllocationApi::Dra) || !status.offers_pairs() {
         return None;
     }
-    let pairs = status
-        .topology
-        .pairs
-        .iter()
-        .zip(status.topology.degradations());
+    let pairs = status.topology.degradations().into_iter();
     let mut healthy = Vec::from_iter(pairs.filter(|(pair, _)| pair.healthy));
     // The scheduler takes the first devices that fit.
     healthy.sort_by_key(|(_, degradation)| degradation.is_some());

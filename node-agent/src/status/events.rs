@@ -59,12 +59,7 @@ pub fn of(status: &NodeTopologyStatus, changes: &BTreeMap<String, Change>) -> Ve
 /// One for the Node and one for each pod that holds such a pair, also if it gets the pair later.
 fn of_degradations(status: &NodeTopologyStatus) -> Vec<Announcement> {
     let mut news = BTreeSet::new();
-    for (pair, finding) in status
-        .topology
-        .pairs
-        .iter()
-        .zip(status.topology.degradations())
-    {
+    for (pair, finding) in status.topology.degradations() {
         // A port is also down on its way into a pod. If it stays down, the pair's health tells.
         let Some(finding) = finding.filter(|it| !Code::NicDown.matches(it)) else {
             continue;

@@ -37,7 +37,7 @@ pub fn explain(topology: &Topology, chosen: &[&Pair], free: &[&Pair]) -> Vec<Str
 }
 
 fn degraded(topology: &Topology, chosen: &[&Pair], free: &[&Pair]) -> Option<String> {
-    let all = topology.pairs.iter().zip(topology.degradations());
+    let all = topology.degradations().into_iter();
     let degraded = all.filter(|(pair, it)| it.is_some() && free.contains(pair));
     match (
         degraded.clone().count(),

@@ -74,8 +74,9 @@ pub fn choose<'a>(
     }
 
     let degradations = topology.degradations().into_iter().enumerate();
-    let sound =
-        Vec::from_iter(degradations.map(|(at, it)| is_required[at] || is_free[at] && it.is_none()));
+    let sound = Vec::from_iter(
+        degradations.map(|(at, (_, it))| is_required[at] || is_free[at] && it.is_none()),
+    );
     match total(&sound) >= count {
         true => is_free = sound,
         false => is_required = sound,

@@ -19,8 +19,8 @@ const DEGRADING: [Code; 11] = [
 ];
 
 impl Topology {
-    /// For each pair, the worst finding that makes it a last choice.
-    pub fn degradations(&self) -> Vec<Option<&Finding>> {
+    /// Each pair, with the worst finding that makes it a last choice.
+    pub fn degradations(&self) -> Vec<(&Pair, Option<&Finding>)> {
         let is_degrading = |it: &&Finding| {
             it.severity != Severity::Info && DEGRADING.iter().any(|code| code.matches(it))
         };
@@ -29,7 +29,10 @@ impl Topology {
             let mut own = findings.iter().copied();
             own.find(|it| pair.healthy && self.depends_on(pair, &it.subject))
         };
-        self.pairs.iter().map(of_pair).collect()
+        self.pairs
+            .iter()
+            .map(|pair| (pair, of_pair(pair)))
+            .collect()
     }
 
     /// Whether the device is the pair's GPU, one of its NICs, or a bridge above either.

@@ -85,7 +85,7 @@ impl Node {
         };
         let islands = crate::choose::islands_of(&machine.gpus);
         let island = |pair: &Pair| machine.gpus.iter().position(|gpu| gpu.address == pair.gpu);
-        let slots = Vec::from_iter(pairs.iter().zip(topology.degradations()).map(
+        let slots = Vec::from_iter(topology.degradations().into_iter().map(
             |(pair, degradation)| Slot {
                 rail: pair.rail,
                 numa_node: pair.numa_node,

@@ -128,7 +128,7 @@ fn the_choice_is_the_best_of_all_subsets() {
             assert!(required.iter().all(|pair| chosen.contains(pair)));
             assert!(chosen.iter().all(|pair| free.contains(pair)));
 
-            let pairs = topology.pairs.iter().zip(topology.degradations());
+            let pairs = topology.degradations().into_iter();
             let degraded = Vec::from_iter(pairs.filter_map(|(pair, it)| it.and(Some(pair))));
             // Degraded pairs are no remainder worth keeping together, while there are others.
             let mut sound = free.clone();

@@ -334,7 +334,8 @@ fn a_node_uses_its_true_rails_and_names_a_switch_that_is_down() {
         &topology.machine.findings[1],
         &topology.machine
     ));
-    assert_eq!(topology.degradations().iter().flatten().count(), 2);
+    let pairs = topology.degradations();
+    assert_eq!(pairs.iter().filter(|(_, it)| it.is_some()).count(), 2);
     site.0[0].1 = topology.machine.nics.clone();
     assert_eq!(
         site.fabric().wirings[0].as_ref().unwrap().miscabled.len(),

@@ -54,7 +54,7 @@ impl Node {
     /// The first pair as `well`, `degraded CODE` or `out CAUSE`, and its remedy.
     fn first(&mut self, seconds: u64) -> String {
         let topology = self.scan(seconds);
-        let (pair, degradation) = (&topology.pairs[0], topology.degradations()[0]);
+        let (pair, degradation) = topology.degradations()[0];
         let state = match (&pair.cause, degradation) {
             (Some(cause), _) => format!("out {cause}"),
             (None, Some(finding)) => format!("degraded {}", finding.code),

@@ -302,8 +302,7 @@ fn topos_own_choice_is_never_split_and_is_far_only_where_its_node_says_so() {
         let degraded = Vec::from_iter(
             node.degradations()
                 .into_iter()
-                .flatten()
-                .map(|it| it.code.clone()),
+                .filter_map(|(_, it)| Some(it?.code.clone())),
         );
         node.machine
             .findings

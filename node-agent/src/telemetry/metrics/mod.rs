@@ -66,12 +66,7 @@ fn add_pairs(registry: &mut Registry, status: &NodeTopologyStatus) {
         "pair_degraded",
         "1 for each pair that is offered, but slow or unsteady",
     );
-    for (pair, finding) in status
-        .topology
-        .pairs
-        .iter()
-        .zip(status.topology.degradations())
-    {
+    for (pair, finding) in status.topology.degradations() {
         if let Some(finding) = finding {
             degraded
                 .get_or_create(labels!(
