@@ -42,8 +42,8 @@ pub struct VerdictTracker {
     stalled_since: Option<i64>,
     /// When a failure or a timeout first showed.
     failing_since: Option<i64>,
-    /// Since when every look has shown only a guess.
-    guessing_since: Option<i64>,
+    /// Since when every look has shown only what one late report could cause: a guess, or a silent node.
+    doubtful_since: Option<i64>,
     ended_waits: VecDeque<i64>,
     /// The pod that seems slow, and its score: two for each look that shows that, less one for each other.
     slow: Option<(Option<String>, u32)>,
@@ -88,8 +88,9 @@ impl VerdictTracker {
         self.has_talked |= book
             .open(|verdict| verdict.cause == Code::LinksSilent.name())
             .is_some();
-        let guess = symptoms.stall.as_ref().filter(|stall| stall.is_guess);
-        self.guessing_since = guess.and(self.guessing_since.or(Some(now)));
+        let is_doubtful = |stall: &&Symptom| stall.is_guess || stall.cause == Code::NodeSilent;
+        let doubtful = symptoms.stall.as_ref().filter(is_doubtful);
+        self.doubtful_since = doubtful.and(self.doubtful_since.or(Some(now)));
         match symptoms.stall {
             Some(stall) if stall.is_final && symptoms.is_working => {
                 self.failing_since = self.failing_since.or(Some(now))
@@ -186,14 +187,15 @@ impl VerdictTracker {
             }
             _ => return,
         };
-        let is_new_guess = self
-            .guessing_since
+        let may_pass = self
+            .doubtful_since
             .is_some_and(|start| now - start <= thresholds.round());
         match open.map(|open| (open, &book.verdicts[open])) {
             // What follows a hang, such as ranks that give up, must not replace its cause.
             Some((_, verdict)) if verdict.is_alarm() => return,
             // As a job goes on again, the nodes that have yet to say so seem to wait for no reason.
-            Some((_, verdict)) if is_new_guess && !verdict.suspected => return,
+            // And a hang must not be stored for good with the cause that one late sample gives.
+            Some((_, verdict)) if may_pass && !verdict.suspected => return,
             Some((_, verdict)) if verdict.kind == kind && is_same(verdict, &symptom) => return,
             Some((open, _)) => drop(book.verdicts.remove(open)),
             None => {}

@@ -5,7 +5,7 @@ use topo_collectives::Report;
 use topo_collectives::counters::{Flow, Operation, Progress};
 use topo_collectives::evidence::Evidence;
 use topo_collectives::verdict::{
-    ContainerEvidence, GpuUse, Symptoms, Thresholds, Verdict, VerdictKind, VerdictTracker,
+    ContainerEvidence, Culprit, GpuUse, Symptoms, Thresholds, Verdict, VerdictKind, VerdictTracker,
 };
 use topo_sim::training::{Fault, Job, Source};
 use topo_topology::join;
@@ -199,6 +199,35 @@ fn a_guess_replaces_a_sure_verdict_only_once_every_node_has_reported_again() {
     };
     assert_eq!(cause_after(PATIENCE.interval + 1), "RankAbsent");
     assert_eq!(cause_after(2), "RankMissing");
+}
+
+#[test]
+fn one_late_sample_does_not_become_the_cause_of_a_hang() {
+    let mut report = waiting(Operation::AllReduce, 5, true);
+    report.progress[0].is_running = false;
+    let stopped = |is_silent: bool| {
+        let pod = Culprit {
+            pod: Some(report.pod.clone()),
+            ..Culprit::default()
+        };
+        let evidence = Evidence {
+            silent: Vec::from_iter(is_silent.then_some(pod)),
+            ..Evidence::default()
+        };
+        let (report, is_busy) = (&report, true);
+        let mut symptoms = Symptoms::of(&[ContainerEvidence { report, is_busy }], false);
+        symptoms.weigh(&evidence, |_| true, false);
+        symptoms
+    };
+    for (silence, cause) in [(PATIENCE.interval, "RankStopped"), (20, "NodeSilent")] {
+        let mut observer = Observer::default();
+        assert_eq!(observer.look(293, |_, _| stopped(false)), "Waiting*");
+        let kinds = observer.look(30, |_, second| stopped(second <= silence));
+        assert_eq!(
+            (&*kinds, observer.verdicts[0].cause.as_str()),
+            ("Hung*", cause)
+        );
+    }
 }
 
 #[test]
