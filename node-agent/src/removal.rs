@@ -21,8 +21,8 @@ use crate::api_server::{if_found, persist, release_address_blocks, remove_condit
 use crate::network::NicMover;
 use crate::reconcile::TICK;
 
-/// The plugin waits a little longer than this to be told.
-const ASKING_TIME: Duration = Duration::from_secs(4);
+/// Half of the pod's grace period. The rest is for clearing up.
+const ASKING_TIME: Duration = Duration::from_secs(15);
 
 /// Does nothing while the DaemonSet exists, or may: taking NICs from running jobs is no thing to guess at.
 pub async fn leave(
@@ -33,8 +33,9 @@ pub async fn leave(
     mover: &NicMover,
 ) -> Result<()> {
     let daemon_sets = Api::<DaemonSet>::default_namespaced(client.clone());
-    let found = timeout(ASKING_TIME, daemon_sets.get_metadata(daemon_set)).await;
-    let found = if_found(found.context("the API server does not answer")?)?;
+    let ask = async || if_found(daemon_sets.get_metadata(daemon_set).await);
+    let found = timeout(ASKING_TIME, persist("get the DaemonSet", ask)).await;
+    let found = found.context("the API server does not answer")?;
     if found.is_some_and(|found| found.metadata.deletion_timestamp.is_none()) {
         return Ok(());
     }

@@ -139,9 +139,10 @@ pub async fn run() -> Result<()> {
         false => Ok(false),
     };
     election.resign().await;
-    let released = async { webhook.release_all_if_removed(has_left_pods?).await };
-    if let Err(error) = released.await {
-        warn!("cannot look for pods at the gate: {error}");
+    let complain = |error: &anyhow::Error| warn!("cannot look for pods at the gate: {error}");
+    let has_left_pods = has_left_pods.inspect_err(complain).unwrap_or(true);
+    if let Err(error) = webhook.release_all_if_removed(has_left_pods).await {
+        complain(&error);
     }
     stopped
 }

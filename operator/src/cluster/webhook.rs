@@ -30,6 +30,8 @@ const ANSWER: Duration = Duration::from_secs(3);
 const ADMISSION_TIME: Duration = Duration::from_millis(200);
 /// Helm may delete the configuration just after the Deployment.
 const REMOVAL_TIME: Duration = Duration::from_secs(2);
+/// Of each call of an operator that ends. Nobody may come after it, but it must end within its grace period.
+const TRIES: u32 = 4;
 const CONCURRENT_RELEASES: usize = 16;
 
 pub struct Webhook {
@@ -122,11 +124,8 @@ impl Webhook {
     /// The configuration goes with an uninstall, with `placement.mode: off`, and with a rollback to a release that has no placement.
     pub async fn release_all_if_removed(&self, may_follow: bool) -> Result<()> {
         let is_removed = async || {
-            anyhow::Ok(
-                timeout(ANSWER, self.api().get_metadata_opt(&self.name))
-                    .await??
-                    .is_none(),
-            )
+            let api = self.api();
+            anyhow::Ok(retry(|| api.get_metadata_opt(&self.name)).await?.is_none())
         };
         if may_follow && !is_removed().await? {
             sleep(REMOVAL_TIME).await;
@@ -148,7 +147,7 @@ impl Webhook {
             false,
         );
         loop {
-            let page = timeout(ANSWER, api.list(&params)).await??;
+            let page = retry(|| api.list(&params)).await?;
             let gated = page
                 .items
                 .iter()
@@ -162,10 +161,9 @@ impl Webhook {
                     uid: fields.uid().to_owned(),
                     ..Release::default()
                 };
-                match timeout(ANSWER, gates::release(&self.client, &key, &release)).await {
-                    Ok(Ok(())) => info!("the pod {key} is released without a plan"),
-                    Ok(Err(error)) => warn!("cannot release the pod {key}: {error}"),
-                    Err(_) => warn!("cannot release the pod {key}: no answer"),
+                match retry(|| gates::release(&self.client, &key, &release)).await {
+                    Ok(()) => info!("the pod {key} is released without a plan"),
+                    Err(error) => warn!("cannot release the pod {key}: {error}"),
                 }
             };
             stream::iter(due)
@@ -176,5 +174,41 @@ impl Webhook {
                 None => return Ok(has_left),
             }
         }
+    }
+}
+
+async fn retry<T, F: Future<Output = kube::Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    let attempt = async || Ok(timeout(ANSWER, call()).await.context("no answer")??);
+    for _ in 1..TRIES {
+        match attempt().await {
+            Ok(answer) => return Ok(answer),
+            Err(_) => sleep(RETRY).await,
+        }
+    }
+    attempt().await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::future::pending;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_without_an_answer_is_repeated_but_not_for_ever() {
+        let silent_for = async |silences: u32| {
+            let calls = Cell::new(0);
+            let call = || async {
+                if calls.replace(calls.get() + 1) < silences {
+                    pending().await
+                }
+                Ok(())
+            };
+            (retry(call).await.is_ok(), calls.get())
+        };
+        assert_eq!(silent_for(0).await, (true, 1));
+        assert_eq!(silent_for(TRIES - 1).await, (true, TRIES));
+        assert_eq!(silent_for(99).await, (false, TRIES));
     }
 }
