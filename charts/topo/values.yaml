@@ -115,6 +115,9 @@ placement:
   mode: prefer
   # With `prefer`, how long a pod waits for the job's other pods or for a plan.
   timeout: 5s
+  # How long the API server waits for the operator when a pod with pairs is created. After that, the pod
+  # starts without a plan.
+  webhookTimeoutSeconds: 2
 
 remediation:
   # What happens to a pod whose pair has a lasting fault. `report` gives the pod only a condition and

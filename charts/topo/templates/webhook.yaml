@@ -10,7 +10,7 @@ webhooks:
     sideEffects: None
     # Without the operator, pods start without a plan.
     failurePolicy: Ignore
-    timeoutSeconds: 2
+    timeoutSeconds: {{ dig "webhookTimeoutSeconds" 2 (.Values.placement | default dict) }}
     # Another webhook may add the request for pairs.
     reinvocationPolicy: IfNeeded
     # The leader adds its certificate.
