@@ -38,10 +38,11 @@ impl Test {
         let mut test = with_tmpfs(&cargo(), temporary.path());
         test.args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]);
         if env::var_os(THREADS).is_none() {
-            // A test on a cluster waits for most of its time.
+            // A test on a cluster waits for much of its time, but two for each CPU starve each other.
             test.env(
                 THREADS,
-                (2 * available_parallelism()?.get())
+                (3 * available_parallelism()?.get())
+                    .div_ceil(2)
                     .min(MOST_CLUSTERS)
                     .to_string(),
             );
