@@ -1,12 +1,14 @@
-import { drawn, expect, problems, row, test, visit } from "./page";
+import { drawn, expect, problems, row, test, visit, withCard } from "./page";
 
 const JOB = "?namespace=default&job=job-pretrain";
 
 test("an open card's counts go on, and the card goes with its arrow @running", async ({ page }) => {
   await visit(page, `${JOB}&view=collectives`);
-  await page.getByLabel("Link from rank 1 to rank 2").focus();
-  await expect(row(page, "Sent")).toHaveText(/steps/);
-  await expect(row(page, "Sent")).not.toHaveText(await row(page, "Sent").innerText());
+  await withCard(async () => {
+    await page.getByLabel("Link from rank 1 to rank 2").focus();
+    await expect(row(page, "Sent")).toHaveText(/steps/);
+    await expect(row(page, "Sent")).not.toHaveText(await row(page, "Sent").innerText());
+  });
   await page.evaluate(() => {
     history.pushState(null, "", "?view=capacity");
     dispatchEvent(new PopStateEvent("popstate"));
@@ -16,8 +18,10 @@ test("an open card's counts go on, and the card goes with its arrow @running", a
 
 test("a stopped process is said not to run @stopped", async ({ page }) => {
   await visit(page, `${JOB}&view=collectives`);
-  await page.getByLabel(/^Rank 4: /).focus();
-  await expect(row(page, "Process")).toHaveText(/^\d+ · not running$/);
+  await withCard(async () => {
+    await page.getByLabel(/^Rank 4: /).focus();
+    await expect(row(page, "Process")).toHaveText(/^\d+ · not running$/);
+  });
 });
 
 test("the grid numbers pods by index, and no link is in use @hung", async ({ page }) => {

@@ -16,6 +16,7 @@ import {
   test,
   topo,
   visit,
+  withCard,
 } from "./page";
 
 const MACHINES: Record<string, string> = JSON.parse(process.env.TOPO_MACHINES ?? "{}");
@@ -27,6 +28,24 @@ const status = (object: string) => JSON.parse(kubectl("get", object, "--output=j
 const until = (object: string, phase: string) =>
   kubectl("wait", object, "--for=create", "--timeout=60s") +
   kubectl("wait", object, `--for=jsonpath={.status.phase}=${phase}`, "--timeout=90s");
+
+interface Member {
+  pod: string;
+  node: string;
+  phase: string;
+  gpus: number;
+  rails: number[];
+}
+
+/** Waits until both pods of a job run and Topo knows their pairs. Gives them in the order of their indices. */
+async function bothMembers(job: string) {
+  let members: Member[] = [];
+  await expect(() => {
+    members = status(`jobtopology/job-${job}`).members;
+    expect(members.filter(({ phase, gpus }) => phase === "Running" && gpus > 0)).toHaveLength(2);
+  }).toPass({ timeout: 90_000 });
+  return members.sort((a, b) => a.pod.localeCompare(b.pod)) as [Member, Member];
+}
 
 /** Opens a job's page once it is in this phase. */
 async function visitJob(page: Page, name: string, phase = "Running", more = "") {
@@ -46,8 +65,10 @@ test.describe("@faults", () => {
     kubectl("label", "node", "b", "nvidia.com/gpu-driver-upgrade-state=validation-required");
     await visit(page);
     await expect(drawn(page, /^GPU \d of b: Out of service/)).toHaveCount(8);
-    await drawn(page, "GPU 0 of a: Out of service").hover();
-    await expect(row(page, "Out of service")).toContainText("a fan is loose");
+    await withCard(async () => {
+      await drawn(page, "GPU 0 of a: Out of service").hover();
+      await expect(row(page, "Out of service")).toContainText("a fan is loose");
+    });
     await expect(page.getByLabel("Legend")).toContainText("Out of service 9");
     await expect(rows(page).filter({ hasText: "DriverUpgrade" })).toContainText("validation-required");
     await expect(page.getByText("No samples come")).toBeHidden();
@@ -64,12 +85,9 @@ test.describe("@faults", () => {
     await visitJob(page, "train");
     await expect(drawn(page, /^Rail \d of job-train from a to b$/)).toHaveCount(1);
     await expect(page.getByText(/^Plan kept, on rail \d/)).toBeVisible();
-    const [
-      {
-        pod,
-        rails: [rail],
-      },
-    ] = status("jobtopology/job-train").members.filter(({ node }: { node: string }) => node === "a");
+    const members = await bothMembers("train");
+    const { pod, rails } = members[members[0].node === "a" ? 0 : 1];
+    const [rail] = rails;
     const nic = status("nodetopology/a").nics.find((nic: { rail?: number }) => nic.rail === rail).rdmaDevice;
     const port = `${MACHINES.a}/sys/class/infiniband/${nic}/ports/1/state`;
 
@@ -151,8 +169,12 @@ test.describe("@faults", () => {
       nodes: ["partitioned", "partitioned"],
       annotations: { "topo.io/cpus": "numa" },
       env: { NCCL_IB_HCA: "none" },
-      script: `sleep 3; [ $JOB_COMPLETION_INDEX = 0 ] && echo '${timeout}' || echo '${memory}'`,
     });
+    const [waiting, failing] = await bothMembers("sick");
+    const print = ({ pod }: Member, line: string) =>
+      kubectl("exec", pod, "--", "sh", "-c", 'echo "$0" >/proc/1/fd/1', line);
+    print(failing, memory);
+    print(waiting, timeout);
     await visitJob(page, "sick");
     await expect(
       grid(page).getByRole("group", { name: /^GPU 0 of partitioned: Abnormal.*(Hung|Failed)/ }),
@@ -160,10 +182,12 @@ test.describe("@faults", () => {
     await expect(rows(page).filter({ hasText: /Hung|Failed/ })).toContainText(/pod sick-1.*node partitioned/);
 
     await visitJob(page, "well");
-    await grid(page)
-      .getByRole("group", { name: /^GPU 0 of partitioned: \w+ use$/ })
-      .hover();
-    await expect(row(page, "State")).toHaveText(/^\w+ use$/);
+    await withCard(async () => {
+      await grid(page)
+        .getByRole("group", { name: /^GPU 0 of partitioned: \w+ use$/ })
+        .hover();
+      await expect(row(page, "State")).toHaveText(/^\w+ use$/);
+    });
     await expect(drawn(page, /^GPU 0 of partitioned: \w+ use$/)).toHaveCount(1);
     await expect(page.getByText(NOTHING)).toBeVisible();
 
@@ -185,8 +209,11 @@ test.describe("@faults", () => {
   test("a job that has ended or passed its deadline keeps its members, and says when it is deleted", async ({
     page,
   }) => {
-    startJob("done", { nodes: ["a", "b"], script: "sleep 8; exit 0" });
-    startJob("late", { nodes: ["a", "b"], deadline: 12 });
+    startJob("done", { nodes: ["a", "b"], script: "until [ -e /done ]; do sleep 1; done; exit 0" });
+    startJob("late", { nodes: ["a", "b"] });
+    for (const { pod } of await bothMembers("done")) kubectl("exec", pod, "--", "touch", "/done");
+    await bothMembers("late");
+    kubectl("patch", "job/late", `--patch=${JSON.stringify({ spec: { activeDeadlineSeconds: 1 } })}`);
     for (const [name, phase] of [
       ["done", "Succeeded"],
       ["late", "Deleted"],

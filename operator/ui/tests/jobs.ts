@@ -8,13 +8,9 @@ interface Options {
   script?: string;
   env?: Record<string, string>;
   annotations?: Record<string, string>;
-  deadline?: number;
 }
 
-export function startJob(
-  name: string,
-  { nodes, script = "", env = {}, annotations = {}, deadline }: Options,
-) {
+export function startJob(name: string, { nodes, script = "", env = {}, annotations = {} }: Options) {
   const labelSelector = { matchLabels: { "batch.kubernetes.io/job-name": name } };
   const apart = {
     requiredDuringSchedulingIgnoredDuringExecution: [
@@ -47,7 +43,7 @@ export function startJob(
     apiVersion: "batch/v1",
     kind: "Job",
     metadata: { name },
-    spec: { ...size, activeDeadlineSeconds: deadline, template: { metadata: { annotations }, spec } },
+    spec: { ...size, template: { metadata: { annotations }, spec } },
   };
   execFileSync("kubectl", ["create", "--filename=-"], { input: JSON.stringify(job) });
 }

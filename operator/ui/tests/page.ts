@@ -50,6 +50,10 @@ export const row = (page: Page, name: string | RegExp) =>
     .locator("dt", { hasText: typeof name === "string" ? new RegExp(`^${name}$`) : name })
     .locator("+ dd");
 
+/** A banner about late samples moves the map from under the pointer. A person would then point again. */
+export const withCard = (pointAndRead: () => Promise<void>) =>
+  expect(pointAndRead).toPass({ timeout: 150_000 });
+
 /** The middle of a line's box need not be on the line, and another line may cover a part of it. */
 export async function pointAtLine(line: Locator) {
   const { x, y } = await line.evaluate((group) => {

@@ -64,6 +64,7 @@ test("a node whose agent is gone turns stale", async ({ page }) => {
   await expect(drawn(page, "GPU 0 of mi300x-1: No data")).toBeVisible();
   await expect(problems(page)).toContainText("NodeStale");
   choose(null);
+  kubectl("-n=topo", "rollout", "status", "daemonset/topo-node");
   await expect(drawn(page, "GPU 4 of mi300x-1: High use")).toBeVisible();
 });
 

@@ -25,10 +25,12 @@ test("jobs are listed with the worst first, and sorted and filtered without a na
 
 test("the capacity is the CLI's", async ({ page }) => {
   await visit(page, "?view=capacity");
-  const kinds: Record<string, number>[] = JSON.parse(topo("capacity", "--output=json")).kinds;
-  await expect(page.locator("tbody td:nth-child(4)")).toHaveText(
-    kinds.map((kind) => `${kind.freePairs} of ${kind.pairs}`),
-  );
+  await expect(async () => {
+    const kinds: Record<string, number>[] = JSON.parse(topo("capacity", "--output=json")).kinds;
+    expect(await page.locator("tbody td:nth-child(4)").allInnerTexts()).toEqual(
+      kinds.map((kind) => `${kind.freePairs} of ${kind.pairs}`),
+    );
+  }).toPass({ timeout: 60_000 });
 });
 
 test("a fabric without neighbours says what it needs", async ({ page }) => {

@@ -22,7 +22,7 @@ fn the_page_says_what_the_cli_says() -> Result<()> {
         Result::<Vec<_>>::from_iter(NODES.map(|(name, machine)| Node::simulated(name, machine)))?;
     let cluster = &TestCluster::start(&nodes)?;
     cluster.install(&[
-        "--set=telemetry.intervalSeconds=2,health.nicDownGrace=1s,health.settleTime=15s",
+        "--set=telemetry.intervalSeconds=2,health.nicDownGrace=1s,health.settleTime=40s",
         "--set=ui.users[0].kind=Group,ui.users[0].name=system:serviceaccounts:idle",
     ])?;
     topo_testbed::await_placement(cluster)?;
