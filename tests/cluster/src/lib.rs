@@ -23,6 +23,9 @@ pub const NAMESPACE: &str = "topo";
 /// How long anything may take on a slow, busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
+/// A pod that the webhook misses gets no plan.
+pub const PATIENT_WEBHOOK: &str = "--set=placement.webhookTimeoutSeconds=10";
+
 /// A node and its hardware.
 #[derive(Clone)]
 pub struct Node {
@@ -135,19 +138,28 @@ pub fn helm(cluster: &Cluster, verb: &[&str], chart: &Path) -> Command {
     helm.args(["--set", &format!("hostRoot={MACHINE_ROOT}")]);
     // Root in a sandbox may not raise the limit, which every node would report.
     helm.args(["--set", "rdma.memlock=inherit"]);
-    // Every rollout waits for a probe. A released chart may not know the value.
+    // Every rollout waits for a probe, and a busy machine delays the webhook. A released chart may not know the values.
     if chart == self::chart() {
-        helm.arg("--set=readinessPeriodSeconds=1");
+        helm.args(["--set=readinessPeriodSeconds=1", PATIENT_WEBHOOK]);
     }
     helm
 }
 
-/// Waits until every node runs the current pods, and has reported.
+/// Waits until only the current pods are left, and every node has reported.
 pub fn await_rollout(cluster: &Cluster) -> Result<()> {
     let timeout = format!("--timeout={}s", PATIENCE.as_secs());
     for workload in ["daemonset/topo-node", "deployment/topo-operator"] {
         cluster.kubectl(["-n", NAMESPACE, "rollout", "status", workload, &timeout])?;
     }
+    // A rollout counts as done while the old pods are still listed.
+    wait_for("the old pods to go", PATIENCE, || {
+        let ending = cluster.field(
+            &format!("{NAMESPACE}:pods?labelSelector=app.kubernetes.io/name=topo"),
+            ".items[?@.metadata.deletionTimestamp].metadata.name",
+        )?;
+        ensure!(ending.is_empty(), "there are still {ending}");
+        Ok(())
+    })?;
     wait_for("every node to report", PATIENCE, || {
         let reasons = ".items[*].status.conditions[?@.type=='PairsOffered'].reason";
         let reasons = cluster.field("nodetopologies", reasons)?;
@@ -167,10 +179,6 @@ pub fn await_placement(cluster: &Cluster) -> Result<()> {
     const PAIR: &str = topo_formats::DEFAULT_RESOURCE;
     let container =
         serde_json::json!({"name": "main", "image": "none", "resources": {"limits": {PAIR: 1}}});
-    let overrides = format!(
-        "--overrides={}",
-        serde_json::json!({"spec": {"containers": [container]}})
-    );
     wait_for("placement", PATIENCE, || {
         let offered = cluster.field(
             "nodetopologies",
@@ -178,6 +186,15 @@ pub fn await_placement(cluster: &Cluster) -> Result<()> {
         )?;
         let known = cluster.field("nodes", &format!(".items[*].status.capacity['{PAIR}']"))?;
         ensure!(known == offered, "the scheduler knows {known} of {offered}");
+        Ok(())
+    })?;
+    await_gate(cluster, &serde_json::json!({"containers": [container]}))
+}
+
+/// Waits until a new pod with this spec would get Topo's gate.
+pub fn await_gate(cluster: &Cluster, spec: &serde_json::Value) -> Result<()> {
+    let overrides = format!("--overrides={}", serde_json::json!({"spec": spec}));
+    wait_for("the webhook", PATIENCE, || {
         let pod = cluster.kubectl([
             "run",
             "trial",

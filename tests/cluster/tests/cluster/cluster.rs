@@ -184,7 +184,7 @@ impl TestCluster {
             if let Some(token) = token {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
-            let mut answer = request.call()?;
+            let mut answer = request.call().with_context(|| format!("GET {address}"))?;
             Ok((
                 answer.status().as_u16(),
                 answer.body_mut().read_to_string()?,
@@ -213,13 +213,19 @@ impl TestCluster {
         Ok(format!("http://{address}:{port}/metrics"))
     }
 
-    /// All series of one of Topo's pods. The API server's proxy would drop the token.
-    pub fn metrics(&self, pod: &str, port: u16) -> Result<String> {
-        let address = self.metrics_address(pod, port)?;
-        let (status, body) =
-            self.get_within(SCRAPE_TIMEOUT, &address, Some(&self.metrics_token()?))?;
-        ensure!(status == 200, "{address} gives {status}: {body}");
-        Ok(body)
+    /// All series of the pod that `find` names, once it answers. The API server's proxy would drop the token.
+    pub fn metrics(&self, find: impl Fn() -> Result<String>, port: u16) -> Result<String> {
+        wait_for("metrics", PATIENCE, || {
+            let address = self.metrics_address(&find()?, port)?;
+            let (status, body) =
+                self.get_within(SCRAPE_TIMEOUT, &address, Some(&self.metrics_token()?))?;
+            ensure!(status == 200, "{address} gives {status}: {body}");
+            Ok(body)
+        })
+    }
+
+    pub fn agent_metrics(&self, node: &str) -> Result<String> {
+        self.metrics(|| self.agent(node), 8080)
     }
 
     /// Runs `kubectl topo`.

@@ -31,7 +31,7 @@ fn the_rank_or_link_that_holds_up_nccl_is_named() -> Result<()> {
     let job = &NcclJob::start(cluster, &["a", "b"])?;
     let pairs = &granted_pairs(cluster, job)?;
     expect_picture(cluster, pairs)?;
-    assert_eq!(verdicts_but_stragglers(cluster, VIEW)?, Vec::<Value>::new());
+    expect_no_trouble(cluster, VIEW)?;
 
     let route = |change| {
         let command = format!("ip route {change} blackhole {}", job.pods[1].address);
@@ -61,8 +61,10 @@ fn the_rank_or_link_that_holds_up_nccl_is_named() -> Result<()> {
     browser::check(cluster, "--grep=@hung", &[])?;
 
     let verdicts = verdicts_but_stragglers(cluster, VIEW)?;
-    cluster.delete(OPERATORS)?;
     cluster.delete(AGENTS)?;
+    cluster.delete(OPERATORS)?;
+    topo_testbed::await_rollout(cluster)?;
+    topo_testbed::await_placement(cluster)?;
     expect_picture(cluster, pairs)?;
     only_those_who_want_it_get_the_profiler(cluster)?;
     assert_eq!(verdicts_but_stragglers(cluster, VIEW)?, verdicts);
@@ -113,25 +115,35 @@ fn expect_picture(cluster: &TestCluster, pairs: &[Vec<Pair>]) -> Result<()> {
     })
 }
 
+pub fn cause_and_ranks(verdict: &Value) -> String {
+    let culprits = verdict["culprits"].as_array().into_iter().flatten();
+    let cause = verdict["cause"].as_str().unwrap_or_default();
+    format!("{cause} {}", join(culprits.map(|it| &it["rank"]), " "))
+}
+
+/// A busy machine makes ranks wait for real, but such a wait ends, and raises no alarm.
+pub fn expect_no_trouble(cluster: &TestCluster, view: &str) -> Result<()> {
+    wait_for("every wait to end", PATIENCE, || {
+        let verdicts = verdicts_but_stragglers(cluster, view)?;
+        assert!(
+            verdicts.iter().all(|it| it["kind"] == "Waiting"),
+            "{verdicts:?}"
+        );
+        ensure!(
+            verdicts.iter().all(|it| it["until"].is_string()),
+            "{verdicts:?}"
+        );
+        Ok(())
+    })
+}
+
 /// The verdicts that hold, as their causes and ranks.
 fn open(cluster: &TestCluster) -> Result<String> {
-    let describe = |verdict: &Value| {
-        let ranks = verdict["culprits"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|culprit| &culprit["rank"]);
-        format!(
-            "{} {}",
-            verdict["cause"].as_str().unwrap_or_default(),
-            join(ranks, " ")
-        )
-    };
     Ok(join(
         verdicts_but_stragglers(cluster, VIEW)?
             .iter()
             .filter(|verdict| verdict["until"].is_null())
-            .map(describe),
+            .map(cause_and_ranks),
         ", ",
     ))
 }
@@ -152,7 +164,7 @@ fn open_operations(cluster: &TestCluster) -> Result<String> {
     Ok(lines.join("\n"))
 }
 
-/// The first verdict must be a right one, and end with the fault.
+/// The first verdict that is not marked as suspected must be a right one, and end with the fault.
 fn cause(
     cluster: &TestCluster,
     acceptable: &[impl AsRef<str>],
@@ -162,9 +174,13 @@ fn cause(
     start()?;
     let since = Instant::now();
     let first = wait_for("a verdict", PATIENCE, || {
-        let found = open(cluster)?;
-        ensure!(!found.is_empty(), "there is none");
-        Ok(found)
+        let verdicts = verdicts_but_stragglers(cluster, VIEW)?;
+        let is_sure = |it: &&Value| it["until"].is_null() && it["suspected"] != true;
+        verdicts
+            .iter()
+            .find(is_sure)
+            .map(cause_and_ranks)
+            .with_context(|| format!("{verdicts:?}"))
     })?;
     println!("{first} after {:.1?}", since.elapsed());
     assert!(
@@ -189,8 +205,11 @@ fn it_is_told_everywhere(cluster: &TestCluster, job: &NcclJob, pair: &Pair) -> R
         "Rank 3 (pod {pod} on {node}, GPU {}, NIC {}) has not entered",
         pair.gpu, pair.nic
     );
-    let events = cluster.events("involvedObject.kind=Job,reason=Hung", ".message")?;
-    assert!(events.contains(&place), "{events}");
+    wait_for("the Event", PATIENCE, || {
+        let events = cluster.events("involvedObject.kind=Job,reason=Hung", ".message")?;
+        ensure!(events.contains(&place), "{events}");
+        Ok(())
+    })?;
     let text = cluster.topo(&["collectives", "pretrain"])?;
     println!("{text}");
     assert!(

@@ -10,6 +10,7 @@ use topo_topology::CpuSet;
 
 use crate::cluster::{PAIR, TestCluster, cpu_reason, eventually};
 use crate::pod::{Pod, container, init_container};
+use crate::restarts::{await_registrations, registrations};
 use crate::runtime::spec;
 use crate::scenarios::scenarios;
 
@@ -289,7 +290,9 @@ fn the_slice_holds_under_the_static_policy(cluster: &TestCluster) -> Result<()> 
     let real: CpuSet = std::fs::read_to_string("/sys/devices/system/cpu/online")?.parse()?;
     let reserved = real.without(&CpuSet::from_iter([1]));
     let settings = json!({"cpuManagerPolicy": "static", "reservedSystemCPUs": reserved, "cpuManagerReconcilePeriod": "2s"});
+    let before = registrations(cluster.node(SMALL)?)?;
     cluster.configure_kubelet(SMALL, settings)?;
+    await_registrations(cluster, SMALL, before + 1)?;
     let mut jobs = [
         Pod::run(cluster, "first", SMALL, 1)?,
         Pod::run(cluster, "second", SMALL, 1)?,

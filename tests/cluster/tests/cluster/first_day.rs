@@ -73,16 +73,18 @@ fn pods_of_other_plugins_have_views_at_once() -> Result<()> {
         Some(0)
     );
     cluster.expect_pod("split", "Misaligned RoceInterfaceMissing NumaSplit")?;
-    let names = cluster.kubectl([
-        "get",
-        "podtopologies,jobtopologies",
-        "-o=jsonpath={.items[*].metadata.name}",
-    ])?;
-    assert_eq!(names, "alone far near split pod-split");
+    let names = || {
+        cluster.kubectl([
+            "get",
+            "podtopologies,jobtopologies",
+            "-o=jsonpath={.items[*].metadata.name}",
+        ])
+    };
+    eventually(names, "alone far near split pod-split")?;
 
     the_runtime_shows_what_the_spec_does_not(cluster)?;
-    let events = cluster.events("reason=Misaligned", ".involvedObject.name")?;
-    assert_eq!(events, "configured far split");
+    let events = || cluster.events("reason=Misaligned", ".involvedObject.name");
+    eventually(events, "configured far split")?;
     far.delete()?;
     eventually(|| Ok(cluster.pod_view("far").is_err()), true)
 }

@@ -12,6 +12,7 @@ use topo_topology::join;
 
 use crate::browser;
 use crate::cluster::{PAIR, TestCluster, eventually};
+use crate::collectives::{cause_and_ranks, expect_no_trouble};
 use crate::operator::OPERATORS;
 use crate::pod::container;
 use crate::scenarios::scenarios;
@@ -66,16 +67,7 @@ fn expect(cluster: &TestCluster, view: &str, wanted: &str) -> Result<Value> {
             .into_iter()
             .next()
             .unwrap_or_default();
-        let ranks = verdict["culprits"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|it| &it["rank"]);
-        let found = format!(
-            "{} {}",
-            verdict["cause"].as_str().unwrap_or_default(),
-            join(ranks, " ")
-        );
+        let found = cause_and_ranks(&verdict);
         ensure!(found == wanted && verdict["until"].is_null(), "{verdict}");
         Ok(verdict)
     })?;
@@ -267,9 +259,5 @@ fn plain_pods_that_share_the_hosts_port_get_only_their_own_verdicts(
             .topo(&["collectives", "pod/hung"])?
             .contains("Hung (RankAbsent)")
     );
-    assert_eq!(
-        verdicts_but_stragglers(cluster, "jobtopology/pod-well")?,
-        Vec::<Value>::new()
-    );
-    Ok(())
+    expect_no_trouble(cluster, "jobtopology/pod-well")
 }

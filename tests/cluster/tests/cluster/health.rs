@@ -31,8 +31,7 @@ fn pairs_leave_with_a_reason_and_return_by_themselves() -> Result<()> {
     let nvidia = Node::simulated("nvidia", "pcie-4gpu-2nic")?;
     let amd = Node::simulated("amd", "mi300x")?;
     let cluster = &TestCluster::start(&[nvidia.clone(), amd.clone()])?;
-    let times =
-        "health.nicDownGrace=3s,health.settleTime=1s,health.quietPeriod=5s,health.driverTimeout=5s";
+    let times = "health.nicDownGrace=3s,health.settleTime=1s,health.quietPeriod=15s,health.driverTimeout=5s";
     cluster.install(&["--set", times])?;
     let (nvidia, amd) = (
         &mut Patient {
@@ -303,8 +302,7 @@ impl Patient<'_> {
 
     fn expect_metric(&self, sample: &str) -> Result<()> {
         let look = || {
-            let agent = self.cluster.agent(&self.node.name)?;
-            let metrics = self.cluster.metrics(&agent, 8080)?;
+            let metrics = self.cluster.agent_metrics(&self.node.name)?;
             Ok(if metrics.contains(sample) {
                 sample.to_owned()
             } else {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use topo_rig::{Run, TOPO_IMAGE};
 use topo_testbed::{NAMESPACE, Node, PreviousRelease, await_rollout, helm, install_chart};
 
-use crate::cluster::{AGENTS, PAIR, PROGRAMS, TestCluster, eventually, reason};
+use crate::cluster::{PAIR, PROGRAMS, TestCluster, eventually, reason};
 use crate::network::{DUMP, add_interfaces, shell};
 use crate::placement::no_pod_stays_gated_after;
 use crate::pod::Pod;
@@ -145,8 +145,6 @@ fn old_agents_work_with_the_new_operator(cluster: &TestCluster, profiles: &str) 
 
 fn a_new_pod_gets_its_view(cluster: &TestCluster) -> Result<()> {
     // The kubelet drops every plugin for a moment as an old one ends.
-    let running = format!("{AGENTS}&fieldSelector=status.phase=Running");
-    eventually(|| Ok(cluster.names(&running)?.len()), 2)?;
     cluster.expect_allocatable(PLAIN, PAIR, 8)?;
     let pod = Pod::run(cluster, "newcomer", PLAIN, 1)?;
     eventually(

@@ -1,6 +1,7 @@
 //! A RoCE NIC's interface goes into its pod and comes back. Virtual links stand in for the NICs'.
 
 use std::fs;
+use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::thread::sleep;
@@ -214,7 +215,6 @@ fn it_comes_back_after_an_upgrade_without_the_mode(
 ) -> Result<()> {
     let pod = job_with_the_interface(cluster, "upgraded", before)?;
     cluster.install(&["--set=cpu.reserved=none"])?;
-    eventually(|| Ok(cluster.names(AGENTS)?.len()), 1)?;
     expect_moving(cluster, false)?;
     expect_return(cluster, pod, before)
 }
@@ -235,11 +235,21 @@ impl Kernel {
         let network = network
             .and_then(|namespace| namespace["path"].as_str())
             .context("no namespace")?;
-        let script = "cat; busybox ip link set rail0 netns 1 2>/dev/null";
+        let script = "echo; cat; busybox ip link set rail0 netns 1 2>/dev/null";
         let mut holder = node.command("nsenter");
         holder.args([&format!("--net={network}"), "sh", "-c", script]);
+        let mut holder = holder
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        // The line shows that it is in the namespace.
+        holder
+            .stdout
+            .as_mut()
+            .context("no output")?
+            .read_exact(&mut [0])?;
         Ok(Self {
-            holder: holder.stdin(Stdio::piped()).spawn()?,
+            holder,
             namespace: node.path(network),
         })
     }

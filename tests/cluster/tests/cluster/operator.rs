@@ -1,7 +1,7 @@
 //! The operator under faults. It needs two replicas, and the aligned job `train` on both nodes.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::io::Read;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -28,10 +28,14 @@ pub fn leader(cluster: &TestCluster) -> Result<String> {
     cluster.field("topo:lease/topo-operator", ".spec.holderIdentity")
 }
 
+pub fn leader_metrics(cluster: &TestCluster) -> Result<String> {
+    cluster.metrics(|| leader(cluster), 8081)
+}
+
 /// Waits for the leader's metrics to have this line.
 pub fn expect_metric(cluster: &TestCluster, sample: &str) -> Result<()> {
     let look = || {
-        let metrics = cluster.metrics(&leader(cluster)?, 8081)?;
+        let metrics = leader_metrics(cluster)?;
         Ok(metrics
             .lines()
             .find(|line| *line == sample)
@@ -46,11 +50,15 @@ fn a_leader_that_stops_hands_over_at_once_and_nothing_is_written(
 ) -> Result<()> {
     expect_metric(cluster, r#"topo_pods{alignment="Aligned"} 2"#)?;
     expect_metric(cluster, "topo_operator_queued_objects 0")?;
-    let (old, writes) = (leader(cluster)?, cluster.writes()?);
+    let (old, writes) = (leader(cluster)?, cluster.await_quiet()?);
     let mut logs = cluster.hub().command("kubectl");
     let logs = logs.args(["-n", NAMESPACE, "logs", "--follow", &old]);
-    let logs = logs.stdout(std::process::Stdio::piped()).spawn()?;
-    sleep(Duration::from_secs(2));
+    let mut logs = logs.stdout(std::process::Stdio::piped()).spawn()?;
+    // It follows the log once it has printed some of it.
+    logs.stdout
+        .as_mut()
+        .context("no output")?
+        .read_exact(&mut [0])?;
     own(cluster, &["delete", "pod", &old])?;
     let logs = String::from_utf8(logs.wait_with_output()?.stdout)?;
     assert!(logs.contains("the Lease is given up"), "{logs}");

@@ -13,7 +13,7 @@ use topo_testbed::{NAMESPACE, Node, await_placement};
 
 use crate::cluster::{PAIR, TestCluster, eventually};
 use crate::life_cycle::uninstall;
-use crate::operator::{expect_metric, leader, own};
+use crate::operator::{expect_metric, leader, leader_metrics, own};
 use crate::pod::Pod;
 use crate::runtime::signal_container;
 use crate::scenarios::scenarios;
@@ -78,11 +78,16 @@ struct Loss(PathBuf, Vec<u8>);
 
 impl Loss {
     fn of(cluster: &TestCluster, pod: &Pod) -> Result<Self> {
+        Self::at(Self::config_file(cluster, pod)?)
+    }
+
+    fn config_file(cluster: &TestCluster, pod: &Pod) -> Result<PathBuf> {
         let root = cluster.node(&pod.field(".spec.nodeName")?)?.machine_root();
-        let file = root.join(format!(
-            "sys/bus/pci/devices/{}/config",
-            pod.manifest()?.pairs[0].gpu
-        ));
+        let gpu = pod.manifest()?.pairs[0].gpu;
+        Ok(root.join(format!("sys/bus/pci/devices/{gpu}/config")))
+    }
+
+    fn at(file: PathBuf) -> Result<Self> {
         let config = fs::read(&file)?;
         fs::write(&file, [0xff; 256])?;
         Ok(Self(file, config))
@@ -127,7 +132,7 @@ fn conditions_come_and_go_and_the_pod_stays_marked(cluster: &TestCluster) -> Res
     )?;
     the_remediators_manifests_name_conditions_that_the_node_has(cluster)?;
 
-    sleep(Duration::from_secs(2));
+    let writes = cluster.await_quiet()?;
     let versions = || {
         let conditions = cluster.field(
             "node/a",
@@ -139,7 +144,7 @@ fn conditions_come_and_go_and_the_pod_stays_marked(cluster: &TestCluster) -> Res
             cluster.field(STATE, ".metadata.resourceVersion")?,
         ))
     };
-    let (before, writes) = (versions()?, cluster.writes()?);
+    let before = versions()?;
     sleep(HESITATION);
     assert_eq!(cluster.writes()?, writes);
     own(cluster, &["delete", "pod", &cluster.agent("a")?])?;
@@ -255,6 +260,8 @@ fn an_upgrade_evicts_pods_with_pairs(cluster: &TestCluster) -> Result<()> {
         "pod-restart-required",
     ] {
         cluster.label("a", "nvidia.com/gpu-driver-upgrade-state", Some(state))?;
+        // Otherwise an evicted pod's replacement may get a pair, and be evicted too.
+        cluster.expect_allocatable("a", PAIR, 0)?;
     }
     assert!(bare.event("EvictionBlocked")?.contains("no controller"));
     eventually(|| Ok(cluster.names("pods")?.contains(&served.name)), false)?;
@@ -333,9 +340,7 @@ fn a_disruption_budget_holds(cluster: &TestCluster) -> Result<()> {
     sleep(HESITATION);
     pod.assert_undisturbed()?;
     assert!(
-        !cluster
-            .metrics(&leader(cluster)?, 8081)?
-            .contains("unavailable\""),
+        !leader_metrics(cluster)?.contains("unavailable\""),
         "a refusal holds up no other write"
     );
     cluster.kubectl(["delete", "poddisruptionbudget", "guarded"])?;
@@ -350,8 +355,11 @@ fn a_fault_on_every_node_opens_the_breaker_and_then_meets_the_limit(
     cluster: &TestCluster,
 ) -> Result<()> {
     let pods = deploy(cluster, "fleet", 3)?;
-    pods.iter()
-        .try_for_each(|pod| Loss::of(cluster, pod).map(drop))?;
+    // The faults must come at once, or the first pod is evicted before the breaker opens.
+    let files = pods.iter().map(|pod| Loss::config_file(cluster, pod));
+    for file in Result::<Vec<_>>::from_iter(files)? {
+        Loss::at(file)?;
+    }
     for pod in &pods {
         assert!(pod.event("EvictionBlocked")?.contains("breaker is open"));
     }
@@ -386,8 +394,7 @@ fn a_fault_on_every_node_opens_the_breaker_and_then_meets_the_limit(
     signal_container(host, &container, "SIGKILL")?;
     eventually(|| Ok(evicted(cluster)?.len()), 4)?;
     let waits = || {
-        Ok(cluster
-            .metrics(&leader(cluster)?, 8081)?
+        Ok(leader_metrics(cluster)?
             .matches(r#"reason="Limit"} 1"#)
             .count())
     };

@@ -4,10 +4,10 @@ use std::io::{Write, stderr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use topo_crds::NodeTopologyStatus;
-use topo_rig::{Daemon, Host, wait_for};
-use topo_testbed::{Node, PATIENCE};
+use topo_rig::{Daemon, Host};
+use topo_testbed::Node;
 use topo_topology::PinnedBy;
 
 use crate::cluster::{AGENTS, PAIR, TestCluster, eventually, offer_reason};
@@ -42,12 +42,7 @@ fn nothing_is_lost_in_a_restart() -> Result<()> {
 }
 
 fn a_quiet_node_writes_nothing(cluster: &TestCluster) -> Result<()> {
-    let before = wait_for("the node to fall quiet", PATIENCE, || {
-        let before = cluster.writes()?;
-        sleep(Duration::from_secs(3));
-        ensure!(cluster.writes()? == before, "it still writes");
-        Ok(before)
-    })?;
+    let before = cluster.await_quiet()?;
     assert!(
         !before.is_empty(),
         "the API server counts the agent's writes"
@@ -75,7 +70,7 @@ fn the_plugin_registers_with_each_new_kubelet(cluster: &TestCluster) -> Result<(
     for _ in 0..3 {
         let before = registrations(node)?;
         node.restart(Daemon::Kubelet)?;
-        eventually(|| Ok(registrations(node)? > before), true)?;
+        await_registrations(cluster, NODE, before + 1)?;
     }
     let pod = Pod::run(cluster, "after-the-kubelet", NODE, 1)?;
     assert_eq!(pod.rails()?, [2], "the holder still has rails 0 and 1");
@@ -96,6 +91,8 @@ fn the_plugin_registers_while_the_api_server_is_down(cluster: &TestCluster) -> R
 }
 
 fn an_upgrade_leaves_no_gap(cluster: &TestCluster) -> Result<()> {
+    let node = cluster.node(NODE)?;
+    let before = registrations(node)?;
     std::thread::scope(|scope| -> Result<()> {
         let upgrade = scope.spawn(|| cluster.install(&["--set=nics.inject=false"]));
         let stream = |lane: usize| -> Result<()> {
@@ -106,9 +103,11 @@ fn an_upgrade_leaves_no_gap(cluster: &TestCluster) -> Result<()> {
                 // As the old plugin ends, the kubelet drops the new one too, for some milliseconds.
                 if pod.field(".status.reason")? == "UnexpectedAdmissionError" {
                     assert!(!std::mem::replace(&mut was_refused, true), "refused twice");
+                    eventually(|| Ok(registrations(node)? >= before + 2), true)?;
+                    Pod::run(cluster, &format!("pause-{lane}"), NODE, 0)?.delete()?;
                     continue;
                 }
-                let spec = spec(cluster.node(NODE)?, &pod)?;
+                let spec = spec(node, &pod)?;
                 assert!(
                     spec["annotations"]["topo.io/adjusted"].is_string(),
                     "it was created without NRI"
@@ -124,7 +123,6 @@ fn an_upgrade_leaves_no_gap(cluster: &TestCluster) -> Result<()> {
         });
         upgrade.join().unwrap()
     })?;
-    let node = cluster.node(NODE)?;
     let inventory = || {
         Ok(std::fs::read_to_string(
             node.path("/var/lib/topo/inventory.json"),
@@ -183,4 +181,10 @@ pub fn registrations(node: &Host) -> Result<usize> {
     Ok(log
         .matches("Got registration request from device plugin")
         .count())
+}
+
+/// Waits until the plugin has registered so often, and the kubelet has had the time to take its devices.
+pub fn await_registrations(cluster: &TestCluster, node: &str, count: usize) -> Result<()> {
+    eventually(|| Ok(registrations(cluster.node(node)?)? >= count), true)?;
+    Pod::run(cluster, "without-pairs", node, 0)?.delete()
 }

@@ -9,7 +9,10 @@ use topo_testbed::PATIENCE;
 use topo_testbed::demo_scenario::{NCCL_NODES, all_nodes};
 use topo_testbed::nccl_job::NcclJob;
 
+use topo_testbed::PATIENT_WEBHOOK;
+
 use crate::cluster::{PROGRAMS, TestCluster};
+use crate::placement::PATIENT_PLANS;
 
 /// These change nothing, so they are repeated until the cluster has caught up.
 const READING: [&str; 3] = ["kubectl get ", "kubectl logs ", "kubectl topo "];
@@ -26,6 +29,11 @@ fn the_tutorial_runs_as_it_is_written() -> Result<()> {
     let steps = steps(&page);
     assert!(steps.len() > 10);
     for (command, expected) in steps {
+        let installs = command.starts_with("helm install");
+        let command = &match installs {
+            true => format!("{command} {PATIENT_WEBHOOK} {PATIENT_PLANS}"),
+            false => command.to_owned(),
+        };
         let check = || {
             let output = run(cluster, command)?;
             ensure!(matches(expected, &output)?, "`{command}` prints:\n{output}");
@@ -36,9 +44,10 @@ fn the_tutorial_runs_as_it_is_written() -> Result<()> {
             false => check()?,
         }
         // A person is slower to type the next command.
-        if command.starts_with("helm install") {
+        if installs {
             topo_testbed::await_rollout(cluster)?;
             topo_testbed::await_placement(cluster)?;
+            cluster.expect_plannable(8 * cluster.nodes().len())?;
         }
     }
     Ok(())

@@ -1,9 +1,14 @@
 //! Reads the views, and makes the workloads that have them.
 
-use anyhow::{Context, Result};
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use topo_crds::{JobTopologyStatus, PodTopologyStatus};
+use topo_rig::wait_for;
+use topo_testbed::PATIENCE;
 use topo_topology::alignment::Alignment;
 use topo_topology::{Finding, Severity, join};
 
@@ -41,6 +46,16 @@ impl TestCluster {
         };
         eventually(look, expected).context(name.to_owned())?;
         self.job_view(name)
+    }
+
+    /// Waits until nothing has been written for some seconds, and gives the [`writes`](Self::writes) so far.
+    pub fn await_quiet(&self) -> Result<Vec<String>> {
+        wait_for("the writes to end", PATIENCE, || {
+            let before = self.writes()?;
+            sleep(Duration::from_secs(5));
+            ensure!(self.writes()? == before, "they go on");
+            Ok(before)
+        })
     }
 
     /// The API server's counts of the writes to Topo's kinds.

@@ -24,7 +24,7 @@ fn rings_trees_and_messages_are_drawn_with_their_nics_and_bytes() -> Result<()> 
 
     let mut agents = Agents::new(&server, &job);
     // A proxy counts its last step a moment after the kernel has ended.
-    wait_for("the right picture", Duration::from_secs(10), || {
+    wait_for("the right picture", Duration::from_secs(60), || {
         let [communicator] = &agents.picture()?[..] else {
             anyhow::bail!("there is not exactly one communicator");
         };

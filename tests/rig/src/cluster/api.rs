@@ -139,7 +139,8 @@ impl Cluster {
             .header("content-type", form)
             .body(body.map(Value::to_string).unwrap_or_default())?;
         self.hub().in_network(|| {
-            let mut answer = self.client.run(request)?;
+            let answer = self.client.run(request);
+            let mut answer = answer.with_context(|| format!("{method} {path}"))?;
             let text = answer.body_mut().read_to_string()?;
             match answer.status() {
                 StatusCode::NOT_FOUND => Ok(None),

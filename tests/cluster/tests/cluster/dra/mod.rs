@@ -215,6 +215,12 @@ fn the_examples_get_what_they_ask_for(cluster: &TestCluster) -> Result<()> {
             "job" => {
                 on_rails(cluster, "blocker", A, &[0])?.running()?;
                 cluster.expect_plannable(3 * 8 - 1)?;
+                // The webhook waits only briefly for a template that it has yet to hear of.
+                let text = fs::read_to_string(&file)?;
+                let (template, job) = text.split_once("\n---\n").context("no Job")?;
+                cluster.apply(template)?;
+                let job: Value = serde_yaml::from_str(job)?;
+                topo_testbed::await_gate(cluster, &job["spec"]["template"]["spec"])?;
                 apply()?;
                 let rails =
                     || cluster.field("jobtopology/job-two-pairs", ".status.members[*].rails");
@@ -397,7 +403,7 @@ fn a_claim_outlives_an_upgrade_and_an_uninstall(
     let pod = on_rails(cluster, "staying", A, &[0, 1])?.running()?;
     let first_agent = cluster.agent(A)?;
     cluster.install(&[values, &["--set=podAnnotations.rolled=once"]].concat())?;
-    eventually(|| Ok(cluster.agent(A)? == first_agent), false)?;
+    assert_ne!(cluster.agent(A)?, first_agent);
     on_rails(cluster, "later", A, &[2])?.running()?.delete()?;
     pod.assert_undisturbed()?;
 

@@ -9,7 +9,7 @@ use topo_rig::Run;
 use topo_testbed::NAMESPACE;
 
 use super::NODES;
-use crate::cluster::{AGENTS, TestCluster, eventually, finding_codes};
+use crate::cluster::{TestCluster, eventually, finding_codes};
 use crate::network::shell;
 use crate::pod::Pod;
 use crate::runtime::kill_container;
@@ -90,8 +90,7 @@ pub fn pods_talk_over_each_rail(cluster: &TestCluster) -> Result<()> {
     let (before, install) = (host()?, |ranges: &str| {
         cluster.install(&[&format!(
             "--set=cpu.reserved=none,network.mode=ipvlan,{ranges}"
-        )])?;
-        eventually(|| Ok(cluster.names(AGENTS)?.len()), NODES.len())
+        )])
     });
     install(RANGES[0])?;
     eventually(

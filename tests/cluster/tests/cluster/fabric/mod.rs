@@ -132,8 +132,7 @@ fn the_nodes_form_a_group_and_then_write_nothing(cluster: &TestCluster) -> Resul
             .topo(&["doctor", "--all"])?
             .contains("network.mode=ipvlan")
     );
-    sleep(Duration::from_secs(5));
-    let (writes, before) = (cluster.writes()?, groups(cluster)?);
+    let (writes, before) = (cluster.await_quiet()?, groups(cluster)?);
     sleep(Duration::from_secs(6));
     assert_eq!(cluster.writes()?, writes);
     assert!(before.iter().all(|group| *group == before[0]), "{before:?}");

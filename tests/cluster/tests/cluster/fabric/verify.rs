@@ -116,6 +116,8 @@ pub fn two_runs_keep_apart_and_an_interrupted_one_clears_up(cluster: &TestCluste
         .arg(PROGRAMS.cli())
         .output()?;
     assert!(String::from_utf8_lossy(&ended.stderr).contains("interrupted"));
-    assert_eq!(leftovers(cluster)?, "");
-    Ok(())
+    // The Job's controller may yet create a pod, which the garbage collector then removes.
+    let left = leftovers(cluster)?;
+    assert!(left.lines().all(|it| it.starts_with("pod/")), "{left}");
+    eventually(|| leftovers(cluster), "")
 }

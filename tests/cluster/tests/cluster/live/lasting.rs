@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use serde_json::json;
+use topo_testbed::await_rollout;
 
 use super::{STATES, VALUES, browse, states};
 use crate::cluster::{TestCluster, eventually};
-use crate::operator::{OPERATORS, expect_metric, leader, own};
+use crate::operator::{expect_metric, leader, own};
 
 pub fn check(cluster: &TestCluster) -> Result<()> {
     let containers = || {
@@ -35,9 +36,7 @@ pub fn check(cluster: &TestCluster) -> Result<()> {
 }
 
 fn agent_has_metric(cluster: &TestCluster, name: &str) -> Result<bool> {
-    Ok(cluster
-        .metrics(&cluster.agent("h100-1")?, 8080)?
-        .contains(name))
+    Ok(cluster.agent_metrics("h100-1")?.contains(name))
 }
 
 fn an_agent_trusts_a_renewed_certificate(cluster: &TestCluster) -> Result<()> {
@@ -52,8 +51,7 @@ fn an_agent_trusts_a_renewed_certificate(cluster: &TestCluster) -> Result<()> {
             &patch.to_string(),
         ],
     )?;
-    own(cluster, &["rollout", "status", "deployment/topo-operator"])?;
-    eventually(|| Ok(cluster.names(OPERATORS)?.len()), 2)?;
+    await_rollout(cluster)?;
     expect_metric(cluster, "topo_operator_streams 3")?;
     let endpoint = || {
         cluster.field(

@@ -140,6 +140,7 @@ fn with_scheduler_stopped(cluster: &TestCluster, work: impl FnOnce() -> Result<(
 }
 
 fn single_pods_share_a_node_and_other_pods_are_untouched(cluster: &TestCluster) -> Result<()> {
+    expect_free(cluster, [8; 3])?;
     let pods = [
         ("one", 1),
         ("two", 1),
@@ -347,7 +348,10 @@ pub fn no_pod_stays_gated_after(
     let queued = create_pod(cluster, "queued", 1, Value::Null, gates)?;
     let says_why = || Ok(cluster.topo(&["job", "greedy"])?.contains("Only 0 of"));
     eventually(says_why, true)?;
-    assert_eq!(cluster.field("pods", GATES)?.matches(PLACEMENT).count(), 3);
+    eventually(
+        || Ok(cluster.field("pods", GATES)?.matches(PLACEMENT).count()),
+        3,
+    )?;
 
     change()?;
     eventually(|| cluster.field("pods", GATES), "example.com/quota")?;

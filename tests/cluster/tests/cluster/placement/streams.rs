@@ -106,17 +106,8 @@ fn prepare_claims(cluster: &TestCluster) -> Result<()> {
         || cluster.field("nodetopologies", "..allocationApi"),
         "dra dra dra",
     )?;
-    let spec = manifest(Api::Dra, "trial", 1, 1)["spec"]["template"]["spec"].take();
-    let overrides = format!("--overrides={}", json!({"spec": spec}));
-    let trial = [
-        "run",
-        "trial",
-        "--image=none",
-        "--dry-run=server",
-        "-o=json",
-        &overrides,
-    ];
-    eventually(|| Ok(cluster.kubectl(trial)?.contains(PLACEMENT)), true)
+    let job = manifest(Api::Dra, "trial", 1, 1);
+    topo_testbed::await_gate(cluster, &job["spec"]["template"]["spec"])
 }
 
 fn a_claim_can_require_its_rails(cluster: &TestCluster) -> Result<()> {
