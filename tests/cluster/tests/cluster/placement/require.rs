@@ -14,6 +14,7 @@ use crate::cluster::{TestCluster, eventually, offer_reason};
 use crate::operator::{OPERATORS, leader};
 use crate::runtime::{kill_container, signal_container, signal_own_container};
 use crate::scenarios::scenarios;
+use crate::view::template;
 
 #[test]
 #[ignore = "needs root"]
@@ -66,9 +67,13 @@ fn a_burst_of_jobs_takes_turns(cluster: &TestCluster) -> Result<()> {
         .into_iter()
         .enumerate();
     let mut left = Vec::from_iter(shapes.map(|(number, shape)| (format!("burst-{number}"), shape)));
-    let jobs = left
-        .iter()
-        .map(|(name, (pods, pairs))| logging_job(name, *pods, *pairs));
+    let jobs = left.iter().map(|(name, (pods, pairs))| {
+        let mut job = logging_job(name, *pods, *pairs);
+        // Without the anti-affinity, pods share a node when too few have room, and so differ in their rails.
+        job["spec"]["template"]["spec"]["affinity"] =
+            template(name, *pairs)["spec"]["affinity"].take();
+        job
+    });
     cluster.apply(
         &json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(jobs)}).to_string(),
     )?;
