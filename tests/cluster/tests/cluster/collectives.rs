@@ -121,20 +121,26 @@ pub fn cause_and_ranks(verdict: &Value) -> String {
     format!("{cause} {}", join(culprits.map(|it| &it["rank"]), " "))
 }
 
-/// A busy machine makes ranks wait for real, but such a wait ends, and raises no alarm.
-pub fn expect_no_trouble(cluster: &TestCluster, view: &str) -> Result<()> {
-    wait_for("every wait to end", PATIENCE, || {
+/// Waits until every verdict has ended, and gives them.
+pub fn expect_recovery(cluster: &TestCluster, view: &str) -> Result<Vec<Value>> {
+    wait_for("every verdict to end", PATIENCE, || {
         let verdicts = verdicts_but_stragglers(cluster, view)?;
-        assert!(
-            verdicts.iter().all(|it| it["kind"] == "Waiting"),
-            "{verdicts:?}"
-        );
         ensure!(
             verdicts.iter().all(|it| it["until"].is_string()),
             "{verdicts:?}"
         );
-        Ok(())
+        Ok(verdicts)
     })
+}
+
+/// A busy machine makes ranks wait for real, but such a wait ends, and raises no alarm.
+pub fn expect_no_trouble(cluster: &TestCluster, view: &str) -> Result<()> {
+    let verdicts = expect_recovery(cluster, view)?;
+    assert!(
+        verdicts.iter().all(|it| it["kind"] == "Waiting"),
+        "{verdicts:?}"
+    );
+    Ok(())
 }
 
 /// The verdicts that hold, as their causes and ranks.

@@ -12,7 +12,7 @@ use topo_topology::join;
 
 use crate::browser;
 use crate::cluster::{PAIR, TestCluster, eventually};
-use crate::collectives::{cause_and_ranks, expect_no_trouble};
+use crate::collectives::{cause_and_ranks, expect_no_trouble, expect_recovery};
 use crate::operator::OPERATORS;
 use crate::pod::container;
 use crate::scenarios::scenarios;
@@ -56,7 +56,7 @@ fn a_hang_ends_when_a_rank_that_ras_has_declared_dead_goes_on() -> Result<()> {
     std::thread::sleep(STOP);
     assert_eq!(expect(cluster, VIEW, "RankStopped 4")?["kind"], "Hung");
     job.signal(cluster, 4, "CONT")?;
-    expect_recovery(cluster)
+    expect_recovery(cluster, VIEW).map(drop)
 }
 
 /// Waits for a verdict that holds, given as its cause and ranks, and returns it.
@@ -79,17 +79,6 @@ fn expect(cluster: &TestCluster, view: &str, wanted: &str) -> Result<Value> {
     Ok(verdict)
 }
 
-fn expect_recovery(cluster: &TestCluster) -> Result<()> {
-    eventually(
-        || {
-            Ok(verdicts_but_stragglers(cluster, VIEW)?
-                .iter()
-                .all(|it| it["until"].is_string()))
-        },
-        true,
-    )
-}
-
 fn a_pause_is_named_and_is_no_alarm(cluster: &TestCluster, job: &NcclJob) -> Result<()> {
     job.signal(cluster, 3, "USR2")?;
     let verdict = expect(cluster, VIEW, "RankAbsent 3");
@@ -107,7 +96,7 @@ fn a_pause_is_named_and_is_no_alarm(cluster: &TestCluster, job: &NcclJob) -> Res
         ]),
         json!(["Waiting", pod, second_gpu["address"], true])
     );
-    expect_recovery(cluster)?;
+    expect_recovery(cluster, VIEW)?;
     assert_eq!(
         cluster
             .events("involvedObject.kind=Job,type=Warning", ".message")?
@@ -121,7 +110,7 @@ fn a_stopped_process_is_named(cluster: &TestCluster, job: &NcclJob) -> Result<()
     job.signal(cluster, 0, "STOP")?;
     let verdict = expect(cluster, VIEW, "RankStopped 0");
     job.signal(cluster, 0, "CONT")?;
-    verdict.and_then(|_| expect_recovery(cluster))
+    verdict.and_then(|_| expect_recovery(cluster, VIEW).map(drop))
 }
 
 fn a_frozen_node_is_named(cluster: &TestCluster, job: &NcclJob) -> Result<()> {
@@ -140,7 +129,7 @@ fn a_frozen_node_is_named(cluster: &TestCluster, job: &NcclJob) -> Result<()> {
     let verdict = expect(cluster, VIEW, &format!("NodeSilent {ranks}"));
     cluster.node("b")?.freeze(false);
     assert_eq!(verdict?["culprits"][0]["node"], "b");
-    expect_recovery(cluster)
+    expect_recovery(cluster, VIEW).map(drop)
 }
 
 fn a_killed_process_is_named(cluster: &TestCluster, job: &NcclJob) -> Result<()> {

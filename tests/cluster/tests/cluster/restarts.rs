@@ -103,8 +103,7 @@ fn an_upgrade_leaves_no_gap(cluster: &TestCluster) -> Result<()> {
                 // As the old plugin ends, the kubelet drops the new one too, for some milliseconds.
                 if pod.field(".status.reason")? == "UnexpectedAdmissionError" {
                     assert!(!std::mem::replace(&mut was_refused, true), "refused twice");
-                    eventually(|| Ok(registrations(node)? >= before + 2), true)?;
-                    Pod::run(cluster, &format!("pause-{lane}"), NODE, 0)?.delete()?;
+                    await_registrations(cluster, NODE, before + 2)?;
                     continue;
                 }
                 let spec = spec(node, &pod)?;
@@ -186,5 +185,7 @@ pub fn registrations(node: &Host) -> Result<usize> {
 /// Waits until the plugin has registered so often, and the kubelet has had the time to take its devices.
 pub fn await_registrations(cluster: &TestCluster, node: &str, count: usize) -> Result<()> {
     eventually(|| Ok(registrations(cluster.node(node)?)? >= count), true)?;
-    Pod::run(cluster, "without-pairs", node, 0)?.delete()
+    // Several threads may wait at once.
+    let name = format!("without-pairs-{}", fastrand::u32(..));
+    Pod::run(cluster, &name, node, 0)?.delete()
 }

@@ -5,11 +5,9 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use topo_rig::{Run, wait_for, workspace};
-use topo_testbed::PATIENCE;
 use topo_testbed::demo_scenario::{NCCL_NODES, all_nodes};
 use topo_testbed::nccl_job::NcclJob;
-
-use topo_testbed::PATIENT_WEBHOOK;
+use topo_testbed::{PATIENCE, PATIENT_WEBHOOK};
 
 use crate::cluster::{PROGRAMS, TestCluster};
 use crate::placement::PATIENT_PLANS;
